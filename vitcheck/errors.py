@@ -1,0 +1,59 @@
+"""The errors that a user can cause. Each is shown as its message, never as a traceback."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class VitcheckError(Exception):
+    """Something that the user named could not be read or used."""
+
+
+class SuiteError(VitcheckError):
+    """A suite file is not valid."""
+
+
+class UsageError(VitcheckError):
+    """An option names something that does not exist, or has a value that cannot work."""
+
+
+class ImageError(VitcheckError):
+    """A probe image could not be read."""
+
+
+class GoldenError(VitcheckError):
+    """A golden could not be read or written."""
+
+
+class ModelError(VitcheckError):
+    """A model could not be built, loaded or run."""
+
+
+class CheckpointError(ModelError):
+    """A checkpoint is damaged, or does not fit the architecture."""
+
+
+class UnavailableError(ModelError):
+    """Weights are out of reach or not there yet: the one thing that `optional: true` excuses."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """Say which valid names are nearest to `name`; if none is near, list them where few."""
+    valid = list(dict.fromkeys(choices))
+    folded = {choice.casefold(): choice for choice in valid}
+    near = difflib.get_close_matches(name.casefold(), folded, n=3, cutoff=0.6)
+    if near:
+        return "Did you mean " + " or ".join(repr(folded[match]) for match in near) + "?"
+    if len(valid) > 25:
+        near = difflib.get_close_matches(name.casefold(), folded, n=3, cutoff=0)
+        return "The nearest are " + ", ".join(repr(folded[match]) for match in near) + "."
+    return f"Choose from: {', '.join(valid)}." if valid else "There is none to choose from."
+
+
+def describe(error: BaseException) -> str:
+    """One line for an exception that came from a library or from the user's own code."""
+    text = " ".join(str(error).split())
+    if isinstance(error, VitcheckError):
+        return text
+    return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__

@@ -1,0 +1,193 @@
+"""What a run gives back. Reports read these values and nothing else; all survive JSON."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, computed_field, field_validator
+
+Status = Literal["pass", "fail", "missing", "stale", "skip", "error"]
+Kind = Literal["golden", "absolute", "ratchet"]
+Change = Literal["new", "updated", "unchanged", "refused"]
+
+
+class Value(BaseModel):
+    """An immutable record whose bytes travel through JSON as base64."""
+
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Prediction(Value):
+    index: int
+    label: str
+    probability: float
+
+
+class Picture(Value):
+    """A map with one RGB pixel for each patch, row by row."""
+
+    rows: int
+    columns: int
+    rgb: bytes
+
+
+class Stage(Value):
+    """The relative error at one depth: `input`, `embedding`, `block N`, `features` or `head`."""
+
+    name: str
+    error: float | None
+    """None where it is not finite, or where the stage no longer runs."""
+
+
+class Patch(Value):
+    row: int
+    column: int
+    error: float
+
+
+class Evidence(Value):
+    """What a report can draw for one result. Any part may be absent."""
+
+    golden: Picture | None = None
+    """The map that was expected: the golden's or, for `teacher`, the teacher's."""
+    new: Picture | None = None
+    difference: Picture | None = None
+    golden_predictions: tuple[Prediction, ...] = ()
+    depth: tuple[Stage, ...] = ()
+    begins: str | None = None
+    """The name of the stage where the change begins, if the evidence shows one."""
+    worst_patches: tuple[Patch, ...] = ()
+
+
+class Result(Value):
+    """The verdict of one check on one model, for one image or (`image` None) for all."""
+
+    suite: str
+    model: str
+    image: str | None
+    check: str
+    kind: Kind
+    status: Status
+    metrics: dict[str, float | None] = {}
+    thresholds: dict[str, float] = {}
+    """The limits that applied, named `min_<metric>` or `max_<metric>`."""
+    finding: str = ""
+    """What is particular to this result, such as each value beside its limit."""
+    causes: tuple[str, ...] = ()
+    """Sentences on why, worded alike for every image that shares the cause."""
+    conditions: str | None = None
+    """Which default tolerance applied, such as `same pixels, fp32`."""
+    predictions: tuple[Prediction, ...] | None = None
+    evidence: Evidence | None = None
+    change: Change | None = None
+    """What `record` did with this result's golden."""
+
+    @field_validator("metrics")
+    @classmethod
+    def _null_where_not_finite(cls, metrics: dict[str, float | None]) -> dict[str, float | None]:
+        return {k: v if v is not None and math.isfinite(v) else None for k, v in metrics.items()}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def message(self) -> str:
+        return "\n".join(line for line in (self.finding, *self.causes) if line)
+
+    @property
+    def id(self) -> str:
+        """The name that `-k` matches."""
+        return "::".join(part for part in (self.model, self.check, self.image) if part is not None)
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("pass", "skip")
+
+
+class ModelInfo(Value):
+    """A model that was loaded."""
+
+    suite: str
+    name: str
+    source: str
+    parameters: int | None
+    size: int
+    notes: tuple[str, ...] = ()
+    """Such as which part of a checkpoint was loaded, or that preprocessing was assumed."""
+
+
+class Panel(Value):
+    """How one model saw one image. Made only on request, for the HTML page."""
+
+    suite: str
+    model: str
+    image: str
+    jpeg: bytes
+    """The model's input, at most 224 px a side."""
+    rows: int = 0
+    columns: int = 0
+    components: bytes = b""
+    """int8 `(rows * columns, k)`: the centred patches on their k leading principal axes."""
+    scales: tuple[float, ...] = ()
+    """k factors that turn each column of `components` back into feature units."""
+
+
+class Rank(Value):
+    """One row of a `sweep` or `compare` table. Rows keep the order of training."""
+
+    name: str
+    scores: dict[str, float | None]
+    """The table's columns, named `<check>.<metric>`; higher is better in each."""
+    passed: bool
+    place: int | None
+    """1 is the best; None where the model could not be scored."""
+
+
+class Shard(Value):
+    index: int
+    """Counted from 1."""
+    count: int
+    plan: str
+    """A digest of the whole plan, so that shards of different runs are never joined."""
+
+
+class Report(Value):
+    """Everything that one command found."""
+
+    command: Literal["run", "record", "sweep", "compare"] = "run"
+    results: tuple[Result, ...] = ()
+    models: tuple[ModelInfo, ...] = ()
+    panels: tuple[Panel, ...] = ()
+    ranking: tuple[Rank, ...] = ()
+    environment: dict[str, str] = {}
+    notes: tuple[str, ...] = ()
+    """Remarks on the whole run, such as unused goldens or a slow precision."""
+    invocations: dict[str, tuple[str, ...]] = {}
+    """For each suite's name, the arguments that select it again: its path, then any flags."""
+    seconds: float = 0.0
+    interrupted: bool = False
+    shard: Shard | None = None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(result.status for result in self.results)
+        return {status: found[status] for status in get_args(Status)}
+
+    @property
+    def exit_code(self) -> int:
+        """0: all that ran passed; 1: a check failed; 2: unreadable input, or nothing ran."""
+        counts = self.counts
+        if self.interrupted:
+            return 130
+        if counts["error"]:
+            return 2
+        if self.ranking:  # early checkpoints are expected to fail; the best one must not
+            return 0 if any(rank.passed and rank.place == 1 for rank in self.ranking) else 1
+        if counts["fail"] or counts["missing"] or counts["stale"]:
+            return 1
+        # A shard may draw nothing but skips; `merge` then judges the whole.
+        return 0 if counts["pass"] or (self.shard and self.shard.count > 1) else 2
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
