@@ -1,0 +1,104 @@
+"""The commands to run next."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from vitcheck.reports.summary import Section, sections
+from vitcheck.results import Report, Result
+
+_IDENTIFIER = re.compile(r"\w[\w:+.\[\]/-]*")  # what pytest's -k reads as one name
+_OPERATORS = ("and", "or", "not")
+
+
+@dataclass(frozen=True)
+class Step:
+    when: str
+    command: str
+
+
+def next_steps(report: Report) -> list[Step]:
+    if report.command not in ("run", "record"):
+        return []
+    return [
+        Step(when, shlex.join(["vitcheck", *arguments]))
+        for section in sections(report)
+        if section.name in report.invocations
+        for when, arguments in _steps(report, section)
+    ]
+
+
+def _steps(report: Report, section: Section) -> Iterator[tuple[str, list[str]]]:
+    again = list(report.invocations[section.name])
+    if report.interrupted:
+        yield "To finish", [report.command, *again]
+        return
+
+    def models(matches: Callable[[Result], bool]) -> list[str]:
+        return list(dict.fromkeys(r.model for r in section.results if matches(r)))
+
+    # `record` would refuse these, and a golden of a broken model is worth nothing.
+    unsound = models(_unsound)
+
+    def recordable(matches: Callable[[Result], bool]) -> list[str]:
+        return [model for model in models(matches) if model not in unsound]
+
+    # A failure with no metrics compared nothing, like a skip under --strict.
+    changed = recordable(lambda r: r.status == "fail" and r.kind == "golden" and bool(r.metrics))
+    worse = recordable(lambda r: r.status == "fail" and r.kind == "ratchet" and bool(r.metrics))
+    absent = recordable(lambda r: r.status in ("missing", "stale"))
+    absent = [model for model in absent if model not in changed]
+
+    if report.command == "record":
+        if models(lambda r: r.change in ("new", "updated")):
+            yield "Commit the goldens; then check against them with", ["run", *again]
+    elif not report.panels and models(lambda r: r.status in ("pass", "fail")):
+        yield "To see the pictures", ["run", *again, "--html", "report.html"]
+    if absent:
+        yield "To record the missing or stale goldens", ["record", *_only(absent, section, again)]
+    if changed and report.command == "run":
+        yield "To accept or reject the changes one by one", ["review", *again]
+        yield "If the change is intended", ["record", *_only(changed, section, again)]
+    if worse:
+        forced = ["record", *_only(worse, section, again), "--force"]
+        yield "If the lower scores are intended", forced
+
+
+def _unsound(result: Result) -> bool:
+    if result.status != "fail":
+        return result.status == "error"
+    return result.kind == "absolute" or None in result.metrics.values()
+
+
+def _only(models: list[str], section: Section, arguments: list[str]) -> list[str]:
+    """`arguments`, narrowed to `models` where a -k expression can name them."""
+    terms = [_term(model, section.results) for model in models]
+    if None in terms:
+        return arguments
+    expression = " or ".join(term for term in terms if term)
+    if "-k" not in arguments[:-1]:
+        return [*arguments, "-k", expression]
+    at = arguments.index("-k") + 1
+    if arguments[at] == expression:
+        return arguments
+    return [*arguments[:at], f"({arguments[at]}) and ({expression})", *arguments[at + 1 :]]
+
+
+def _term(model: str, results: list[Result]) -> str | None:
+    """An expression for this model alone: -k matches any part of an id, in any case."""
+    if not _IDENTIFIER.fullmatch(model):
+        return None
+
+    def also_matched(term: str) -> list[str]:
+        others = (r for r in results if r.model != model and term.lower() in r.id.lower())
+        return list(dict.fromkeys(result.model for result in others))
+
+    if model not in _OPERATORS and not also_matched(model):
+        return model
+    rivals = also_matched(f"{model}::")
+    if not all(_IDENTIFIER.fullmatch(r) and not model.lower().endswith(r.lower()) for r in rivals):
+        return None
+    return " and not ".join(f"{name}::" for name in (model, *rivals))

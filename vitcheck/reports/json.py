@@ -1,0 +1,78 @@
+"""The JSON report: the contract for outside scripts, and what `vitcheck merge` reads back."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from vitcheck.errors import UsageError
+from vitcheck.results import Report
+
+SCHEMA = 1
+
+
+def render(report: Report) -> str:
+    fields = report.model_dump(mode="json")
+    for result in fields["results"]:
+        if not result["predictions"]:
+            del result["predictions"]
+    summary = {
+        **report.counts,
+        "total": len(report.results),
+        "exit_code": report.exit_code,
+        "ok": report.ok,
+        "seconds": report.seconds,
+    }
+    document = {"schema": SCHEMA, "summary": summary, "environment": report.environment, **fields}
+    return json.dumps(_finite(document), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def read(path: Path) -> Report:
+    """The report that `render` wrote to `path`."""
+    try:
+        document = json.loads(path.read_bytes(), object_hook=_restore_not_finite)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not JSON: {error}.") from error
+    schema = document.get("schema") if isinstance(document, dict) else None
+    if type(schema) is int and schema > SCHEMA:
+        raise UsageError(
+            f"{path} has schema {schema}, and this vitcheck reads {SCHEMA}. Upgrade vitcheck."
+        )
+    if type(schema) is not int or schema != SCHEMA or "results" not in document:
+        raise UsageError(f"{path} is not a report that `vitcheck run --json` wrote.")
+    try:
+        return Report.model_validate_json(json.dumps(document))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(str(part) for part in first["loc"])
+        raise UsageError(f"{path} is a damaged report: {where}: {first['msg']}.") from error
+
+
+def _finite(value: Any) -> Any:
+    """Put null for NaN and infinity, which strict JSON readers refuse."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _restore_not_finite(fields: dict[str, Any]) -> dict[str, Any]:
+    """Undo `_finite` in the fields whose type has no room for None."""
+    if "label" in fields and fields.get("probability", 0) is None:
+        fields["probability"] = math.nan
+    if "row" in fields and fields.get("error", 0) is None:
+        fields["error"] = math.inf
+    if isinstance(scales := fields.get("scales"), list):
+        fields["scales"] = [math.nan if scale is None else scale for scale in scales]
+    if isinstance(limits := fields.get("thresholds"), dict):
+        for name, limit in limits.items():
+            if limit is None:
+                limits[name] = -math.inf if name.startswith("min_") else math.inf
+    return fields

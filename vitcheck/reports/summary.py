@@ -1,0 +1,158 @@
+"""A report at a glance: its verdict and, for each suite, the model-by-check table."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from vitcheck.reports import words
+from vitcheck.results import ModelInfo, Rank, Report, Result, Status
+
+GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")
+_PAST = {"fail": "failed", "pass": "passed", "skip": "skipped"}
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def by(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    """Results under their key, in the order of first appearance."""
+    found: dict[Key, list[Result]] = defaultdict(list)
+    for result in results:
+        found[key(result)].append(result)
+    return dict(found)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One check on one model: its gravest status, and how many results have that."""
+
+    status: Status
+    count: int
+    total: int
+
+    @classmethod
+    def of(cls, results: list[Result]) -> Cell:
+        counts = Counter(result.status for result in results)
+        status = min(counts, key=GRAVEST_FIRST.index)
+        return cls(status, counts[status], len(results))
+
+    @property
+    def word(self) -> str:
+        """In capitals where grave, so that it stands out with no colour."""
+        return self.status.upper() if self.status in ("fail", "error") else self.status
+
+    @property
+    def text(self) -> str:
+        if self.total == 1:
+            return self.word
+        share = self.count if self.count == self.total else f"{self.count}/{self.total}"
+        return f"{self.word} {share}"
+
+
+@dataclass(frozen=True)
+class Section:
+    """One suite's part of a report."""
+
+    name: str
+    results: list[Result]
+    models: list[ModelInfo]
+
+    @property
+    def checks(self) -> list[str]:
+        return list(dict.fromkeys(result.check for result in self.results))
+
+    @property
+    def table(self) -> dict[str, list[Cell | None]]:
+        """For each model, a cell for each of `checks`; None where it has no such check."""
+        cells = by(self.results, lambda result: (result.model, result.check))
+        checks = self.checks
+        return {
+            model: [Cell.of(cells[model, c]) if (model, c) in cells else None for c in checks]
+            for model in dict.fromkeys(result.model for result in self.results)
+        }
+
+    @property
+    def tolerances(self) -> list[str]:
+        """Which default tolerances applied and, if they differ, to which models."""
+        applied = by((r for r in self.results if r.conditions), lambda r: r.conditions or "")
+        if len(applied) == 1:
+            return list(applied)
+        return [
+            f"{conditions} ({words.listed(result.model for result in results)})"
+            for conditions, results in applied.items()
+        ]
+
+    @property
+    def headlines(self) -> list[Result]:
+        """The passing checks over all images: their scores are news even when they pass."""
+        return [
+            result
+            for result in self.results
+            if result.status == "pass" and result.image is None and result.finding
+        ]
+
+    @property
+    def changes(self) -> dict[str, str]:
+        """What `record` did to each model's goldens, such as `12 new, 6 unchanged`."""
+        recorded = by((r for r in self.results if r.change), lambda result: result.model)
+        return {
+            model: ", ".join(f"{n} {c}" for c, n in Counter(r.change for r in results).items())
+            for model, results in recorded.items()
+        }
+
+
+def sections(report: Report) -> list[Section]:
+    return [
+        Section(name, results, [model for model in report.models if model.suite == name])
+        for name, results in by(report.results, lambda result: result.suite).items()
+    ]
+
+
+def score_names(report: Report) -> list[str]:
+    """The columns of the ranking table."""
+    return list(dict.fromkeys(name for rank in report.ranking for name in rank.scores))
+
+
+def rank_verdict(report: Report, rank: Rank) -> Status:
+    if rank.passed:
+        return "pass"
+    broken = any(r.model == rank.name and r.status == "error" for r in report.results)
+    return "error" if broken else "fail"
+
+
+def tally(report: Report) -> str:
+    """Such as `2 failed, 34 passed`."""
+    counts = report.counts
+    return ", ".join(
+        words.counted(counts[status], status)
+        if status == "error"
+        else f"{counts[status]} {_PAST.get(status, status)}"
+        for status in GRAVEST_FIRST
+        if counts[status]
+    )
+
+
+def verdict(report: Report) -> str:
+    """One or two words on the whole run, which agree with its exit status."""
+    if report.interrupted:
+        return "Interrupted"
+    if all(result.status == "skip" for result in report.results):
+        return "Nothing ran"
+    if report.ok:
+        return "Recorded" if report.command == "record" else "Passed"
+    return "Error" if report.exit_code == 2 else "Failed"
+
+
+def outcome(report: Report) -> str:
+    """The sentence that follows the verdict."""
+    parts = [f"{tally(report) or 'no results'} in {report.seconds:.1f} s"]
+    if report.shard:
+        parts.append(f"shard {report.shard.index} of {report.shard.count}")
+    if report.interrupted:
+        parts.append("the other checks did not run")
+    for rank in report.ranking:
+        if rank.place == 1:
+            parts.append(f"the best is {rank.name}" + ("" if rank.passed else ", and it fails"))
+    return "; ".join(parts)

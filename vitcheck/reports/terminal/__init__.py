@@ -1,0 +1,123 @@
+"""The terminal report."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from vitcheck.reports import advice, groups, summary, words
+from vitcheck.reports.terminal import failures, tables
+from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs, show
+from vitcheck.results import Report, Result
+
+__all__ = ["make_console", "plain", "print_report", "print_result"]
+
+_MOST_DRAWN = 3  # for each model; more would push the verdict's reasons off the screen
+
+
+def make_console(stderr: bool = False) -> Console:
+    """A console that prints strings as they are, with no markup, emoji or highlighting."""
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        # A name may hold a letter that a cp1252 or ASCII stream lacks.
+        stream.reconfigure(errors="backslashreplace")
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_report(report: Report, console: Console, *, verbose: bool = False) -> None:
+    """Print a whole report. `verbose` adds every result with its metrics."""
+    show(paragraphs(_blocks(report, Screen.of(console), verbose)), console)
+
+
+def print_result(result: Result, console: Console) -> None:
+    """Print one result with its pictures."""
+    show(failures.explain(groups.Group([result]), Screen.of(console)), console)
+
+
+def plain(result: Result) -> str:
+    """A result as ASCII drawings and unwrapped sentences, for pytest and JUnit."""
+    said = [line for text in (words.finding(result), *result.causes) for line in words.lines(text)]
+    blocks = [[Text(line) for line in said], *failures.evidence(groups.Group([result]), Screen())]
+    return "\n".join(line.plain.rstrip() for line in paragraphs(blocks))
+
+
+def _blocks(report: Report, screen: Screen, verbose: bool) -> Iterator[list[Text]]:
+    for section in summary.sections(report):
+        yield from _section(report, section, screen, verbose)
+    if report.ranking:
+        yield tables.ranking_table(report, screen)
+    yield [
+        line for note in report.notes for line in screen.prose(note, lead=Text("NOTE  ", "yellow"))
+    ]
+    style = "bold green" if report.ok else "bold yellow" if report.interrupted else "bold red"
+    verdict = Text(f"{summary.verdict(report)}: ", style)
+    yield screen.prose(words.printable(summary.outcome(report)), lead=verdict)
+    yield [
+        line
+        for step in advice.next_steps(report)
+        for line in (Text(f"{step.when}:", "dim"), name(f"  {step.command}", "cyan"))
+    ]
+
+
+def _section(
+    report: Report, section: summary.Section, screen: Screen, verbose: bool
+) -> Iterator[list[Text]]:
+    brief = report.command == "sweep" and not verbose
+    yield [Text.assemble(("Suite ", "dim"), name(section.name, "bold"))]
+    if not report.ranking:
+        yield tables.check_table(section, screen) + [
+            line
+            for tolerance in section.tolerances
+            for line in screen.prose(tolerance, "dim", lead=Text("Tolerance: ", "dim"))
+        ]
+    yield _notes_once(section, screen) if brief else _models(section, screen)
+    if verbose:
+        yield [line for result in section.results for line in _metrics(result, screen)]
+    for group in groups.skips(section.results):
+        yield failures.explain(group, screen, pictures=False)
+    drawn: Counter[str] = Counter()
+    for group in groups.problems(report, section.results, every=verbose):
+        drawn[group.worst.model] += bool(group.worst.evidence)
+        pictures = verbose or drawn[group.worst.model] <= _MOST_DRAWN
+        yield failures.explain(group, screen, pictures=pictures, every=verbose)
+
+
+def _models(section: summary.Section, screen: Screen) -> list[Text]:
+    """For each model: what it is, its notes, its scores and what was recorded."""
+    loaded = {model.name: model for model in section.models}
+    headlines = summary.by(section.headlines, lambda result: result.model)
+    changes = section.changes
+    lines = []
+    for model in dict.fromkeys([*loaded, *headlines, *changes]):
+        info = loaded.get(model)
+        facts = [("note", note) for note in info.notes] if info else []
+        facts += [(result.check, result.finding) for result in headlines.get(model, [])]
+        facts += [("goldens", changes[model])] if model in changes else []
+        lead = Text.assemble(name(model, "bold"), "  ")
+        lines += screen.prose(words.model_facts(info) if info else "", "dim", lead=lead)
+        for label, text in facts:
+            lead = pad(name(f"{label} ", "yellow" if label == "note" else "green"), 9)
+            lines += indent(screen.inset(2).prose(text, lead=lead), 2)
+    return lines
+
+
+def _notes_once(section: summary.Section, screen: Screen) -> list[Text]:
+    """The checkpoints of a sweep mostly share their notes."""
+    lines = []
+    for note in dict.fromkeys(note for model in section.models for note in model.notes):
+        owners = [model.name for model in section.models if note in model.notes]
+        said = note if len(owners) == len(section.models) else f"{words.listed(owners)}: {note}"
+        lines += screen.prose(said, lead=Text("NOTE  ", "yellow"))
+    return lines
+
+
+def _metrics(result: Result, screen: Screen) -> list[Text]:
+    heading = Text.assemble(pad(Text(result.status, STYLES[result.status]), 8), name(result.id))
+    if result.change:
+        heading.append(f"  {result.change}", "dim")
+    return [heading, *indent(screen.inset(8).prose(words.metrics(result), "dim"), 8)]

@@ -1,0 +1,165 @@
+"""Maps, top-k bars and error by depth, in characters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+
+from rich.color import Color
+from rich.style import Style
+from rich.text import Text
+
+from vitcheck.reports import charts, words
+from vitcheck.reports.terminal.screen import Screen, name, pad, paragraphs
+from vitcheck.results import Picture, Prediction, Stage
+
+Rgb = tuple[int, int, int]
+_GAP = 3
+_CHART_ROWS = 4
+
+
+def maps(pictures: Mapping[str, Picture], screen: Screen) -> list[Text]:
+    """Titled maps side by side. A character is twice as tall as wide, so it holds two rows."""
+    if not pictures:
+        return []
+    across = min(len(pictures), max(1, (screen.width + _GAP) // (12 + _GAP)))
+    room = (screen.width + _GAP) // across - _GAP
+    drawn = [
+        [name(title, "dim"), *_map(picture, room, screen, peaks=title == "difference")]
+        for title, picture in pictures.items()
+    ]
+    return paragraphs(_side_by_side(drawn[i : i + across]) for i in range(0, len(drawn), across))
+
+
+def _side_by_side(blocks: list[list[Text]]) -> list[Text]:
+    widths = [max(line.cell_len for line in block) + _GAP for block in blocks]
+    widths[-1] = 0
+    return [
+        Text().join(pad(line, width) for line, width in zip(lines, widths, strict=True))
+        for lines in zip_longest(*blocks, fillvalue=Text())
+    ]
+
+
+def _map(picture: Picture, room: int, screen: Screen, *, peaks: bool) -> list[Text]:
+    if not picture.rows or not picture.columns:
+        return []
+    columns = min(room, picture.columns * max(1, min(room, 32) // picture.columns))
+    lines = max(1, round(picture.rows * columns / picture.columns / 2))
+    # Averaging a shrunken difference map would wash out one bad patch.
+    merge = _brightest if peaks else _mean
+    if not (screen.colour and screen.unicode):
+        shades = "·░▒▓█" if screen.unicode else ".:-=+*#%@"
+        return [
+            Text("".join(shades[_brightness(rgb) * len(shades) // 256] for rgb in row))
+            for row in _resample(picture, lines, columns, merge)
+        ]
+    rows = _resample(picture, 2 * lines, columns, merge)
+    return [
+        Text.assemble(
+            *(
+                ("▀", Style(color=Color.from_rgb(*top), bgcolor=Color.from_rgb(*bottom)))
+                for top, bottom in zip(upper, lower, strict=True)
+            )
+        )
+        for upper, lower in zip(rows[::2], rows[1::2], strict=True)
+    ]
+
+
+def _resample(
+    picture: Picture, rows: int, columns: int, merge: Callable[[list[Rgb]], Rgb]
+) -> list[list[Rgb]]:
+    pixels = list(zip(picture.rgb[::3], picture.rgb[1::3], picture.rgb[2::3], strict=True))
+
+    def spans(old: int, new: int) -> list[range]:
+        return [
+            range(i * old // new, max((i + 1) * old // new, i * old // new + 1)) for i in range(new)
+        ]
+
+    return [
+        [
+            merge([pixels[y * picture.columns + x] for y in ys for x in xs])
+            for xs in spans(picture.columns, columns)
+        ]
+        for ys in spans(picture.rows, rows)
+    ]
+
+
+def _brightness(rgb: Rgb) -> int:
+    return (299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2]) // 1000
+
+
+def _brightest(pixels: list[Rgb]) -> Rgb:
+    return max(pixels, key=_brightness)
+
+
+def _mean(pixels: list[Rgb]) -> Rgb:
+    red, green, blue = (sum(channel) // len(pixels) for channel in zip(*pixels, strict=True))
+    return red, green, blue
+
+
+def bars(golden: Sequence[Prediction], new: Sequence[Prediction], screen: Screen) -> list[Text]:
+    """Top-k probabilities: the golden's, if there are any, beside the new ones."""
+    guesses = charts.guesses(golden, new)
+    if not guesses:
+        return []
+    length = min(max((screen.width - 44) // 2, 4), 20)
+    side = length + 8
+    room = max(screen.width - side * (2 if golden else 1), 8)
+    labels = [name(guess.label) for guess in guesses]
+    for label in labels:
+        if label.cell_len > room:
+            label.truncate(room - 3)
+            label.append("...")
+    first = max(label.cell_len for label in labels)
+
+    def bar(probability: float | None, style: str) -> Text:
+        whole, part = divmod(round(charts.share(probability) * length * 8), 8)
+        drawn = "█" * whole + " ▏▎▍▌▋▊▉"[part] if screen.unicode else "#" * (whole + (part > 3))
+        text = f"  {charts.probability_text(probability):>5} "
+        return pad(Text.assemble(text, (drawn.rstrip(), style)), side)
+
+    header = Text(f"{'':{first}}{'  golden':{side}}  new", "dim")
+    return ([header] if golden else []) + [
+        Text.assemble(
+            pad(label, first), bar(guess.golden, "yellow") if golden else "", bar(guess.new, "cyan")
+        )
+        for label, guess in zip(labels, guesses, strict=True)
+    ]
+
+
+def depth_chart(depth: Sequence[Stage], begins: str | None, screen: Screen) -> list[Text]:
+    """A column for each stage, on a log scale, with a mark where the change begins."""
+    if not depth:
+        return []
+    scale = charts.DepthScale.of(depth)
+    axis = {_CHART_ROWS - 1: charts.power_of_ten(scale.high), 0: charts.power_of_ten(scale.low)}
+    margin = max(len(label) for label in axis.values()) + 1
+    step = min(max((screen.width - margin - 3) // len(depth), 1), 4)
+    thick = max(step - 1, 1)
+    start = next((i for i, stage in enumerate(depth) if stage.name == begins), None)
+    eighths = " ▁▂▃▄▅▆▇█" if screen.unicode else " __..::##"
+
+    lines = [Text("error by depth, log scale", "dim")]
+    for row in reversed(range(_CHART_ROWS)):
+        line = Text.assemble((f"{axis.get(row, ''):>{margin - 1}} ", "dim"))
+        for i, stage in enumerate(depth):
+            level = max(round(scale.height(stage.error) * _CHART_ROWS * 8), 1) - row * 8
+            mark = "?" if stage.error is None else eighths[min(max(level, 0), 8)]
+            style = "dim" if start is not None and i < start else "red" if i == start else "yellow"
+            line.append(mark * thick, style).append(" " * (step - thick))
+        lines.append(line)
+
+    labels = ""
+    for i, stage in enumerate(depth):
+        if not labels or len(labels) < i * step:
+            labels = labels.ljust(i * step) + words.printable(charts.stage_label(stage))
+    lines.append(Text(" " * margin + labels, "dim"))
+    if start is not None:
+        at = margin + start * step
+        said = f"begins: {words.printable(depth[start].name)}, {words.number(depth[start].error)}"
+        fits = at + thick + 1 + len(said) <= screen.width
+        marked = f"{'':{at}}{'^' * thick} {said}" if fits else f"{said + ' ':>{at}}{'^' * thick}"
+        lines.append(Text(marked, "red"))
+    if any(stage.error is None for stage in depth):
+        lines.append(Text("? not finite, or no longer runs", "dim"))
+    return lines

@@ -1,0 +1,52 @@
+"""One failure in full: what, how much, why, and its pictures."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from vitcheck.reports import groups, words
+from vitcheck.reports.terminal import drawing
+from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, paragraphs
+
+_INDENT = 6
+_MOST_OTHERS = 5
+
+
+def explain(
+    group: groups.Group, screen: Screen, *, pictures: bool = True, every: bool = False
+) -> list[Text]:
+    """The worst result of a group, then a line for each of the others (a few, or `every`)."""
+    worst = group.worst
+    inner = screen.inset(_INDENT)
+    badge = Text.assemble((groups.badge(worst), STYLES[worst.status]), " ")
+    badge.pad_right(max(_INDENT - badge.cell_len, 0))
+    heading = screen.prose(words.printable(group.title), "bold", lead=badge)
+    said = [line for text in (words.finding(worst), *worst.causes) for line in inner.prose(text)]
+    blocks = [said, *(evidence(group, inner) if pictures else []), _others(group, inner, every)]
+    return heading + indent(paragraphs(blocks), _INDENT)
+
+
+def evidence(group: groups.Group, screen: Screen) -> list[list[Text]]:
+    found = group.evidence
+    expected, seen = groups.sides(group.worst)
+    pictures = {expected: found.golden, seen: found.new, "difference": found.difference}
+    maps = drawing.maps({title: p for title, p in pictures.items() if p}, screen)
+    patches = screen.prose(words.worst_patches(found.worst_patches), "dim")
+    return [
+        drawing.bars(found.golden_predictions, group.predictions, screen),
+        maps + (patches if found.worst_patches else []),
+        drawing.depth_chart(found.depth, found.begins, screen),
+    ]
+
+
+def _others(group: groups.Group, screen: Screen, every: bool) -> list[Text]:
+    if not group.others:
+        return []
+    shown = group.others if every else group.others[:_MOST_OTHERS]
+    lines = [Text(group.others_title, "dim")]
+    for result in shown:
+        lead = Text.assemble(name(groups.short_title(result), "bold"), "  ")
+        lines += screen.prose(result.finding, lead=lead)
+    if hidden := len(group.others) - len(shown):
+        lines.append(Text(f"and {hidden} more, which --verbose lists", "dim"))
+    return lines

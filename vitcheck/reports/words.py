@@ -1,0 +1,90 @@
+"""Names and numbers, worded alike in every report."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+
+from vitcheck.results import ModelInfo, Patch, Result
+
+# Controls can drive a terminal and are illegal in XML, as are surrogates and the last two;
+# the direction overrides would reorder the text around a name.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """One line in which each control character is spelled out, such as `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def lines(text: str) -> list[str]:
+    """The printable lines of a message."""
+    return [printable(line) for line in text.split("\n") if line.strip()]
+
+
+def number(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return "n/a"
+    if abs(value) >= 100:
+        return f"{value:.0f}" if abs(value) < 1e6 else f"{value:.2e}"
+    # An SSIM of 0.9996 must not read as 1.
+    return f"{value:.5g}" if 0.99 < abs(value) < 1 else f"{value:.3g}"
+
+
+def parameters(count: int) -> str:
+    """`22056576` is `22.1M`."""
+    for unit, size in (("B", 1e9), ("M", 1e6), ("K", 1e3)):
+        if count >= size * 0.9995:
+            return f"{count / size:.3g}{unit}"
+    return str(count)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    unique = list(dict.fromkeys(names))
+    rest = f" and {len(unique) - most} more" if len(unique) > most else ""
+    return ", ".join(unique[:most]) + rest
+
+
+def title(result: Result) -> str:
+    return " / ".join(part for part in (result.model, result.image, result.check) if part)
+
+
+def model_facts(model: ModelInfo) -> str:
+    size = [] if model.parameters is None else [f"{parameters(model.parameters)} parameters"]
+    return ", ".join([model.source, *size, f"{model.size} px"])
+
+
+def limits(result: Result, metric: str) -> str:
+    """The limits on a metric, such as `min 0.99`; empty if it has none."""
+    return ", ".join(
+        f"{side} {number(result.thresholds[f'{side}_{metric}'])}"
+        for side in ("min", "max")
+        if f"{side}_{metric}" in result.thresholds
+    )
+
+
+def metrics(result: Result) -> str:
+    """Every metric of a result, each beside its limits."""
+    return ", ".join(
+        f"{name} {number(value)}" + (f" ({limit})" if (limit := limits(result, name)) else "")
+        for name, value in result.metrics.items()
+    )
+
+
+def finding(result: Result) -> str:
+    """The result's finding, with the tolerance that applied unless it says so itself."""
+    if result.conditions and result.finding and result.conditions not in result.finding:
+        return f"{result.finding} ({result.conditions})"
+    return result.finding
+
+
+def worst_patches(patches: Iterable[Patch]) -> str:
+    places = ", ".join(f"({p.row}, {p.column}) {number(p.error)}" for p in patches)
+    return f"Worst patches (row, column): {places}"
