@@ -1,0 +1,51 @@
+"""Picks the part of a checkpoint to load, and never guesses between two."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from vitcheck.checkpoints.fit import Fit
+from vitcheck.errors import CheckpointError, suggest
+
+
+def choose(file: Path, fits: list[Fit], key: str | None) -> Fit:
+    """The one part that fits; if none does, the nearest."""
+    nearest: dict[str, Fit] = {}
+    for fit in sorted(fits, key=lambda fit: (fit.fits, fit.closeness), reverse=True):
+        nearest.setdefault(fit.part.prefix, fit)
+    ranked = list(nearest.values())
+    if key is not None:
+        ranked = _named(file, ranked, key)
+
+    best = ranked[0]
+    if not best.fits or (key is not None and best.part.key == (key.strip(".") or ".")):
+        return best
+    # A twin that lacks a few weights counts: loading the teacher in place of a half-saved
+    # student would pass a checkpoint that should fail.
+    twins = [fit for fit in ranked if not fit.misshapen and 2 * len(fit.found) > len(best.found)]
+    if len(twins) > 1:
+        options = [
+            fit.part.key if fit.fits else f"{fit.part.key} (does not fit fully)" for fit in twins
+        ]
+        raise CheckpointError(
+            f"{file} holds {len(twins)} networks of this architecture. Say which to load, with "
+            + " or ".join(f"checkpoint_key: {option}" for option in sorted(options))
+        )
+    return best
+
+
+def _named(file: Path, ranked: list[Fit], key: str) -> list[Fit]:
+    """A key is any run of whole steps in a part's path; a run from the start goes first."""
+    steps = key.strip(".")
+    if not steps:
+        return [fit for fit in ranked if not fit.part.prefix]
+    likely = [fit for fit in ranked if fit.found or fit.misshapen]
+    named = [fit for fit in likely if fit.part.prefix.startswith(f"{steps}.")]
+    named = named or [fit for fit in ranked if f".{steps}." in f".{fit.part.prefix}"]
+    if named:
+        exact = [fit for fit in named if fit.part.key == steps and fit.fits]
+        return exact or named
+    keys = [fit.part.key for fit in [fit for fit in likely if fit.fits] or likely or ranked]
+    raise CheckpointError(
+        f"{file} has no network under checkpoint_key {key!r}. {suggest(key, keys)}"
+    )
