@@ -177,6 +177,8 @@ def main() -> int:
     taken = [folder for folder in outputs if folder.exists()]
     if taken and not args.overwrite:
         parser.error(f"{taken[0]} exists: choose another --out, or pass --overwrite to replace it")
+    if any(folder.is_symlink() or not folder.is_dir() for folder in taken):
+        parser.error(f"{args.out} holds a file or link named like an output: choose another --out")
     photos = [
         path
         for path in sorted(args.photos.resolve().rglob("*"))
@@ -188,7 +190,14 @@ def main() -> int:
         parser.error(f"{args.photos} has {len(photos)} photos, and at least 4 are needed")
 
     from huggingface_hub import hf_hub_download
+    from PIL import Image
 
+    for path in photos:
+        try:
+            with Image.open(path) as image:
+                image.load()
+        except OSError as error:
+            parser.error(f"{path} cannot be read as a photo: {error}")
     try:
         weights = hf_hub_download(TEACHER_REPO, "model.safetensors", revision=TEACHER_REVISION)
     except OSError as error:

@@ -20,9 +20,7 @@ def choose(file: Path, fits: list[Fit], key: str | None) -> Fit:
     best = ranked[0]
     if not best.fits or (key is not None and best.part.key == (key.strip(".") or ".")):
         return best
-    # A twin that lacks a few weights counts: loading the teacher in place of a half-saved
-    # student would pass a checkpoint that should fail.
-    twins = [fit for fit in ranked if not fit.misshapen and 2 * len(fit.found) > len(best.found)]
+    twins = [fit for fit in ranked if fit.fits or _is_flawed_twin(fit, best)]
     if len(twins) > 1:
         options = [
             fit.part.key if fit.fits else f"{fit.part.key} (does not fit fully)" for fit in twins
@@ -32,6 +30,12 @@ def choose(file: Path, fits: list[Fit], key: str | None) -> Fit:
             + " or ".join(f"checkpoint_key: {option}" for option in sorted(options))
         )
     return best
+
+
+def _is_flawed_twin(fit: Fit, best: Fit) -> bool:
+    """To load the teacher in place of a half-saved student would pass what should fail."""
+    inside = best.part.holds(fit.part.prefix)
+    return not inside and not fit.misshapen and 2 * len(fit.found) >= len(best.found)
 
 
 def _named(file: Path, ranked: list[Fit], key: str) -> list[Fit]:

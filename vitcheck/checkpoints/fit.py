@@ -30,7 +30,9 @@ class Fit:
 
     @property
     def closeness(self) -> tuple[int, int, int]:
-        return len(self.found) + len(self.misshapen), len(self.found), -len(self.extra)
+        shared = len(self.found) + len(self.misshapen)
+        # Where no name is shared, the largest part is the likeliest to be the network.
+        return shared, len(self.found), -len(self.extra) if shared else len(self.extra)
 
 
 class Target:

@@ -48,7 +48,7 @@ def sniff(file: Path) -> Format:
         raise CheckpointError(f"{file} is a tar or gzip archive. Unpack it, and name the weights.")
     if head.startswith(b"\x80") and _LEGACY_MAGIC in head[:32]:
         return Format.TORCH_LEGACY
-    if len(head) < 16 and head.startswith((b"P", b"\x80")):
+    if len(head) <= 8 or (len(head) < 32 and head.startswith(b"\x80")):
         raise truncated(file, "it ends within its header")
     if head.startswith(b"\x80"):
         raise CheckpointError(f"{file} is a plain pickle. Save the weights with torch.save.")

@@ -56,10 +56,10 @@ def explain(
 
 
 def _sibling(fit: Fit, parts: list[Part], architectures: Architectures) -> str | None:
-    within = [part for part in parts if part.prefix.startswith(fit.part.prefix)]
+    related = [part for part in parts if part.holds(fit.part.prefix) or fit.part.holds(part.prefix)]
     for name, shapes in architectures():
         sibling = Target(shapes)
-        if any(sibling.compare(part).fits for part in within):
+        if any(sibling.compare(part).fits for part in related):
             return name
     return None
 
@@ -87,10 +87,13 @@ def _causes(fit: Fit, target: Target) -> Iterator[str]:
 
 
 def _other_names(fit: Fit, target: Target) -> str:
-    first = next(iter(fit.part.tensors))
+    shapes = {name: fit.part.tensors[name].shape for name in fit.extra}
+    first = next(iter(shapes), "")
     for name in target.shapes:
         prefix = name.removesuffix(first)
-        if prefix.endswith(".") and all(prefix + key in target.shapes for key in fit.extra):
+        if prefix.endswith(".") and all(
+            target.shapes.get(prefix + key) == shape for key, shape in shapes.items()
+        ):
             return f"the file holds only what the model keeps under {prefix!r}"
     return "few of the names match, so it is another architecture, or another library's layout"
 

@@ -115,7 +115,7 @@ def unpickle(file: Path, *, zipped: bool) -> object:
 def _check_archive(file: Path) -> None:
     """torch.load would hand TorchScript to torch.jit.load, which runs it. This is its own test."""
     try:
-        records = torch._C.PyTorchFileReader(str(file)).get_all_records()  # type: ignore[attr-defined]
+        records = torch._C.PyTorchFileReader(str(file)).get_all_records()
     except (RuntimeError, OSError, ValueError) as error:
         if not zipfile.is_zipfile(file):
             raise truncated(file, "the end of the zip archive is missing") from error
