@@ -20,18 +20,19 @@ class Step:
     command: str
 
 
-def next_steps(report: Report) -> list[Step]:
+def next_steps(report: Report, *, pictures: bool = True) -> list[Step]:
+    """With `pictures`, a run that made no HTML page is told how to get one."""
     if report.command not in ("run", "record"):
         return []
     return [
         Step(when, shlex.join(["vitcheck", *arguments]))
         for section in sections(report)
         if section.name in report.invocations
-        for when, arguments in _steps(report, section)
+        for when, arguments in _steps(report, section, pictures)
     ]
 
 
-def _steps(report: Report, section: Section) -> Iterator[tuple[str, list[str]]]:
+def _steps(report: Report, section: Section, pictures: bool) -> Iterator[tuple[str, list[str]]]:
     again = list(report.invocations[section.name])
     if report.interrupted:
         yield "To finish", [report.command, *again]
@@ -55,7 +56,7 @@ def _steps(report: Report, section: Section) -> Iterator[tuple[str, list[str]]]:
     if report.command == "record":
         if models(lambda r: r.change in ("new", "updated")):
             yield "Commit the goldens; then check against them with", ["run", *again]
-    elif not report.panels and models(lambda r: r.status in ("pass", "fail")):
+    elif pictures and not report.panels and models(lambda r: r.status in ("pass", "fail")):
         yield "To see the pictures", ["run", *again, "--html", "report.html"]
     if absent:
         yield "To record the missing or stale goldens", ["record", *_only(absent, section, again)]

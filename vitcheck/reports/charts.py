@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vitcheck.results import Prediction, Stage
+from vitcheck.results import Prediction, Rank, Stage
 
 _SHORT = {"input": "in", "embedding": "emb", "features": "out"}
 _NOISE = 1e-7  # the rounding of fp32: nothing below it is worth an axis
@@ -75,3 +75,31 @@ def probability_text(probability: float | None) -> str:
     if probability is None:
         return "-"
     return f"{probability:.3f}" if math.isfinite(probability) else "n/a"
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One score over the checkpoints of a sweep."""
+
+    name: str
+    low: float
+    high: float
+    points: list[tuple[Rank, float, float]]
+    """Each scored checkpoint with its x and y, both from 0 to 1."""
+
+
+def curve(ranking: Sequence[Rank], name: str) -> Curve | None:
+    scored = [
+        (index, rank, score)
+        for index, rank in enumerate(ranking)
+        if (score := rank.scores.get(name)) is not None and math.isfinite(score)
+    ]
+    if not scored:
+        return None
+    low, high = min(score for *_, score in scored), max(score for *_, score in scored)
+    last = max(len(ranking) - 1, 1)
+    points = [
+        (rank, index / last, (score - low) / (high - low) if high > low else 0.5)
+        for index, rank, score in scored
+    ]
+    return Curve(name, low, high, points)

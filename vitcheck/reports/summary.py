@@ -52,6 +52,15 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Profile:
+    """What a model is, and its notes, headline scores and recorded changes, each with a label."""
+
+    name: str
+    facts: str
+    remarks: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
 class Section:
     """One suite's part of a report."""
 
@@ -85,22 +94,37 @@ class Section:
         ]
 
     @property
-    def headlines(self) -> list[Result]:
-        """The passing checks over all images: their scores are news even when they pass."""
-        return [
-            result
-            for result in self.results
-            if result.status == "pass" and result.image is None and result.finding
+    def profiles(self) -> list[Profile]:
+        loaded = {model.name: model for model in self.models}
+        found = []
+        for name, results in by(self.results, lambda result: result.model).items():
+            info = loaded.pop(name, None)
+            remarks = [("note", note) for note in (info.notes if info else ())]
+            # The scores of a check over all images are news even when it passes.
+            remarks += [
+                (result.check, result.finding)
+                for result in results
+                if result.status == "pass" and result.image is None and result.finding
+            ]
+            if changes := Counter(result.change for result in results if result.change):
+                remarks.append(("goldens", ", ".join(f"{n} {c}" for c, n in changes.items())))
+            if info or remarks:
+                found.append(Profile(name, words.model_facts(info) if info else "", remarks))
+        teachers = [
+            Profile(info.name, words.model_facts(info), [("note", note) for note in info.notes])
+            for info in loaded.values()
         ]
+        return teachers + found
 
     @property
-    def changes(self) -> dict[str, str]:
-        """What `record` did to each model's goldens, such as `12 new, 6 unchanged`."""
-        recorded = by((r for r in self.results if r.change), lambda result: result.model)
-        return {
-            model: ", ".join(f"{n} {c}" for c, n in Counter(r.change for r in results).items())
-            for model, results in recorded.items()
-        }
+    def notes(self) -> list[str]:
+        """Each of the models' notes once: the checkpoints of a sweep mostly share theirs."""
+        said = []
+        for note in dict.fromkeys(note for model in self.models for note in model.notes):
+            owners = [model.name for model in self.models if note in model.notes]
+            shared = len(owners) == len(self.models)
+            said.append(note if shared else f"{words.listed(owners, most=3)}: {note}")
+        return said
 
 
 def sections(report: Report) -> list[Section]:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from vitcheck.reports import advice, groups, summary, words
-from vitcheck.reports.terminal import failures, tables
+from vitcheck.reports.terminal import failures, models, tables
 from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs, show
 from vitcheck.results import Report, Result
 
@@ -51,9 +51,7 @@ def _blocks(report: Report, screen: Screen, verbose: bool) -> Iterator[list[Text
         yield from _section(report, section, screen, verbose)
     if report.ranking:
         yield tables.ranking_table(report, screen)
-    yield [
-        line for note in report.notes for line in screen.prose(note, lead=Text("NOTE  ", "yellow"))
-    ]
+    yield models.notes(report.notes, screen)
     style = "bold green" if report.ok else "bold yellow" if report.interrupted else "bold red"
     verdict = Text(f"{summary.verdict(report)}: ", style)
     yield screen.prose(words.printable(summary.outcome(report)), lead=verdict)
@@ -75,7 +73,7 @@ def _section(
             for tolerance in section.tolerances
             for line in screen.prose(tolerance, "dim", lead=Text("Tolerance: ", "dim"))
         ]
-    yield _notes_once(section, screen) if brief else _models(section, screen)
+    yield models.notes(section.notes, screen) if brief else models.describe(section, screen)
     if verbose:
         yield [line for result in section.results for line in _metrics(result, screen)]
     for group in groups.skips(section.results):
@@ -85,35 +83,6 @@ def _section(
         drawn[group.worst.model] += bool(group.worst.evidence)
         pictures = verbose or drawn[group.worst.model] <= _MOST_DRAWN
         yield failures.explain(group, screen, pictures=pictures, every=verbose)
-
-
-def _models(section: summary.Section, screen: Screen) -> list[Text]:
-    """For each model: what it is, its notes, its scores and what was recorded."""
-    loaded = {model.name: model for model in section.models}
-    headlines = summary.by(section.headlines, lambda result: result.model)
-    changes = section.changes
-    lines = []
-    for model in dict.fromkeys([*loaded, *headlines, *changes]):
-        info = loaded.get(model)
-        facts = [("note", note) for note in info.notes] if info else []
-        facts += [(result.check, result.finding) for result in headlines.get(model, [])]
-        facts += [("goldens", changes[model])] if model in changes else []
-        lead = Text.assemble(name(model, "bold"), "  ")
-        lines += screen.prose(words.model_facts(info) if info else "", "dim", lead=lead)
-        for label, text in facts:
-            lead = pad(name(f"{label} ", "yellow" if label == "note" else "green"), 9)
-            lines += indent(screen.inset(2).prose(text, lead=lead), 2)
-    return lines
-
-
-def _notes_once(section: summary.Section, screen: Screen) -> list[Text]:
-    """The checkpoints of a sweep mostly share their notes."""
-    lines = []
-    for note in dict.fromkeys(note for model in section.models for note in model.notes):
-        owners = [model.name for model in section.models if note in model.notes]
-        said = note if len(owners) == len(section.models) else f"{words.listed(owners)}: {note}"
-        lines += screen.prose(said, lead=Text("NOTE  ", "yellow"))
-    return lines
 
 
 def _metrics(result: Result, screen: Screen) -> list[Text]:

@@ -1,0 +1,88 @@
+"""PCA maps whose colours match from one model to the next.
+
+A principal component's sign and order are arbitrary, so two models that see the same parts
+would get unrelated colours. The first model sets the colours, and the others are fitted to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitcheck.results import Panel
+
+Grid = NDArray[np.float64]
+Rgb = NDArray[np.uint8]
+
+FITTED_COMPONENTS = 8
+"""With many more, any model could copy the first one's map, whatever it sees."""
+
+
+def components(panel: Panel) -> Grid | None:
+    """A panel's patches as `(rows, columns, k)`, in feature units; None if it has no grid."""
+    if not (panel.rows and panel.columns and panel.scales):
+        return None
+    stored = np.frombuffer(panel.components, np.int8).reshape(panel.rows, panel.columns, -1)
+    grid: Grid = stored * np.nan_to_num(np.array(panel.scales), posinf=0, neginf=0)
+    return grid
+
+
+def stretch(grid: Grid) -> Grid:
+    """`(h, w, k) -> (h, w, 3)`: three leading channels, 1st to 99th percentile as 0 to 1."""
+    leading = np.pad(grid[..., :3], ((0, 0), (0, 0), (0, max(3 - grid.shape[2], 0))))
+    low, high = np.percentile(leading, (1, 99), axis=(0, 1))
+    flat = high <= low
+    scaled: Grid = np.where(flat, 0.5, (leading - low) / np.where(flat, 1, high - low))
+    return scaled.clip(0, 1)
+
+
+def resample(grid: Grid, rows: int, columns: int) -> Grid:
+    """`(h, w, c) -> (rows, columns, c)`, bilinear between the centres of the cells."""
+    for axis, size in enumerate((rows, columns)):
+        old = grid.shape[axis]
+        at = ((np.arange(size) + 0.5) * old / size - 0.5).clip(0, old - 1)
+        below = at.astype(int)
+        weight = (at - below).reshape((-1, 1, 1) if axis == 0 else (-1, 1))
+        above = np.minimum(below + 1, old - 1)
+        grid = grid.take(below, axis) * (1 - weight) + grid.take(above, axis) * weight
+    return grid
+
+
+def fit(grid: Grid, target: Grid) -> Grid:
+    """`(h, w, k), (H, W, 3) -> (h, w, 3)`: the affine map of `grid` nearest to `target`."""
+    rows, columns, _ = grid.shape
+    leading = grid[..., :FITTED_COMPONENTS].reshape(rows * columns, -1)
+    design = np.column_stack([leading, np.ones(len(leading))])
+    wanted = resample(target, rows, columns).reshape(-1, 3)
+    # Not stretched again: a model that sees little of the first one's parts should look pale.
+    fitted: Grid = design @ np.linalg.lstsq(design, wanted)[0]
+    return fitted.reshape(rows, columns, 3).clip(0, 1)
+
+
+def align(grids: Sequence[Grid | None]) -> list[Rgb | None]:
+    """Each `(h, w, k)` grid of principal components as `(h, w, 3)`, in the first one's colours.
+
+    A grid with no variation, as from a collapsed model, cannot set the colours.
+    """
+    first = next((grid for grid in grids if grid is not None and np.ptp(grid)), None)
+    target = np.full((1, 1, 3), 0.5) if first is None else stretch(first)
+    return [
+        None if grid is None else _to_bytes(target if grid is first else fit(grid, target))
+        for grid in grids
+    ]
+
+
+def maps(panels: Sequence[Panel]) -> list[Rgb | None]:
+    """The panels of one image as RGB maps, a pixel for each patch; None where there is no grid."""
+    return align([components(panel) for panel in panels])
+
+
+def enlarge(rgb: Rgb, height: int, width: int) -> Rgb:
+    """`(h, w, 3) -> (height, width, 3)`, bilinear."""
+    return _to_bytes(resample(rgb / 255, height, width))
+
+
+def _to_bytes(colours: Grid) -> Rgb:
+    return np.rint(colours * 255).astype(np.uint8)

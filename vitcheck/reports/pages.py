@@ -1,0 +1,70 @@
+"""Templates and inline images for every HTML page."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import io
+from dataclasses import dataclass, field
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+from PIL import Image
+
+from vitcheck.reports import charts, words
+from vitcheck.reports.colours import Rgb
+from vitcheck.results import Picture
+
+
+def render_template(name: str, **context: object) -> str:
+    """Render a file of `vitcheck/reports/templates`, with every value escaped.
+
+    A template also gets the modules `words` and `charts`, and `image(source, alt)`.
+    """
+    return _environment().get_template(name).render(image=_Images(), **context)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("vitcheck.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: words.printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(words=words, charts=charts)
+    environment.filters["base64"] = _base64
+    return environment
+
+
+@dataclass
+class _Images:
+    """Writes `<img>` tags. A page holds each picture once; its script fills in the repeats."""
+
+    seen: dict[bytes, int] = field(default_factory=dict)
+
+    def __call__(self, source: bytes | Picture | Rgb, alt: str) -> Markup:
+        """`source` is a JPEG or PNG file's bytes, a `Picture`, or an `(h, w, 3)` array."""
+        encoded = source if isinstance(source, bytes) else _png(source)
+        alt = words.printable(alt)
+        if encoded in self.seen:
+            return Markup('<img data-copy="i{}" alt="{}">').format(self.seen[encoded], alt)
+        index = self.seen[encoded] = len(self.seen)
+        kind = "png" if encoded.startswith(b"\x89PNG") else "jpeg"
+        tag = Markup('<img id="i{}" alt="{}" src="data:image/{};base64,{}">')
+        return tag.format(index, alt, kind, _base64(encoded))
+
+
+def _png(source: Picture | Rgb) -> bytes:
+    if isinstance(source, Picture):
+        source = np.frombuffer(source.rgb, np.uint8).reshape(source.rows, source.columns, 3)
+    file = io.BytesIO()
+    Image.fromarray(source).save(file, "PNG")
+    return file.getvalue()
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
