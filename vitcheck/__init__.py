@@ -1,0 +1,51 @@
+"""vitcheck: the pytest of vision-model quality. This is the whole API; see docs/python.md.
+
+Names load at first use, because pytest imports this package in every project that has it.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vitcheck.api import record as record
+    from vitcheck.api import run as run
+    from vitcheck.checks.base import Batch as Batch
+    from vitcheck.checks.base import Check as Check
+    from vitcheck.errors import SuiteError as SuiteError
+    from vitcheck.errors import VitcheckError as VitcheckError
+    from vitcheck.models.network import Network as Network
+    from vitcheck.options import Options as Options
+    from vitcheck.ranking import compare as compare
+    from vitcheck.ranking import sweep as sweep
+    from vitcheck.results import Interrupted as Interrupted
+    from vitcheck.results import Report as Report
+    from vitcheck.results import Result as Result
+    from vitcheck.spec import ModelSpec as ModelSpec
+    from vitcheck.spec import Recipe as Recipe
+    from vitcheck.spec import Suite as Suite
+    from vitcheck.suite import load_suite as load_suite
+    from vitcheck.suite import make_suite as make_suite
+
+_HOMES = {
+    "api": ("run", "record"),
+    "ranking": ("compare", "sweep"),
+    "suite": ("load_suite", "make_suite"),
+    "results": ("Report", "Result", "Interrupted"),
+    "errors": ("VitcheckError", "SuiteError"),
+    "spec": ("Suite", "ModelSpec", "Recipe"),
+    "checks.base": ("Check", "Batch"),
+    "options": ("Options",),
+    "models.network": ("Network",),
+}
+__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("vitcheck")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"vitcheck.{home}"), name)
+    raise AttributeError(f"module 'vitcheck' has no attribute {name!r}")

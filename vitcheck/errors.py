@@ -52,8 +52,8 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line for an exception that came from a library or from the user's own code."""
-    text = " ".join(str(error).split())
+    """Our own message as it is; one line for an exception from a library or the user's code."""
     if isinstance(error, VitcheckError):
-        return text
+        return str(error)
+    text = " ".join(str(error).split())
     return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__

@@ -191,3 +191,11 @@ class Report(Value):
     @property
     def ok(self) -> bool:
         return self.exit_code == 0
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a run. `report` holds the verdicts that were reached."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.report = report

@@ -1,0 +1,1 @@
+"""Model sources. Each is a module with `load(spec) -> Network`, and perhaps `names()`."""

@@ -1,0 +1,112 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+TINY = f"python:{Path(__file__).with_name('tiny.py').as_posix()}:build"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VITCHECK_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("VITCHECK_DEBUG", raising=False)
+        # pytester moves HOME, and with it the downloaded weights.
+        patch.setenv(
+            "HF_HOME",
+            os.environ.get("HF_HOME")
+            or str(
+                Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
+            ),
+        )
+        yield
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        """All that was printed, with the terminal's line breaks undone."""
+        return " ".join((self.out + self.err).split())
+
+
+class Project:
+    """A user's folder, and the working directory, with one suite of the tiny model."""
+
+    tiny = TINY
+
+    def __init__(self, root, capsys):
+        self.root, self.capsys = root, capsys
+        self.suite = root / "suites" / "tiny.yaml"
+        self.golden = root / "golden" / "tiny"
+
+    def write(self, model=None, /, **keys):
+        """Write the suite. `model` goes over the keys of its model, and `keys` over its own."""
+        data = {
+            "size": 64,
+            "images": ["sample:chelsea", "sample:coffee"],
+            "checks": {"topk": {}, "pca": {}, "features": {}},  # untrained, so health would fail
+            "models": {"tiny": {"source": TINY, **(model or {})}},
+        } | keys
+        self.suite.parent.mkdir(exist_ok=True)
+        self.suite.write_text(
+            json.dumps({k: v for k, v in data.items() if v is not None}, indent=1)
+        )
+        return self.suite
+
+    def cli(self, *arguments):
+        """Run a command in this process, which has paid for importing torch already."""
+        from vitcheck.cli import invoke
+
+        self.capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            invoke([str(argument) for argument in arguments])
+        return Ran(stop.value.code, *self.capsys.readouterr())
+
+    def photos(self, count, folder="photos"):
+        """A folder of distinct small photos, cut from scikit-image's."""
+        from PIL import Image
+
+        from vitcheck.images import sample_path
+
+        target = self.root / folder
+        target.mkdir(parents=True)
+        names = ("astronaut", "chelsea", "coffee", "rocket", "motorcycle_left", "camera")
+        sources = [
+            Image.open(sample_path(name)).convert("RGB").resize((480, 360)) for name in names
+        ]
+        for index in range(count):
+            tile = index // len(names) % 12
+            left, top = tile % 4 * 100, tile // 4 * 90
+            sources[index % len(names)].crop((left, top, left + 180, top + 180)).save(
+                target / f"{index:03}.png"
+            )
+        return target
+
+    def files(self):
+        """Every golden file, by name, with its bytes."""
+        return {
+            path.relative_to(self.golden).as_posix(): path.read_bytes()
+            for path in self.golden.rglob("*")
+            if path.is_file()
+        }
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path, capsys)

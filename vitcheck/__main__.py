@@ -1,0 +1,3 @@
+from vitcheck.cli import main
+
+main()

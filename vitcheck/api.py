@@ -1,0 +1,193 @@
+"""`run` and `record`: suites in, a `Report` out."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from vitcheck import probes
+from vitcheck.errors import UsageError, suggest
+from vitcheck.golden import Goldens
+from vitcheck.results import Interrupted, Report
+from vitcheck.runner import Runner, Settings, plan
+from vitcheck.runner.plan import select, split, unused_goldens
+from vitcheck.runner.session import Progress
+from vitcheck.runner.summary import summarise
+from vitcheck.spec import Precision, StrPath, Suite
+from vitcheck.suite import load_suite
+
+Suites = Suite | StrPath | Sequence[Suite | StrPath]
+
+
+class Selection(TypedDict, total=False):
+    """Which weights, and which of a suite's items."""
+
+    checkpoints: Mapping[str, StrPath] | None
+    """Weights by model name, in place of the suite's. Such a model must load."""
+    modules: Mapping[str, Any] | None
+    """A `torch.nn.Module` by model name, in place of what its source would load."""
+    require: Collection[str] | None
+    """Optional models that must load."""
+    k: str | None
+    """A pytest `-k` expression over `model::check::image`."""
+    kinds: Collection[str] | None
+    """Any of `golden`, `absolute` and `ratchet`."""
+    shard: tuple[int, int] | None
+    """`(I, N)`, counted from 1."""
+
+
+def run(
+    suites: Suites,
+    *,
+    device: str = "auto",
+    precision: Precision = "fp32",
+    batch_size: int | None = None,
+    strict: bool = False,
+    pictures: bool = False,
+    progress: Progress | None = None,
+    **selection: Unpack[Selection],
+) -> Report:
+    """Check suites against their goldens. Nothing is written.
+
+    A model or image that cannot be read gives `error` results. A suite that is not valid, or an
+    unknown name or device, raises `VitcheckError`. `pictures` keeps what the HTML page draws.
+    """
+    settings = Settings(
+        "run", device, precision, batch_size, strict, pictures=pictures, progress=progress
+    )
+    return execute(suites, settings, **selection)
+
+
+def record(
+    suites: Suites,
+    *,
+    force: bool = False,
+    prune: bool = False,
+    device: str = "auto",
+    precision: Precision = "fp32",
+    batch_size: int | None = None,
+    strict: bool = False,
+    pictures: bool = False,
+    progress: Progress | None = None,
+    **selection: Unpack[Selection],
+) -> Report:
+    """Write the goldens that are missing or no longer pass; each result's `change` says which.
+
+    `force` also rewrites those that pass, lowers ratchets, and accepts a model that fails an
+    absolute check. `prune` removes the goldens that the suite no longer uses.
+    """
+    settings = Settings("record", device, precision, batch_size, strict, force, pictures, progress)
+    return execute(suites, settings, prune=prune, **selection)
+
+
+def prepare(suites: Suites, selection: Selection) -> list[Suite]:
+    """Load the suites and put the caller's weights in them. Every name must be some model's."""
+    if unknown := selection.keys() - Selection.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    given = [suites] if isinstance(suites, Suite | str | os.PathLike) else list(suites)
+    checkpoints = selection.get("checkpoints") or {}
+    loaded: dict[str, Suite] = {}
+    for each in given:
+        suite = each if isinstance(each, Suite) else load_suite(each, checkpoints=checkpoints)
+        twin = loaded.setdefault(suite.name, suite)
+        if twin is not suite and not (twin.path and suite.path and twin.path.samefile(suite.path)):
+            raise UsageError(
+                f"{twin.path} and {suite.path} are both called {suite.name!r}; give one a `name:`"
+            )
+    verify_names(list(loaded.values()), selection)
+    return [customise(suite, selection) for suite in loaded.values()]
+
+
+def _named(selection: Selection) -> list[str]:
+    return [
+        *(selection.get("checkpoints") or ()),
+        *(selection.get("modules") or ()),
+        *(selection.get("require") or ()),
+    ]
+
+
+def verify_names(suites: Sequence[Suite], selection: Selection) -> None:
+    known = [name for suite in suites for name in suite.models]
+    for name in _named(selection):
+        if name not in known:
+            raise UsageError(f"unknown model {name!r}. {suggest(name, known)}")
+
+
+def customise(suite: Suite, selection: Selection) -> Suite:
+    models = dict(suite.models)
+    for name in models.keys() & _named(selection):
+        models[name] = replace(
+            models[name],
+            required=True,
+            module=(selection.get("modules") or {}).get(name, models[name].module),
+        )
+        if path := (selection.get("checkpoints") or {}).get(name):
+            models[name] = replace(
+                models[name],
+                checkpoint=probes.resolve(str(path), Path.cwd()),
+                checkpoint_given=True,
+            )
+    return replace(suite, models=models)
+
+
+def execute(
+    suites: Suites, settings: Settings, *, prune: bool = False, **selection: Unpack[Selection]
+) -> Report:
+    started = time.monotonic()
+    loaded = prepare(suites, selection)
+    recording = settings.mode == "record"
+    planned = [item for suite in loaded for item in plan(suite, recording=recording)]
+    items, shard = select(planned, selection.get("k"), selection.get("kinds")), None
+    notes = [f"The selection matches none of the {len(planned)} checks."] * (not items)
+    if part := selection.get("shard"):
+        items, shard = split(items, *part)
+    interrupted = False
+    with ExitStack() as stack:
+        runners = [
+            stack.enter_context(
+                closing(Runner(suite, [item for item in items if item.suite is suite], settings))
+            )
+            for suite in loaded
+        ]
+        try:
+            for runner in runners:
+                for name in runner.items:
+                    runner.check(name)
+        except KeyboardInterrupt:
+            interrupted = True
+        for suite in loaded if settings.mode != "score" and not interrupted else ():
+            notes += tend_unused(suite, prune=prune)
+        report = summarise(
+            runners,
+            notes=notes,
+            command="record" if recording else "run",
+            seconds=time.monotonic() - started,
+            interrupted=interrupted,
+            shard=shard,
+        )
+    if interrupted:
+        raise Interrupted(report)
+    return report
+
+
+def tend_unused(suite: Suite, *, prune: bool) -> list[str]:
+    """Report the goldens that the suite no longer uses, or remove them."""
+    notes = []
+    for model, keys in unused_goldens(suite).items():
+        listed = ", ".join("::".join(filter(None, key)) for key in sorted(keys)[:3]) + ", ..." * (
+            len(keys) > 3
+        )
+        count = f"{len(keys)} unused golden{'s' * (len(keys) > 1)} of {model} ({listed})"
+        if prune:
+            Goldens(suite, model).commit(remove=keys)
+        notes.append(
+            f"Removed {count}."
+            if prune
+            else f"{suite.name} has {count}; `vitcheck record --prune` removes them."
+        )
+    return notes

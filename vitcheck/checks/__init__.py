@@ -1,0 +1,1 @@
+"""One check a file: its options, what it records, and how it judges. See `base.Check`."""

@@ -1,0 +1,110 @@
+"""`features`: patch features and the CLS token are as recorded, and so is the canary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from vitcheck.checks.base import rows_of
+from vitcheck.checks.support import maps, pictures
+from vitcheck.checks.support.golden import Case, GoldenCheck, Snapshot, stacked, unstacked
+from vitcheck.errors import GoldenError
+from vitcheck.lazy import torch
+from vitcheck.metrics import sketch
+from vitcheck.metrics.basics import relative_error
+from vitcheck.options import Amount, Options
+from vitcheck.outputs import Outputs
+from vitcheck.results import Evidence, Patch, Result
+
+CANARY_ALWAYS_UP_TO = 448
+"""Past this size a pass costs seconds, so the canary runs only where the photos' limits widen."""
+
+
+class FeaturesOptions(Options):
+    max_error: Amount | None = None
+    """`|new - golden| / |golden|` over all patch features."""
+    max_patch_error: Amount | None = None
+    """The same for the worst patch."""
+    max_cls_error: Amount | None = None
+    max_canary_error: Amount | None = None
+    """It stays tight when pixel noise or a lower precision widens the others."""
+
+
+class Features(GoldenCheck[FeaturesOptions]):
+    Settings = FeaturesOptions
+    needs = "features"
+    # Measured in docs/thresholds.md.
+    defaults = {
+        "exact": {"max_error": 1e-3, "max_patch_error": 1e-2, "max_cls_error": 1e-3},
+        "reduced": {"max_error": 0.25, "max_patch_error": 2.0, "max_cls_error": 0.25},
+        "quantized": {"max_error": 0.5, "max_patch_error": 2.5, "max_cls_error": 0.5},
+    }
+
+    def capture(self, outputs: Outputs) -> list[Snapshot]:
+        values, scale = sketch.quantise(sketch.of_patches(outputs.patches))
+        arrays = {"patches": values, "scale": scale}
+        if outputs.cls is not None:
+            arrays["cls"] = sketch.project(outputs.cls, sketch.VECTOR_WIDTH)
+        return unstacked(arrays)
+
+    def _sketches(
+        self, outputs: Outputs, cases: Sequence[Case]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        stored = stacked(
+            [case.arrays for case in cases], ("patches", "scale"), outputs.patches.device
+        )
+        return sketch.of_patches(outputs.patches), stored["patches"] * stored["scale"]
+
+    def measure(self, outputs: Outputs, cases: Sequence[Case]) -> list[dict[str, float]]:
+        new, golden = self._sketches(outputs, cases)
+        columns = {
+            "error": relative_error(new.flatten(1), golden.flatten(1)),
+            "patch_error": sketch.patch_errors(new, golden).amax(1),
+        }
+        if outputs.cls is not None and all("cls" in case.arrays for case in cases):
+            stored = stacked([case.arrays for case in cases], ["cls"], new.device)["cls"]
+            columns["cls_error"] = relative_error(
+                sketch.project(outputs.cls, sketch.VECTOR_WIDTH), stored
+            )
+        rows = rows_of(columns)
+        for metrics, case in zip(rows, cases, strict=True):
+            if (
+                self.model.recipe.size <= CANARY_ALWAYS_UP_TO
+                or case.tolerance != "exact"
+                or self.options.limits()
+            ):
+                metrics["canary_error"] = self.doctor(case.entry).canary_error
+        return rows
+
+    def illustrate(self, outputs: Outputs, case: Case, result: Result) -> Result:
+        if result.status == "pass":
+            return result
+        errors = sketch.patch_errors(*self._sketches(outputs, [case]))[0]
+        worst = errors.topk(min(3, len(errors)))
+        patches = tuple(
+            Patch(row=index // outputs.grid[1], column=index % outputs.grid[1], error=error)
+            for index, error in zip(
+                worst.indices.tolist(), worst.values.nan_to_num().tolist(), strict=True
+            )
+        )
+        heat = pictures.heat(errors, outputs.grid, at_least=result.thresholds["max_error"])
+        evidence = self._maps(outputs, case).model_copy(
+            update={"difference": heat, "worst_patches": patches}
+        )
+        return result.model_copy(update={"evidence": evidence})
+
+    def _maps(self, outputs: Outputs, case: Case) -> Evidence:
+        """The image's PCA maps, where `pca` recorded one from the same run."""
+        entry = self.context.goldens.entry("pca", case.probe.id)
+        if entry is None or (entry.origin, entry.pixels_sha256) != (
+            case.entry.origin,
+            case.entry.pixels_sha256,
+        ):
+            return Evidence()
+        try:
+            arrays = self.context.goldens.arrays(entry.files["arrays"])
+        except GoldenError:  # `pca` reports that itself
+            return Evidence()
+        stored = stacked([arrays], arrays, outputs.patches.device)
+        return pictures.side_by_side(
+            stored["map"][0].float(), maps.redraw(outputs.patches, stored)[0], outputs.grid
+        )

@@ -1,0 +1,159 @@
+"""`health`: gross faults that show with no golden."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import Field
+
+from vitcheck import images
+from vitcheck.checks.base import Batch, Check, breaches
+from vitcheck.checks.support import canary, symptoms
+from vitcheck.lazy import torch
+from vitcheck.options import Amount, Fraction, Options
+from vitcheck.results import Result
+
+Cosine = Annotated[float, Field(ge=-1, le=1)]
+
+# Measured in docs/scores.md. Published models differ widely, so only gross values fail.
+DEFAULTS = {
+    "max_patch_cosine": 0.99,
+    "max_image_cosine": 0.9,
+    "min_effective_rank": 16.0,
+    "max_outlier_share": 0.25,
+    "min_coherence": 0.1,
+    "max_colour_cka": 0.55,
+    "max_cls_cosine": 0.98,
+    "min_cls_rank": 1.5,
+    "min_head_variation": 0.02,
+    "max_repeat_error": 1e-3,
+    "max_untrained_blocks": 0,
+    "max_non_finite_images": 0,
+    "max_non_finite_weights": 0,
+}
+
+MEANINGS = {
+    "patch_cosine": "The patch features have collapsed: all the patches of an image are alike.",
+    "image_cosine": "The patch features have collapsed across images: every image gets the same.",
+    "effective_rank": "The patch features have collapsed to a few dimensions.",
+    "outlier_share": "Too many patches are high-norm outliers.",
+    "coherence": "Adjacent patches are unrelated: the grid is scrambled, or noise drowns it.",
+    "colour_cka": "The features mostly follow raw colour, as an untrained (random) network's do.",
+    "cls_cosine": "The CLS token has collapsed: every image gets the same.",
+    "cls_rank": "The CLS token has collapsed to one dimension.",
+    "head_variation": "The classifier head is constant: every image gets the same prediction.",
+    "repeat_error": "The output changes between two passes: dropout or other randomness is on.",
+    "non_finite_images": "The output is not finite (NaN or infinity).",
+}
+
+
+class HealthOptions(Options):
+    max_patch_cosine: Cosine | None = None
+    max_image_cosine: Cosine | None = None
+    min_effective_rank: Amount | None = None
+    max_outlier_share: Fraction | None = None
+    min_coherence: Cosine | None = None
+    max_colour_cka: Fraction | None = None
+    max_cls_cosine: Cosine | None = None
+    min_cls_rank: Amount | None = None
+    min_head_variation: Fraction | None = None
+    max_repeat_error: Amount | None = None
+    max_untrained_blocks: Annotated[int, Field(ge=0)] | None = None
+
+
+class Health(Check[HealthOptions]):
+    Settings = HealthOptions
+    per_image = False
+
+    def start(self) -> None:
+        self.symptoms = symptoms.Symptoms()
+        self.non_finite = 0
+
+    def feed(self, batch: Batch) -> Iterable[Result]:
+        self.non_finite += int((~batch.outputs.finite()).sum())
+        if not self.non_finite:
+            self.symptoms.add(batch.views[0].pixels, batch.outputs)
+        return ()
+
+    def _defaults(self) -> dict[str, float]:
+        limits = dict(DEFAULTS)
+        if shape := self.model.canary.shapes.get("features"):
+            rows, columns, width = shape
+            limits["min_effective_rank"] = min(
+                limits["min_effective_rank"], min(rows * columns, width) / 4
+            )
+            if min(rows, columns) < 6:  # centring alone makes so few patches disagree
+                del limits["min_coherence"]
+        return limits
+
+    def _second_opinion(
+        self, metrics: dict[str, float], defaults: dict[str, float]
+    ) -> dict[str, float]:
+        """The sample photos' values for what the suite's images leave in doubt.
+
+        Blank, near-identical or too few images make a sound model look collapsed. A broken one
+        looks so on any image.
+        """
+        doubts = [
+            name[4:] for name in breaches(metrics, defaults) if name not in self.options.limits()
+        ]
+        samples = [images.sample_path(name) for name in images.PHOTOS]
+        if (not doubts and self.symptoms.count > 1) or {
+            probe.path for probe in self.spec.probes
+        } == set(samples):
+            return {}
+        other = symptoms.Symptoms()
+        for path in samples:
+            pixels = torch.from_numpy(self.model.render(images.decode(path)[0], self.model.view))[
+                None
+            ].to(self.model.device)
+            other.add(pixels, self.model.run(pixels))
+        values = other.values()
+        failing = {name[4:] for name in breaches(values, defaults)}
+        return {
+            name: value
+            for name, value in values.items()
+            if name not in metrics or (name in doubts and name not in failing)
+        }
+
+    def finish(self) -> Iterable[Result]:
+        model, defaults = self.model, self._defaults()
+        damaged, untrained = symptoms.non_finite_weights(model), symptoms.untrained_blocks(model)
+        metrics: dict[str, float] = {}
+        others: dict[str, float] = {}
+        if not self.non_finite:
+            metrics = self.symptoms.values()
+            others = self._second_opinion(metrics, defaults)
+            again = model.forward(model.canary_input(model.recipe), "fp32")
+            metrics |= others | {"repeat_error": canary.drift(model.canary, again)}
+        metrics |= {"non_finite_images": self.non_finite, "non_finite_weights": len(damaged)}
+        if model.blocks:
+            metrics["untrained_blocks"] = len(untrained)
+        limits = defaults | self.options.limits()
+
+        meanings = MEANINGS | {
+            "non_finite_weights": f"Weights hold NaN or infinity: {', '.join(damaged[:3])}{', ...' * (len(damaged) > 3)}.",
+            "untrained_blocks": _untrained(untrained, len(model.blocks)),
+        }
+        causes = [meanings[name[4:]] for name in breaches(metrics, limits)]
+        if others:
+            causes.append(
+                f"These images could not settle {', '.join(others)}; the values are from sample photos."
+            )
+        shown = ("effective_rank", "coherence", "outlier_share", "cls_cosine", "head_variation")
+        summary = ", ".join(
+            f"{name.replace('_', ' ')} {metrics[name]:.{0 if name == shown[0] else 2}f}"
+            for name in shown
+            if name in metrics
+        )
+        return [self.judge(None, metrics, limits, summary, causes=causes)]
+
+
+def _untrained(blocks: list[int], count: int) -> str:
+    if len(blocks) == count:
+        return (
+            "The network is untrained or was never loaded: every block's weights are still random."
+        )
+    listed = ", ".join(map(str, blocks))
+    return f"The weights are only partly loaded or trained: they are still random or constant in block{'s' * (len(blocks) > 1)} {listed}."

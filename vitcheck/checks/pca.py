@@ -1,0 +1,110 @@
+"""`pca`: the 3-component PCA map looks as recorded, by SSIM at patch resolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from vitcheck import images
+from vitcheck.checks.base import rows_of
+from vitcheck.checks.support import maps, pictures
+from vitcheck.checks.support.golden import Case, GoldenCheck, Snapshot, stacked, unstacked
+from vitcheck.golden import Entry, Origin
+from vitcheck.lazy import torch
+from vitcheck.metrics import pca
+from vitcheck.metrics.basics import resample
+from vitcheck.metrics.ssim import ssim
+from vitcheck.options import Fraction, Options
+from vitcheck.outputs import Outputs
+from vitcheck.results import Kind, Result
+
+# Measured in docs/thresholds.md.
+MIN_ALIGNED_SSIM = 0.6
+
+
+class PcaOptions(Options):
+    basis: Literal["golden", "aligned"] = "golden"
+    """`aligned` is for retrained weights: their own map is fitted to the golden's colours."""
+    min_ssim: Fraction | None = None
+
+
+class Pca(GoldenCheck[PcaOptions]):
+    Settings = PcaOptions
+    needs = "features"
+    # Measured in docs/thresholds.md.
+    defaults = {
+        "exact": {"min_ssim": 0.9999},
+        "reduced": {"min_ssim": 0.95},
+        "quantized": {"min_ssim": 0.85},
+    }
+
+    @classmethod
+    def kind_of(cls, options: PcaOptions) -> Kind:
+        return "ratchet" if options.basis == "aligned" else "golden"
+
+    @property
+    def aligned(self) -> bool:
+        return self.options.basis == "aligned"
+
+    def limits(self, case: Case) -> dict[str, float]:
+        return (
+            {"min_ssim": MIN_ALIGNED_SSIM, **self.options.limits()}
+            if self.aligned
+            else super().limits(case)
+        )
+
+    def outdated(self, entry: Entry, origin: Origin) -> str | None:
+        then, now = origin.preprocessing, self.model.recipe
+        if self.aligned and (then.size, then.fit, then.crop_fraction) != (
+            now.size,
+            now.fit,
+            now.crop_fraction,
+        ):
+            return f"the golden's map shows another size or region ({then}; now {now})"
+        return None
+
+    def mismatch(self, outputs: Outputs, origin: Origin) -> str | None:
+        return None if self.aligned else super().mismatch(outputs, origin)
+
+    def capture(self, outputs: Outputs) -> list[Snapshot]:
+        zoom = max(1, 128 // max(outputs.grid))
+        snapshots = []
+        for snapshot in unstacked(maps.capture(outputs.patches)):
+            pixels = pictures.pixels_of(
+                torch.from_numpy(snapshot.arrays["map"]).float(), outputs.grid
+            )
+            snapshots.append(
+                replace(snapshot, png=images.encode(pixels.repeat(zoom, 0).repeat(zoom, 1), "PNG"))
+            )
+        return snapshots
+
+    def _maps(self, outputs: Outputs, cases: Sequence[Case]) -> tuple[torch.Tensor, torch.Tensor]:
+        """The golden and the new maps, on the new grid."""
+        patches = outputs.patches
+        if not self.aligned:
+            stored = stacked(
+                [case.arrays for case in cases],
+                ("mean", "axes", "low", "span", "map"),
+                patches.device,
+            )
+            return stored["map"].float(), maps.redraw(patches, stored)
+        grids = [case.origin.outputs["features"] for case in cases]
+        golden = torch.cat(
+            [
+                resample(
+                    torch.tensor(case.arrays["map"]).float()[None], (rows, columns), outputs.grid
+                )
+                for case, (rows, columns, _) in zip(cases, grids, strict=True)
+            ]
+        ).to(patches.device)
+        return golden, pca.aligned(patches, golden)
+
+    def measure(self, outputs: Outputs, cases: Sequence[Case]) -> list[dict[str, float]]:
+        return rows_of({"ssim": ssim(*self._maps(outputs, cases), outputs.grid)})
+
+    def illustrate(self, outputs: Outputs, case: Case, result: Result) -> Result:
+        golden, new = self._maps(outputs, [case])
+        return result.model_copy(
+            update={"evidence": pictures.side_by_side(golden[0], new[0], outputs.grid)}
+        )

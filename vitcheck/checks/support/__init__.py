@@ -1,0 +1,1 @@
+"""What several checks share: the golden and ratchet life cycles, diagnosis, and pictures."""

@@ -1,0 +1,301 @@
+"""The life cycle that every golden check shares: missing, stale, compare, explain, record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from vitcheck.checks.base import Batch, Check, S
+from vitcheck.checks.support import canary, inputs
+from vitcheck.checks.support.diagnosis import Doctor
+from vitcheck.checks.support.inputs import InputChange
+from vitcheck.errors import GoldenError
+from vitcheck.golden import Arrays, Entry, Origin
+from vitcheck.golden.manifest import CURE
+from vitcheck.lazy import torch
+from vitcheck.names import file_name
+from vitcheck.outputs import Outputs
+from vitcheck.results import Evidence, Result
+from vitcheck.spec import Probe, Tolerance
+
+NON_FINITE = "the output is not finite (NaN or infinity)"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What a check records for one image."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+    png: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """An image whose golden can be compared, and the conditions of that comparison."""
+
+    probe: Probe
+    entry: Entry
+    origin: Origin
+    arrays: Arrays
+    change: InputChange
+    tolerance: Tolerance
+    conditions: str
+    noisy: bool
+    """Pixel noise or a lower precision is in play."""
+
+
+class GoldenCheck(Check[S]):
+    """A subclass says what it records (`capture`) and how far new outputs are from it (`measure`)."""
+
+    kind = "golden"
+    defaults: ClassVar[Mapping[Tolerance, Mapping[str, float]]]
+
+    def capture(self, outputs: Outputs) -> list[Snapshot]:
+        raise NotImplementedError
+
+    def measure(self, outputs: Outputs, cases: Sequence[Case]) -> list[dict[str, float]]:
+        raise NotImplementedError
+
+    def illustrate(self, outputs: Outputs, case: Case, result: Result) -> Result:
+        """Add evidence to one image's result. Called for failures, and where pictures are wanted."""
+        return result
+
+    def outdated(self, entry: Entry, origin: Origin) -> str | None:
+        """Why the entry does not answer what the suite now asks, if so."""
+        return None
+
+    def fields(self, outputs: Outputs) -> list[dict[str, Any]]:
+        """What each image's result carries whatever its status."""
+        return []
+
+    def limits(self, case: Case) -> dict[str, float]:
+        return {
+            **self.defaults[case.tolerance],
+            "max_canary_error": canary.LIMITS[self.model.spec.tolerance],
+            **self.options.limits(),
+        }
+
+    def feed(self, batch: Batch) -> Iterable[Result]:
+        finite = batch.outputs.finite().tolist()
+        opened = [self._open(batch, row) for row in range(len(batch.probes))]
+        cases = {row: case for row, case in enumerate(opened) if isinstance(case, Case)}
+        results = {row: result for row, result in enumerate(opened) if isinstance(result, Result)}
+        if cases:
+            try:
+                measured = self.measure(batch.outputs.take(list(cases)), list(cases.values()))
+            except (KeyError, TypeError) as error:
+                raise GoldenError(
+                    f"the golden in {self.context.goldens.folder} lacks data that {self.spec.name} needs. {CURE}"
+                ) from error
+            for (row, case), metrics in zip(cases.items(), measured, strict=True):
+                results[row] = self._verdict(batch.outputs, row, case, metrics, finite[row])
+        for row, result in results.items():
+            if not finite[row] and row not in cases and result.status != "error":
+                results[row] = self.result(batch.probes[row], "fail", NON_FINITE)
+        if self.context.recording:
+            results |= self._record(batch, results, finite)
+        extras = self.fields(batch.outputs)
+        return [
+            results[row].model_copy(update=extras[row]) if extras and finite[row] else results[row]
+            for row in sorted(results)
+        ]
+
+    def _open(self, batch: Batch, row: int) -> Case | Result:
+        probe, goldens = batch.probes[row], self.context.goldens
+        entry = goldens.entry(self.spec.name, probe.id)
+        if entry is None:
+            return self.without_golden(probe)
+        origin, pixels = goldens.origin(entry), batch.views[0].host_pixels[row]
+        same_pixels = inputs.digest(pixels) == entry.pixels_sha256
+        # A file that was only saved again, with the same pixels, is the same image.
+        if batch.digests[row] != entry.image_sha256 and not same_pixels:
+            return self.result(
+                probe, "stale", "the image has changed since its golden was recorded"
+            )
+        if why := self.outdated(entry, origin):
+            return self.result(probe, "stale", why)
+        try:
+            arrays = goldens.arrays(entry.files["trace"])
+            if "arrays" in entry.files:
+                arrays |= goldens.arrays(entry.files["arrays"])
+            if "png" in entry.files and self.context.recording:
+                goldens.content(entry.files["png"])
+            doctor = self.doctor(entry)
+        except GoldenError as error:
+            return self.result(probe, "error", str(error))
+        change = (
+            InputChange("same")
+            if same_pixels
+            else inputs.compare(pixels, self.model.recipe, arrays["pixels"], origin.preprocessing)
+        )
+        if why := self.mismatch(batch.outputs, origin):
+            causes = [f"The change begins in the input: {change.how}."] * (
+                change.level == "changed"
+            )
+            return self.result(probe, "fail", why, causes=(*causes, doctor.context))
+        return self._case(probe, entry, origin, arrays, change)
+
+    def mismatch(self, outputs: Outputs, origin: Origin) -> str | None:
+        new, old = outputs.shapes, origin.outputs
+        # An export or a port may leave out outputs; a model's own golden must find them all.
+        names = new.keys() & old.keys() if self.model.spec.golden_of else new.keys() | old.keys()
+        changes = [
+            f"{name} went from {' x '.join(map(str, old.get(name, ['absent'])))} to {' x '.join(map(str, new.get(name, ['absent'])))}"
+            for name in sorted(names)
+            if new.get(name) != old.get(name)
+        ]
+        return f"the outputs have another shape: {', '.join(changes)}" if changes else None
+
+    def _case(
+        self, probe: Probe, entry: Entry, origin: Origin, arrays: Arrays, change: InputChange
+    ) -> Case:
+        declared, precision = self.model.spec.tolerance, self.model.precision
+        noisy = change.level == "noise" or {precision, origin.precision} != {"fp32"}
+        words = [
+            {
+                "same": "same pixels",
+                "noise": "decoder-level pixel noise",
+                "changed": "changed pixels",
+            }[change.level],
+            precision,
+        ]
+        words += [f"golden in {origin.precision}"] * (origin.precision not in ("fp32", precision))
+        words += [f"tolerance: {declared}"] * (declared != "exact")
+        tolerance = "reduced" if noisy and declared == "exact" else declared
+        conditions = ", ".join(words) + (": wider limits" if tolerance != "exact" else "")
+        return Case(probe, entry, origin, arrays, change, tolerance, conditions, noisy)
+
+    def doctor(self, entry: Entry) -> Doctor:
+        memo, goldens = self.context.memo, self.context.goldens
+        if (Doctor, entry.origin) not in memo:
+            origin = goldens.origin(entry)
+            memo[Doctor, entry.origin] = Doctor(
+                self.model, origin, goldens.arrays(origin.canary or "")
+            )
+        found: Doctor = memo[Doctor, entry.origin]
+        return found
+
+    def _verdict(
+        self, outputs: Outputs, row: int, case: Case, metrics: dict[str, float], finite: bool
+    ) -> Result:
+        compares_input = self.spec.kind == "golden"
+        result = self.judge(
+            case.probe,
+            metrics,
+            self.limits(case),
+            conditions=case.conditions if compares_input else None,
+        )
+        if not finite:
+            result = result.model_copy(update={"status": "fail", "finding": NON_FINITE})
+        elif case.change.level == "changed" and compares_input:
+            finding = f"the input differs by {case.change.rms:.2g} grey levels (RMS)"
+            result = result.model_copy(
+                update={
+                    "status": "fail",
+                    "finding": "; ".join(filter(None, (finding, result.finding))),
+                }
+            )
+        if finite and (result.status == "fail" or self.context.pictures):
+            result = self.illustrate(outputs.take([row]), case, result)
+        if result.status == "fail" and compares_input:
+            found = self.doctor(case.entry).explain(
+                case.change, outputs.take([row]), case.arrays.get("stages"), case.noisy
+            )
+            evidence = (result.evidence or Evidence()).model_copy(
+                update={"depth": found.depth, "begins": found.begins}
+            )
+            result = result.model_copy(
+                update={"causes": (*result.causes, *found.causes), "evidence": evidence}
+            )
+        return result
+
+    def _record(
+        self, batch: Batch, results: Mapping[int, Result], finite: Sequence[bool]
+    ) -> dict[int, Result]:
+        force, updates, wanted = self.context.force, {}, []
+        for row, result in results.items():
+            lowers = result.status == "fail" and self.spec.kind == "ratchet" and not force
+            if not finite[row] or lowers or (result.status == "error" and not force):
+                updates[row] = result.model_copy(update={"change": "refused"})
+            elif result.status == "pass" and not force:
+                updates[row] = result.model_copy(update={"change": "unchanged"})
+            else:
+                wanted.append(row)
+        if wanted and not self.model.canary.finite().item():
+            refusal = {
+                "status": "fail",
+                "finding": f"on the canary, {NON_FINITE}",
+                "change": "refused",
+            }
+            return updates | {row: results[row].model_copy(update=refusal) for row in wanted}
+        snapshots = self.capture(batch.outputs.take(wanted)) if wanted else []
+        for row, snapshot in zip(wanted, snapshots, strict=True):
+            old, new = (
+                self.context.goldens.entry(self.spec.name, batch.probes[row].id),
+                self._stage(batch, row, snapshot),
+            )
+            change = (
+                "new"
+                if old is None
+                else "unchanged"
+                if old == new and results[row].ok
+                else "updated"
+            )
+            finding = "recorded" if old is None else results[row].finding
+            updates[row] = results[row].model_copy(
+                update={"status": "pass", "change": change, "finding": finding}
+            )
+        return updates
+
+    def _stage(self, batch: Batch, row: int, snapshot: Snapshot) -> Entry:
+        goldens, memo, probe = self.context.goldens, self.context.memo, batch.probes[row]
+        if Origin not in memo:
+            memo[Origin] = self.context.origin(
+                batch.outputs, goldens.add_file("canary", canary.capture(self.model.canary))
+            )
+        pixels, stages, stem = (
+            batch.views[0].host_pixels[row],
+            batch.outputs.stages,
+            file_name(probe.id),
+        )
+        trace: Arrays = {"pixels": inputs.sample(pixels)}
+        if stages is not None:
+            trace["stages"] = stages[row].cpu().numpy()
+        own = f"{stem}.{file_name(self.spec.name)}"
+        # Every check of an image names the same trace, so it is stored once.
+        files = {"trace": goldens.add_file(f"{stem}.trace", trace)}
+        if snapshot.arrays:
+            files["arrays"] = goldens.add_file(own, snapshot.arrays)
+        if snapshot.png:
+            files["png"] = goldens.add_file(own, snapshot.png)
+        entry = Entry(
+            origin=memo[Origin].key,
+            image_sha256=batch.digests[row],
+            pixels_sha256=inputs.digest(pixels),
+            data=snapshot.data,
+            files=files,
+        )
+        goldens.stage(self.spec.name, probe.id, entry, memo[Origin])
+        return entry
+
+
+def stacked(
+    arrays: Sequence[Arrays], names: Iterable[str], device: torch.device
+) -> dict[str, torch.Tensor]:
+    """Several images' stored arrays as batches on the device."""
+    return {
+        name: torch.from_numpy(np.stack([each[name] for each in arrays])).to(device)
+        for name in names
+    }
+
+
+def unstacked(batches: Mapping[str, torch.Tensor]) -> list[Snapshot]:
+    host = {name: batch.cpu().numpy() for name, batch in batches.items()}
+    return [
+        Snapshot(arrays=dict(zip(host, rows, strict=True)))
+        for rows in zip(*host.values(), strict=True)
+    ]

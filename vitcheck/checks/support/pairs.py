@@ -1,0 +1,89 @@
+"""Scores that set features beside a teacher's, or beside other images'."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from vitcheck.checks.base import Seen, TeacherInfo
+from vitcheck.images import View
+from vitcheck.lazy import torch
+from vitcheck.metrics import similarity
+from vitcheck.metrics.basics import patch_colours, resample
+from vitcheck.outputs import Outputs
+from vitcheck.spec import Recipe
+
+MAX_SIDE = 32
+"""Patch-to-patch matrices grow with the grid's fourth power, so finer grids are resampled."""
+GROUP = 16
+
+
+def teachers_region(own: Recipe, teacher: TeacherInfo) -> View:
+    """The part of the image that the teacher sees, at the student's size and normalisation."""
+    return View(replace(own, fit=teacher.recipe.fit, crop_fraction=teacher.recipe.crop_fraction))
+
+
+def capped(grid: tuple[int, int], side: int = MAX_SIDE) -> tuple[int, int]:
+    return min(grid[0], side), min(grid[1], side)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A student's and a teacher's patches on the coarser of their grids."""
+
+    student: torch.Tensor
+    teacher: torch.Tensor
+    colours: torch.Tensor
+    grid: tuple[int, int]
+
+    @classmethod
+    def of(cls, seen: Seen, teacher: Outputs) -> Pair:
+        grid = capped(min(seen.outputs.grid, teacher.grid))
+        student, taught = (
+            resample(each.patches, each.grid, grid) for each in (seen.outputs, teacher)
+        )
+        return cls(student, taught, patch_colours(seen.pixels, grid), grid)
+
+    def scores(self) -> dict[str, torch.Tensor]:
+        """Per-image agreement that position and colour alone do not earn."""
+        student, teacher = (
+            similarity.content(each, self.colours, self.grid)
+            for each in (self.student, self.teacher)
+        )
+        return {
+            "content_cka": similarity.cka(student, teacher),
+            "similarity_agreement": similarity.similarity_agreement(
+                self.student, self.teacher, self.grid
+            ),
+        }
+
+
+class Groups:
+    """Scores images within fixed groups of about 16: bounded memory, whatever the batch size."""
+
+    def __init__(
+        self, images: int, score: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+    ) -> None:
+        count = max(1, round(images / GROUP))
+        self._sizes = [images // count + (index < images % count) for index in range(count)]
+        self._score = score
+        self._waiting: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._scores: list[float] = []
+
+    def add(self, first: torch.Tensor, second: torch.Tensor) -> None:
+        for pair in zip(first, second, strict=True):
+            self._waiting.append(pair)
+            if len(self._waiting) == self._sizes[0]:
+                self._sizes.pop(0)
+                self._flush()
+
+    def _flush(self) -> None:
+        if len(self._waiting) > 1:
+            first, second = (torch.stack(side) for side in zip(*self._waiting, strict=True))
+            self._scores += self._score(first, second).tolist()
+        self._waiting = []
+
+    def scores(self) -> list[float]:
+        """One for each image, in order; none for an image that is alone."""
+        self._flush()
+        return self._scores

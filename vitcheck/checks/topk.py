@@ -1,0 +1,108 @@
+"""`topk`: the top labels, their order and their probabilities are as recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from vitcheck import labels
+from vitcheck.checks.base import rows_of
+from vitcheck.checks.support.golden import Case, GoldenCheck, Snapshot
+from vitcheck.golden import Entry, Origin
+from vitcheck.lazy import torch
+from vitcheck.options import Amount, Fraction, Options
+from vitcheck.outputs import Outputs
+from vitcheck.results import Evidence, Prediction, Result
+
+
+class TopKOptions(Options):
+    k: Annotated[int, Field(ge=1, le=100)] = 5
+    max_probability_error: Fraction | None = None
+    """How far a top class's probability may move."""
+    max_order_gap: Amount | None = None
+    """By how much, in logits, a class may overtake one that the golden ranks above it."""
+    max_changed_labels: Annotated[int, Field(ge=0)] = 0
+    max_canary_error: Amount | None = None
+    """Only for a model with no patch grid, whose canary has no `features` check to join."""
+
+
+class TopK(GoldenCheck[TopKOptions]):
+    Settings = TopKOptions
+    needs = "logits"
+    # Measured in docs/thresholds.md.
+    defaults = {
+        "exact": {"max_probability_error": 2e-4, "max_order_gap": 0.002},
+        "reduced": {"max_probability_error": 0.1, "max_order_gap": 0.5},
+        "quantized": {"max_probability_error": 0.25, "max_order_gap": 1.5},
+    }
+
+    def _predict(self, outputs: Outputs) -> list[tuple[Prediction, ...]]:
+        assert outputs.logits is not None
+        return labels.predict(
+            outputs.logits, self.model.labels(outputs.logits.shape[1]), self.options.k
+        )
+
+    def fields(self, outputs: Outputs) -> list[dict[str, Any]]:
+        return [{"predictions": found} for found in self._predict(outputs)]
+
+    def capture(self, outputs: Outputs) -> list[Snapshot]:
+        return [
+            Snapshot(
+                {
+                    "top": [
+                        {**each.model_dump(), "probability": float(f"{each.probability:.7g}")}
+                        for each in found
+                    ]
+                }
+            )
+            for found in self._predict(outputs)
+        ]
+
+    def outdated(self, entry: Entry, origin: Origin) -> str | None:
+        held, classes = len(entry.data.get("top", ())), origin.outputs.get("logits", [0])[0]
+        return (
+            None
+            if held >= min(self.options.k, classes)
+            else f"the golden holds the top {held}, and k is now {self.options.k}"
+        )
+
+    def _golden(self, case: Case) -> list[dict[str, Any]]:
+        return list(case.entry.data["top"][: self.options.k])
+
+    def measure(self, outputs: Outputs, cases: Sequence[Case]) -> list[dict[str, float]]:
+        logits = outputs.logits
+        assert logits is not None
+        tops = [self._golden(case) for case in cases]
+        index = torch.tensor(
+            [[each["index"] for each in top] for top in tops], device=logits.device
+        )
+        expected = logits.new_tensor([[each["probability"] for each in top] for top in tops])
+        # For each golden rank, the best new logit among all the classes that ranked below it.
+        ranked, outside = (
+            logits.gather(1, index),
+            logits.scatter(1, index, -torch.inf).amax(1, keepdim=True),
+        )
+        below = torch.cat([ranked[:, 1:], outside], 1).flip(1).cummax(1).values.flip(1)
+        rows = rows_of(
+            {
+                "probability_error": (logits.softmax(1).gather(1, index) - expected).abs().amax(1),
+                "order_gap": (below - ranked).amax(1).clamp_min(0),
+            }
+        )
+        names = self.model.labels(logits.shape[1])
+        for metrics, case, top in zip(rows, cases, tops, strict=True):
+            # Libraries spell ImageNet's labels differently, so a port's are not compared.
+            if names and case.origin.source.partition(":")[0] == self.model.spec.prefix:
+                metrics["changed_labels"] = sum(
+                    each["label"] not in (names[each["index"]], labels.unnamed(each["index"]))
+                    for each in top
+                )
+            if outputs.features is None and case.noisy:
+                metrics["canary_error"] = self.doctor(case.entry).canary_error
+        return rows
+
+    def illustrate(self, outputs: Outputs, case: Case, result: Result) -> Result:
+        golden = tuple(Prediction(**each) for each in self._golden(case))
+        return result.model_copy(update={"evidence": Evidence(golden_predictions=golden)})

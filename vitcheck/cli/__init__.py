@@ -1,0 +1,79 @@
+"""The `vitcheck` command. Each command imports what it needs when it runs, so `--help` is quick."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import vitcheck
+from vitcheck.cli import checking, ranking, suites
+from vitcheck.errors import VitcheckError, describe
+
+app = typer.Typer(
+    name="vitcheck",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (
+    checking.run,
+    checking.record,
+    suites.validate,
+    suites.schema,
+    suites.init,
+    ranking.compare,
+    ranking.sweep,
+    checking.merge,
+):
+    app.command()(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"vitcheck {vitcheck.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """The pytest of vision-model quality.
+
+    Exit status: 0 passed; 1 a check failed, or a golden is missing or stale; 2 something could
+    not be read, or nothing ran.
+    """
+
+
+def invoke(arguments: list[str] | None = None) -> None:
+    """Run one command, and end with `SystemExit`."""
+    try:
+        app(arguments, prog_name="vitcheck")
+    except Exception as error:
+        if os.environ.get("VITCHECK_DEBUG"):
+            raise
+        # Python's own status for a crash is 1, which here would read as a failed check.
+        hint = (
+            "" if isinstance(error, VitcheckError | OSError) else " (VITCHECK_DEBUG=1 shows where)"
+        )
+        typer.echo(f"error: {describe(error)}{hint}", err=True)
+        sys.exit(2)
+
+
+def main() -> None:
+    # Importing torch and transformers makes a million lasting objects. Scanning them again and
+    # again for garbage, and once more at exit, takes longer than a small suite's own work.
+    gc.set_threshold(200_000, 20, 50)
+    try:
+        invoke()
+    finally:
+        gc.freeze()

@@ -1,0 +1,75 @@
+"""`validate`, `schema` and `init`: commands that load no model."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import vitcheck
+from vitcheck.cli import flags
+from vitcheck.errors import SuiteError
+
+
+def validate(suites: flags.Suites, checkpoint: flags.Checkpoints = None) -> None:
+    """Check suite files without loading any model."""
+    valid = True
+    for path in suites:
+        try:
+            suite = vitcheck.load_suite(path, checkpoints=flags.pairs("--checkpoint", checkpoint))
+        except SuiteError as error:
+            typer.echo(f"error: {error}", err=True)
+            valid = False
+            continue
+        checks = [check for model in suite.models.values() for check in model.checks]
+        images = {probe.path for check in checks for probe in check.probes}
+        names = ", ".join(dict.fromkeys(check.name for check in checks))
+        typer.echo(
+            f"{path}: valid (models: {len(suite.models)}; images: {len(images)}; checks: {names})"
+        )
+        for problem in dict.fromkeys(check.problem for check in checks if check.problem):
+            typer.echo(f"note: {problem} (its model is optional)")
+    raise typer.Exit(0 if valid else 2)
+
+
+def schema() -> None:
+    """Print the JSON Schema of a suite file."""
+    from vitcheck.suite import json_schema
+
+    typer.echo(json.dumps(json_schema(), indent=2))
+
+
+def init(
+    source: Annotated[
+        str | None, Argument(help="The model, such as lightly:dinov3/vits16.", show_default=False)
+    ] = None,
+    teacher: Annotated[
+        str | None,
+        Option(metavar="SOURCE", help="Write a suite for checkpoints distilled from this."),
+    ] = None,
+    images: Annotated[
+        str | None, Option(metavar="FOLDER", help="Your photos, in place of the samples.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="By default suites/model.yaml or suites/student.yaml.",
+        ),
+    ] = None,
+) -> None:
+    """Write a starter suite."""
+    from vitcheck.suite import starter
+
+    path = output or Path("suites", "student.yaml" if teacher else "model.yaml")
+    needs_checkpoint = starter.write(path, source, teacher, images)
+    arguments = shlex.join([path.as_posix(), *["--checkpoint", "student=PATH"] * needs_checkpoint])
+    typer.echo(f"Wrote {path}. Next:")
+    for command in ("run", "record") if needs_checkpoint else ("record", "run"):
+        typer.echo(f"  vitcheck {command} {arguments}")

@@ -1,0 +1,125 @@
+"""The manifest's format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from vitcheck.errors import GoldenError
+from vitcheck.spec import Precision, Recipe
+
+FORMAT = 1
+NAME = "manifest.json"
+ALL_IMAGES = ""
+"""The image id under which a check over all images keeps its entry. No real id is empty."""
+FILE_NAME = re.compile(r"[\w.-]+\.([0-9a-f]{12})\.(?:safetensors|png)", re.ASCII)
+LFS_POINTER = b"version https://git-lfs"
+CURE = "Restore it from git, or run `vitcheck record --force` on a model that you trust."
+
+FileName = Annotated[str, Field(pattern=f"^{FILE_NAME.pattern}$")]
+
+
+class NewerFormatError(GoldenError):
+    """Even `--force` leaves such a golden alone."""
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Origin(_Record):
+    """The conditions of one recording. A filtered `record` leaves a manifest with several."""
+
+    source: str
+    revision: str | None
+    weights_sha256: str
+    weight_parts: dict[str, str]
+    preprocessing: Recipe
+    libraries: dict[str, str]
+    device: str
+    precision: Precision
+    outputs: dict[str, list[int]]
+    canary: FileName | None = None
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
+
+
+class Entry(_Record):
+    """What one check keeps for one image."""
+
+    origin: str
+    image_sha256: str | None = None
+    pixels_sha256: str | None = None
+    data: dict[str, Any] = {}
+    files: dict[str, FileName] = {}
+
+
+class Manifest(_Record):
+    format: int = FORMAT
+    suite: str = ""
+    model: str = ""
+    outputs: list[str] = []
+    """What the model gave when last recorded, so that a plan needs no torch."""
+    origins: dict[str, Origin] = {}
+    checks: dict[str, dict[str, Entry]] = {}
+
+    @model_validator(mode="after")
+    def _origins_exist(self) -> Manifest:
+        if any(entry.origin not in self.origins for entry in self.entries().values()):
+            raise ValueError("an entry names an origin that is not there")
+        return self
+
+    def entries(self) -> dict[tuple[str, str], Entry]:
+        return {
+            (check, image): entry
+            for check, images in self.checks.items()
+            for image, entry in images.items()
+        }
+
+    def files(self) -> set[str]:
+        names = {name for entry in self.entries().values() for name in entry.files.values()}
+        return names | {origin.canary for origin in self.origins.values() if origin.canary}
+
+    def encode(self) -> bytes:
+        text = json.dumps(
+            self.model_dump(mode="json"), indent=1, ensure_ascii=False, allow_nan=False
+        )
+        return f"{text}\n".encode()
+
+
+def read(path: Path) -> Manifest:
+    """An absent manifest is an empty one."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return Manifest()
+    except OSError as error:
+        raise GoldenError(f"cannot read the golden {path}: {error.strerror}") from error
+    if content.startswith(LFS_POINTER):
+        raise GoldenError(f"the golden {path} is a Git LFS pointer. Run `git lfs pull`.")
+    if re.search(rb"^<{7} ", content, re.MULTILINE):
+        raise GoldenError(
+            f"the golden {path} has an unresolved merge conflict. Take one side with "
+            "`git checkout --ours` or `--theirs` on its folder, then run `vitcheck record`."
+        )
+    try:
+        data = json.loads(content)
+        version = int(data["format"])
+        if version > FORMAT:
+            raise NewerFormatError(
+                f"the golden {path} has format {version}, and this vitcheck reads up to {FORMAT}. Upgrade vitcheck."
+            )
+        return Manifest.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise GoldenError(f"the golden {path} is corrupt ({why}). {CURE}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise GoldenError(f"the golden {path} is truncated or corrupt. {CURE}") from error

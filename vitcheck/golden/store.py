@@ -1,0 +1,153 @@
+"""Reading one model's goldens, and changing them all at once."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeAlias
+
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from vitcheck import storage
+from vitcheck.errors import GoldenError
+from vitcheck.golden import manifest
+from vitcheck.golden.manifest import Entry, Manifest, Origin
+from vitcheck.names import file_name
+from vitcheck.spec import Suite
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+Key: TypeAlias = tuple[str, str]
+"""A check and an image id."""
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+class Goldens:
+    """One model's goldens. Changes are staged in memory until `commit`."""
+
+    def __init__(self, suite: Suite, model: str) -> None:
+        self.suite, self.model = suite.name, model
+        self.folder = suite.golden / file_name(model)
+        self.manifest = Manifest()
+        self.staged: dict[Key, Entry] = {}
+        self._origins: dict[str, Origin] = {}
+        self._files: dict[str, bytes] = {}
+
+    def load(self, *, discard_damaged: bool = False) -> Goldens:
+        try:
+            self.manifest = manifest.read(self.folder / manifest.NAME)
+        except GoldenError as error:
+            if not discard_damaged or isinstance(error, manifest.NewerFormatError):
+                raise
+        return self
+
+    def entry(self, check: str, image: str) -> Entry | None:
+        return self.manifest.checks.get(check, {}).get(image)
+
+    def origin(self, entry: Entry) -> Origin:
+        return self.manifest.origins[entry.origin]
+
+    def content(self, name: str) -> bytes:
+        """A file's bytes, verified against the digest in its name."""
+        path = self.folder / name
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise GoldenError(
+                f"cannot read the golden {path}: {error.strerror}. {manifest.CURE}"
+            ) from error
+        if content.startswith(manifest.LFS_POINTER):
+            raise GoldenError(f"the golden {path} is a Git LFS pointer. Run `git lfs pull`.")
+        if _digest(content) != name.split(".")[-2]:
+            raise GoldenError(f"the golden {path} is truncated or corrupt. {manifest.CURE}")
+        return content
+
+    def arrays(self, name: str) -> Arrays:
+        return safetensors.numpy.load(self.content(name))
+
+    def add_file(self, stem: str, content: bytes | Arrays) -> str:
+        """Hold a PNG or arrays for an entry that is about to be staged; gives the file's name."""
+        suffix = "png" if isinstance(content, bytes) else "safetensors"
+        if not isinstance(content, bytes):
+            content = safetensors.numpy.save(
+                {name: array.copy() for name, array in content.items()}
+            )
+        name = f"{stem.lower()}.{_digest(content)}.{suffix}"
+        self._files[name] = content
+        return name
+
+    def stage(self, check: str, image: str, entry: Entry, origin: Origin) -> None:
+        self._origins[entry.origin] = origin
+        self.staged[check, image] = entry
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """One recorder at a time. The lock lives in the cache, to stay out of the user's git."""
+        from filelock import FileLock
+
+        identity = _digest(os.fsencode(os.path.normcase(self.folder.resolve())))
+        path = storage.cache_folder() / "locks" / identity
+        with ExitStack() as held:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                held.enter_context(FileLock(path, is_singleton=True))
+            except OSError as error:
+                raise GoldenError(
+                    f"cannot lock {path}: {error.strerror}. Set VITCHECK_CACHE to a folder that can be written."
+                ) from error
+            yield
+
+    def commit(self, *, remove: Collection[Key] = ()) -> None:
+        """Write the staged entries. New files come first, and replacing the manifest switches all."""
+        with self.locked():
+            old = self.load(discard_damaged=True).manifest  # it may have changed since it was read
+            new = self._merged(old, remove)
+            try:
+                if new.checks:
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                    for name in sorted(new.files() & self._files.keys()):
+                        storage.write_whole(self.folder / name, self._files[name])
+                    storage.write_whole(self.folder / manifest.NAME, new.encode())
+                else:
+                    (self.folder / manifest.NAME).unlink(missing_ok=True)
+            except OSError as error:
+                self._tidy(old)
+                raise GoldenError(
+                    f"cannot write to {self.folder}: {error.strerror}. The goldens are as they were."
+                ) from error
+            self._tidy(new)
+        self.manifest, self.staged, self._files = new, {}, {}
+
+    def _merged(self, old: Manifest, remove: Collection[Key]) -> Manifest:
+        entries = {
+            key: entry for key, entry in old.entries().items() if key not in remove
+        } | self.staged
+        checks: dict[str, dict[str, Entry]] = {}
+        for check, image in sorted(entries):
+            checks.setdefault(check, {})[image] = entries[check, image]
+        known = old.origins | self._origins
+        latest = next((known[entry.origin] for entry in self.staged.values()), None)
+        return Manifest(
+            suite=self.suite,
+            model=self.model,
+            outputs=sorted(latest.outputs) if latest else old.outputs,
+            origins={
+                key: known[key] for key in sorted({entry.origin for entry in entries.values()})
+            },
+            checks=checks,
+        )
+
+    def _tidy(self, current: Manifest) -> None:
+        """Remove our own files that nothing names: replaced ones, and a killed recorder's."""
+        named = current.files()
+        with suppress(OSError):  # leftovers do no harm, and the next commit takes them
+            for path in self.folder.iterdir():
+                ours = manifest.FILE_NAME.fullmatch(path.name) or path.suffix == storage.PARTIAL
+                if ours and path.name not in named:
+                    path.unlink()
+            self.folder.rmdir()  # only if that left it empty

@@ -1,0 +1,25 @@
+"""torch, imported at first use.
+
+A check's options live beside its tensor code, yet `validate`, `--help` and pytest's collection
+must not pay the seconds that importing torch costs.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["torch"]
+
+
+class _Torch:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name != "__version__":  # introspection is not use
+            raise AttributeError(name)
+        return getattr(importlib.import_module("torch"), name)
+
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = _Torch()

@@ -1,0 +1,28 @@
+"""Whether scores on the same images went up or down."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+CONFIDENCE = 0.99
+"""One-sided. Several scores are tested at once, so 95% would raise false alarms."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    mean: float
+    reach: float
+    """Half the width of the confidence interval."""
+
+
+def difference(new: Sequence[float], old: Sequence[float]) -> Difference:
+    """The mean of `new - old` with its paired Student's t interval."""
+    from scipy.special import stdtrit
+
+    changes = [a - b for a, b in zip(new, old, strict=True)]
+    error = statistics.stdev(changes) / len(changes) ** 0.5
+    return Difference(
+        statistics.fmean(changes), float(stdtrit(len(changes) - 1, CONFIDENCE)) * error
+    )

@@ -1,0 +1,89 @@
+"""Exact, deterministic PCA maps of patch features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from vitcheck.lazy import torch
+from vitcheck.metrics.basics import TINY, centred, wide
+
+ALIGNED_AXES = 8
+
+
+@dataclass(frozen=True)
+class Basis:
+    """All that is needed to draw other features in one map's colours."""
+
+    mean: torch.Tensor
+    """`(B, 1, D)`"""
+    axes: torch.Tensor
+    """`(B, D, 3)`"""
+    low: torch.Tensor
+    """`(B, 1, 3)`: the 1st percentile."""
+    span: torch.Tensor
+    """`(B, 1, 3)`: from the 1st to the 99th."""
+
+
+def _eigh(gram: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    solvable = gram.cpu() if gram.device.type == "mps" else gram  # MPS has no eigensolver
+    values, vectors = torch.linalg.eigh(solvable)
+    return values.to(gram.device).flip(-1), vectors.to(gram.device).flip(-1)
+
+
+def _scaled(patches: torch.Tensor) -> torch.Tensor:
+    """Centred, finite and at most 1 in size, so that the solver always converges."""
+    x = centred(patches).nan_to_num(0, 0, 0)
+    return x / x.abs().amax((1, 2), keepdim=True).clamp_min(TINY)
+
+
+def variances(patches: torch.Tensor) -> torch.Tensor:
+    """The variance along each principal axis, up to a factor: `(B, N, D) -> (B, min(N, D))`."""
+    x = _scaled(patches)
+    gram = x @ x.mT if x.shape[1] < x.shape[2] else x.mT @ x
+    values = torch.linalg.eigvalsh(gram.cpu() if gram.device.type == "mps" else gram)
+    result: torch.Tensor = values.to(gram.device).clamp_min(0)
+    return result
+
+
+def leading_axes(patches: torch.Tensor, count: int) -> torch.Tensor:
+    """`(B, N, D) -> (B, D, count)`, each axis with its largest entry positive.
+
+    Axes beyond the features' rank are zero.
+    """
+    x = _scaled(patches)
+    by_patch = x.shape[1] < x.shape[2]  # the smaller Gram matrix has the same eigenvalues
+    values, vectors = _eigh(x @ x.mT if by_patch else x.mT @ x)
+    values, axes = values[:, None, :count], vectors[..., :count]
+    if by_patch:
+        axes = torch.nn.functional.normalize(x.mT @ axes, dim=1)
+    axes = axes * axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()
+    axes = axes * (values > 1e-6 * values[..., :1])
+    return torch.nn.functional.pad(axes, (0, count - axes.shape[-1]))
+
+
+def fit(patches: torch.Tensor) -> Basis:
+    """The basis of each image's 3-component map: `(B, N, D)`."""
+    # Axes are stored as fp16. Rounding first makes the stored map exactly what they give.
+    axes = leading_axes(wide(patches), 3).half().float()
+    mean = patches.mean(1, keepdim=True)
+    percentiles = torch.tensor([0.01, 0.99], device=patches.device)
+    low, high = ((patches - mean) @ axes).quantile(percentiles, dim=1, keepdim=True)
+    # Without a floor, a component with no real variance would enlarge rounding noise to 0..1.
+    floor = 1e-2 * patches.square().mean((1, 2), keepdim=True).sqrt()
+    return Basis(mean, axes, low, torch.maximum(high - low, floor).clamp_min(TINY))
+
+
+def draw(patches: torch.Tensor, basis: Basis) -> torch.Tensor:
+    """`(B, N, D) -> (B, N, 3)` in 0 to 1."""
+    return (((patches - basis.mean) @ basis.axes - basis.low) / basis.span).clamp(0, 1)
+
+
+def aligned(patches: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """The features' own map in another's colours: `(B, N, D), (B, N, 3) -> (B, N, 3)`.
+
+    A least-squares fit from the leading components only: with all D, anything would fit.
+    """
+    count = max(1, min(ALIGNED_AXES, patches.shape[1] // 8))
+    scores = _scaled(patches) @ leading_axes(patches, count)
+    scores = torch.nn.functional.normalize(scores, dim=1)  # orthonormal, so the fit is a product
+    return (scores @ (scores.mT @ centred(target)) + target.mean(1, keepdim=True)).clamp(0, 1)

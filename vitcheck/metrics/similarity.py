@@ -1,0 +1,107 @@
+"""How alike two sets of features are, whatever their widths."""
+
+from __future__ import annotations
+
+import math
+
+from vitcheck.lazy import torch
+from vitcheck.metrics.basics import TINY, centred, centres, unit, wide
+
+
+class PooledCka:
+    """Linear CKA (Kornblith et al., arXiv 1905.00414) over the patches of many images.
+
+    It keeps only second moments, so memory does not grow with the images.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._sums: list[torch.Tensor] = []
+        self._origin: list[torch.Tensor] = []
+
+    def add(self, x: torch.Tensor, y: torch.Tensor) -> None:
+        """`(B, N, Dx)` and `(B, N, Dy)`."""
+        x, y = x.flatten(0, 1), y.flatten(0, 1)
+        # Moments about a point near the mean keep fp32 products accurate.
+        self._origin = self._origin or [x.mean(0), y.mean(0)]
+        x, y = x - self._origin[0], y - self._origin[1]
+        new = [wide(part) for part in (x.sum(0), y.sum(0), x.T @ x, y.T @ y, x.T @ y)]
+        self._sums = [a + b for a, b in zip(self._sums, new, strict=True)] if self._sums else new
+        self._count += len(x)
+
+    def value(self) -> float:
+        sx, sy, xx, yy, xy = self._sums
+        xx, yy, xy = (
+            moment - a.outer(b) / self._count
+            for moment, a, b in ((xx, sx, sx), (yy, sy, sy), (xy, sx, sy))
+        )
+        return float(xy.square().sum() / (xx.norm() * yy.norm()).clamp_min(TINY))
+
+
+def _cosine(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (unit(a.flatten(1)) * unit(b.flatten(1))).sum(1)
+
+
+def cka(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """Linear CKA within each image: `(B, N, Dx), (B, N, Dy) -> (B,)`."""
+    x, y = centred(x), centred(y)
+    return _cosine(x @ x.mT, y @ y.mT)
+
+
+def content(patches: torch.Tensor, colours: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
+    """Features less what smooth position and raw colour explain: `(B, N, D), (B, N, 3)`.
+
+    An untrained network knows where a patch is and what colour it has; only the rest is learnt.
+    """
+    order = max(1, min(3, min(grid) // 3))
+    waves = torch.cos(
+        math.pi
+        * centres(grid, patches.device)[..., None]
+        * torch.arange(order, device=patches.device)
+    )
+    position = (waves[:, 0, :, None] * waves[:, 1, None, :]).flatten(1)
+    known = torch.cat([position.expand(len(patches), -1, -1), centred(colours)], -1)
+    # The ridge makes grey images, whose three channels are one, solvable.
+    gram = known.mT @ known + 1e-4 * torch.eye(known.shape[-1], device=patches.device)
+    x = centred(patches)
+    rest: torch.Tensor = x - known @ torch.linalg.solve_ex(gram, known.mT @ x).result
+    return rest
+
+
+def similarity_agreement(x: torch.Tensor, y: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
+    """The correlation of two patch-to-patch cosine matrices: `(B, N, Dx), (B, N, Dy) -> (B,)`.
+
+    These are the Gram matrices of DINOv3 (arXiv 2508.10104). Each loses its mean at every
+    offset between two patches first, since near patches are alike in any network.
+    """
+    height, width = grid
+    index = torch.arange(height * width, device=x.device)
+    row, column = index // width, index % width
+    offset = ((row[:, None] - row).abs() * width + (column[:, None] - column).abs()).flatten()
+    pairs = x.new_zeros(len(index)).index_add(0, offset, x.new_ones(len(offset)))
+
+    def beyond_offset(patches: torch.Tensor) -> torch.Tensor:
+        directions = unit(centred(patches))
+        cosines = (directions @ directions.mT).flatten(1)
+        totals = x.new_zeros(len(x), len(index)).index_add(1, offset, cosines)
+        return cosines - (totals / pairs)[:, offset]
+
+    return _cosine(beyond_offset(x), beyond_offset(y))
+
+
+def neighbour_overlap(x: torch.Tensor, y: torch.Tensor, k: int = 10) -> torch.Tensor:
+    """The share of a patch's k nearest patches in *other* images that two models agree on.
+
+    Mutual nearest neighbours (Huh et al., arXiv 2405.07987): `(B, N, Dx), (B, N, Dy) -> (B,)`.
+    """
+    images, patches = x.shape[:2]
+    k = min(k, (images - 1) * patches)
+    owner = torch.arange(images * patches, device=x.device) // patches
+
+    def nearest(features: torch.Tensor) -> torch.Tensor:
+        directions = unit(centred(features.flatten(0, 1)))
+        cosines = (directions @ directions.T).masked_fill(owner[:, None] == owner, -2)
+        return cosines.topk(k).indices
+
+    shared = (nearest(x)[:, :, None] == nearest(y)[:, None, :]).any(2)
+    return shared.float().view(images, -1).mean(1)

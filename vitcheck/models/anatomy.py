@@ -1,0 +1,62 @@
+"""A module's blocks and weights, found from its structure alone."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+
+def blocks(module: nn.Module) -> list[nn.Module]:
+    """The repeated units of a network, in order: a ViT's blocks, a ResNet's residual units."""
+    found: list[nn.Module] = []
+    for child in module.children():
+        found += _members(child) if _is_stack(child) else blocks(child)
+    return found
+
+
+def _is_stack(module: nn.Module) -> bool:
+    if not isinstance(module, nn.ModuleList | nn.Sequential):
+        return False
+    real = [child for child in module if not isinstance(child, nn.Identity)]
+    kinds = Counter(type(child) for child in real if any(True for _ in child.children()))
+    if isinstance(module, nn.ModuleList):
+        return bool(kinds) or all(isinstance(child, nn.Linear | nn.Conv2d) for child in real)
+    return bool(kinds) and max(kinds.values()) * 2 > len(real)
+
+
+def _members(stack: nn.Module) -> Iterator[nn.Module]:
+    for child in stack.children():
+        if _is_stack(child):  # a stage, or one of DINOv2's chunks, which Identity pads
+            yield from (block for block in _members(child) if not isinstance(block, nn.Identity))
+        else:
+            yield child
+
+
+def first_tensor(value: Any) -> torch.Tensor | None:
+    """Blocks pass their tokens bare, or first in a tuple or list."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value if isinstance(value, torch.Tensor) else None
+
+
+def weight_digests(module: nn.Module) -> dict[str, str]:
+    """A digest of the values in each part: a whole block, or one tensor outside the blocks."""
+    digests: dict[str, Any] = {}
+    for key, value in module.state_dict().items():
+        part = re.match(r".*?(?<![A-Za-z0-9])\d+(?=\.)|.*", key)
+        assert part is not None
+        for tensor in (
+            value if isinstance(value, tuple) else [value]
+        ):  # quantised layers hold tuples
+            if isinstance(tensor, torch.Tensor):
+                plain = (
+                    (tensor.dequantize() if tensor.is_quantized else tensor).detach().float().cpu()
+                )
+                digests.setdefault(part[0], hashlib.sha256()).update(plain.contiguous().numpy())
+    return {part: digest.hexdigest()[:12] for part, digest in digests.items()}

@@ -1,0 +1,88 @@
+"""`lightly:<package>/<name>`: lightly-train's backbones.
+
+Its model API is internal. Only this file uses it, and pyproject.toml holds it to a version range.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from vitcheck.errors import ModelError, suggest
+from vitcheck.models.network import Network, Raw, downloading
+from vitcheck.spec import ModelSpec, Recipe
+
+# From each family's published image processor.
+_DINOV3 = Recipe(fit="squash", crop_fraction=1.0, interpolation="bilinear")
+_SIBLINGS = {
+    "dinov2": ("vits14", "vits14-noreg", "vitb14", "vitb14-noreg"),
+    "dinov3": ("vitt16", "vitt16plus", "vits16", "vits16plus", "vitb16"),
+}
+
+
+def _helpers() -> Any:
+    os.environ.setdefault("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
+    from lightly_train._models import package_helpers
+
+    return package_helpers
+
+
+def names() -> list[str]:
+    """The DINO families. The other packages that it wraps have sources of their own."""
+    return [name for name in _helpers().list_model_names() if name.startswith(tuple(_SIBLINGS))]
+
+
+def load(spec: ModelSpec) -> Network:
+    try:
+        with downloading("lightly-train"):
+            wrapped = _helpers().get_wrapped_model(
+                spec.target, 3, model_args=dict(spec.args) or None, load_weights=not spec.checkpoint
+            )
+    except (KeyError, ValueError) as error:
+        if spec.target in names():
+            raise
+        raise ModelError(
+            f"lightly-train has no {spec.target!r}. {suggest(spec.target, names())}"
+        ) from error
+    return _network(wrapped, spec.target, assumed=bool(spec.checkpoint))
+
+
+def adopt(module: Any) -> Network:
+    wrapped = _helpers().get_wrapped_model(module, 3)
+    family = "dinov3" if "dinov3" in type(wrapped).__module__ else "dinov2"
+    return _network(wrapped, family, assumed=True)
+
+
+def _network(wrapped: Any, name: str, *, assumed: bool) -> Network:
+    family = name.partition("/")[0]
+    wrapper = type(wrapped)
+
+    def forward(module: torch.nn.Module, images: torch.Tensor) -> Raw:
+        raw: Raw = wrapper(module).forward_features(images)
+        return raw
+
+    def siblings() -> Iterator[tuple[str, dict[str, tuple[int, ...]]]]:
+        for sibling in _SIBLINGS.get(family, ()):
+            model = (
+                _helpers()
+                .get_wrapped_model(f"{family}/{sibling}", 3, load_weights=False)
+                .get_model()
+            )
+            yield (
+                f"lightly:{family}/{sibling}",
+                {k: tuple(v.shape) for k, v in model.state_dict().items()},
+            )
+
+    own_normalisation = name.endswith(("-sat493m", "-tipsv2")) or family not in _SIBLINGS
+    return Network(
+        wrapped.get_model(),
+        forward,
+        recipe=_DINOV3 if family == "dinov3" else Recipe(),
+        recipe_assumed=assumed or own_normalisation,
+        patch_size=wrapped.patch_size() if hasattr(wrapped, "patch_size") else None,
+        libraries=("lightly-train",),
+        siblings=siblings,
+    )

@@ -1,0 +1,119 @@
+"""From a `ModelSpec` to a `Model`: source, checkpoint, preprocessing and device."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+
+from vitcheck.errors import ModelError, VitcheckError, describe
+from vitcheck.models.model import Model
+from vitcheck.models.network import Network
+from vitcheck.registry import SOURCES
+from vitcheck.spec import ModelSpec, Precision, Recipe
+
+_SOURCE_OF_PACKAGE = {
+    "transformers": "hf",
+    "timm": "timm",
+    "torchvision": "torchvision",
+    "lightly_train": "lightly",
+}
+
+
+@contextmanager
+def open_model(
+    spec: ModelSpec,
+    device: torch.device,
+    precision: Precision = "fp32",
+    inherited: Recipe | None = None,
+) -> Iterator[Model]:
+    """Load a model for evaluation. One in memory is handed back as it was.
+
+    `inherited` is the recipe of the goldens that it is held to, for a model that has none.
+    """
+    modes = (
+        {part: part.training for part in spec.module.modules()} if spec.module is not None else {}
+    )
+    try:
+        yield _load(spec, device, precision, inherited)
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+
+def _load(
+    spec: ModelSpec, device: torch.device, precision: Precision, inherited: Recipe | None
+) -> Model:
+    notes: list[str] = []
+    try:
+        network = (
+            SOURCES.load(spec.prefix).load(spec)
+            if spec.module is None
+            else _adopt(spec.module, device)
+        )
+        recipe, assumed = (
+            network.recipe or Recipe(),
+            network.recipe is None or network.recipe_assumed,
+        )
+        if inherited and assumed:
+            recipe = replace(inherited, size=recipe.size) if network.fixed_size else inherited
+            if spec.prefix == "python":  # its contract fixes the normalisation
+                recipe = replace(recipe, mean=Recipe.mean, std=Recipe.std)
+            notes.append(f"preprocessing as {spec.golden_of}")
+            assumed = False
+        if spec.checkpoint and spec.module is None:
+            from vitcheck.checkpoints import load_into
+
+            loaded = load_into(
+                network.module,
+                spec.checkpoint,
+                key=spec.checkpoint_key,
+                convert=network.convert,
+                architectures=network.siblings,
+            )
+            notes.append(loaded.note)
+            if loaded.mean and loaded.std:
+                recipe, assumed = replace(recipe, mean=loaded.mean, std=loaded.std), False
+        network.module.eval().float().to(device)
+    except VitcheckError:
+        raise
+    except (Exception, SystemExit) as error:  # a library's failure, or the user's factory's
+        raise ModelError(f"{spec.source} could not be loaded: {describe(error)}") from error
+    recipe = _customise(recipe, spec, network)
+    if spec.size and spec.size != recipe.size:
+        notes.append(f"size {spec.size} rounded down to {recipe.size}, a multiple of its patch")
+    if assumed and not {"mean", "std"} <= spec.preprocess.keys():
+        notes.append(f"preprocessing assumed: {recipe}")
+    return Model(spec, network, recipe, device, precision, tuple(notes))
+
+
+def _adopt(module: torch.nn.Module, device: torch.device) -> Network:
+    weights = itertools.chain(module.parameters(), module.buffers())
+    if any(
+        w.device != device or (w.is_floating_point() and w.dtype != torch.float32) for w in weights
+    ):
+        module = copy.deepcopy(module)  # moving or casting works in place, and it is the user's
+    # A subclass with a forward of its own follows the `python:` contract, not its parent's.
+    owner = next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
+    package = owner.__module__.partition(".")[0]
+    network: Network = SOURCES.load(_SOURCE_OF_PACKAGE.get(package, "python")).adopt(module)
+    return network
+
+
+def _customise(recipe: Recipe, spec: ModelSpec, network: Network) -> Recipe:
+    size, patch = spec.size or recipe.size, network.patch_size or 1
+    if network.fixed_size and size != recipe.size and size - size % patch != recipe.size:
+        raise ModelError(
+            f"it takes {recipe.size} px only, not {size}; give this model `size: {recipe.size}`"
+        )
+    if size < patch:
+        raise ModelError(f"size {size} is smaller than one of its {patch} px patches")
+    if spec.preprocess.get("fit") == "squash":
+        recipe = replace(recipe, crop_fraction=1.0)
+    return replace(
+        recipe, size=recipe.size if network.fixed_size else size - size % patch, **spec.preprocess
+    )

@@ -1,0 +1,192 @@
+"""A loaded model: pixels in, `Outputs` out, whichever library it came from."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from PIL import Image
+
+from vitcheck import devices, images
+from vitcheck.errors import ModelError, VitcheckError, describe
+from vitcheck.metrics import sketch
+from vitcheck.models import anatomy
+from vitcheck.models.network import Network
+from vitcheck.outputs import Outputs
+from vitcheck.spec import ModelSpec, Precision, Recipe
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_RANKS = {"features": (4, "(B, D, h, w)"), "cls_token": (2, "(B, D)"), "logits": (2, "(B, C)")}
+
+
+@dataclass(eq=False)
+class Model:
+    spec: ModelSpec
+    network: Network
+    recipe: Recipe
+    device: torch.device
+    precision: Precision = "fp32"
+    notes: tuple[str, ...] = ()
+    render: Callable[[Image.Image, images.View], images.Pixels] = images.render
+    most: int | None = None
+    """The largest batch worth trying, once a larger one has run out of memory."""
+
+    @property
+    def view(self) -> images.View:
+        return images.View(self.recipe)
+
+    @property
+    def parameters(self) -> int | None:
+        return sum(weight.numel() for weight in self.network.module.parameters()) or None
+
+    @functools.cached_property
+    def blocks(self) -> list[torch.nn.Module]:
+        return anatomy.blocks(self.network.module)
+
+    @functools.cached_property
+    def parts(self) -> dict[str, str]:
+        """Digests of the weights, part by part. A passing run never needs them."""
+        return anatomy.weight_digests(self.network.module)
+
+    @property
+    def weights_sha256(self) -> str:
+        return hashlib.sha256("".join(self.parts.values()).encode()).hexdigest()
+
+    @functools.cached_property
+    def libraries(self) -> dict[str, str]:
+        return {name: version(name) for name in ("torch", "pillow", *self.network.libraries)}
+
+    @functools.cached_property
+    def canary(self) -> Outputs:
+        """The answer to the canary, always in fp32."""
+        return self.forward(self.canary_input(self.recipe), "fp32")
+
+    def canary_input(self, recipe: Recipe) -> torch.Tensor:
+        return self.normalise(torch.from_numpy(images.canary(self.recipe.size))[None], recipe)
+
+    def labels(self, classes: int) -> list[str] | None:
+        """The classes' names, if the source knows that many."""
+        known = self.network.labels
+        return (
+            [str(label) for label in known] if known is not None and len(known) == classes else None
+        )
+
+    def normalise(self, pixels: torch.Tensor, recipe: Recipe) -> torch.Tensor:
+        """uint8 `(B, H, W, 3)` to fp32 `(B, 3, H, W)` on the device."""
+        mean, std = torch.tensor(
+            [recipe.mean, recipe.std], dtype=torch.float32, device=self.device
+        )[..., None, None]
+        return (pixels.to(self.device).permute(0, 3, 1, 2).contiguous().float() / 255 - mean) / std
+
+    def run(self, pixels: torch.Tensor) -> Outputs:
+        """One forward pass of each image; a batch that runs out of memory is halved."""
+        parts, start = [], 0
+        while start < len(pixels):
+            batch = pixels[start : start + (self.most or len(pixels))]
+            try:
+                parts.append(self.forward(self.normalise(batch, self.recipe), self.precision))
+                start += len(batch)
+            except RuntimeError as error:
+                if not devices.out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    raise ModelError(
+                        f"one image at {self.recipe.size} px does not fit in the memory of {self.device}"
+                    ) from error
+                self.most = len(batch) // 2
+        return Outputs.join(parts)
+
+    def forward(self, batch: torch.Tensor, precision: Precision) -> Outputs:
+        """Lower precisions use autocast, so the same weights can run the canary in fp32."""
+        lower = (
+            torch.autocast(self.device.type, _DTYPES[precision])
+            if precision in _DTYPES
+            else ExitStack()
+        )
+        try:
+            with _Trace(self.blocks).listen() as trace, lower:
+                raw = self.network.forward(self.network.module, batch)
+        except Exception as error:
+            if isinstance(error, VitcheckError) or (
+                isinstance(error, RuntimeError) and devices.out_of_memory(error)
+            ):
+                raise
+            raise ModelError(
+                f"the forward pass failed at {batch.shape[-1]} px: {describe(error)}"
+            ) from error
+        return _outputs(raw, trace, len(batch))
+
+
+class _Trace:
+    """Sketches the embedding and each block's output as the forward pass goes by."""
+
+    def __init__(self, blocks: list[torch.nn.Module]) -> None:
+        self.blocks = blocks
+        self.sketches: list[torch.Tensor] = []
+        self.last: torch.Tensor | None = None
+
+    @contextmanager
+    def listen(self) -> Iterator[_Trace]:
+        with ExitStack() as hooks:
+            for block in self.blocks:
+                hooks.enter_context(block.register_forward_pre_hook(self._enter))
+                hooks.enter_context(
+                    block.register_forward_hook(lambda _, __, output: self._add(output))
+                )
+            yield self
+
+    def _enter(self, _: torch.nn.Module, inputs: Any) -> None:
+        if not self.sketches:
+            self._add(inputs)
+
+    def _add(self, value: Any) -> None:
+        tokens = anatomy.first_tensor(value)
+        if tokens is not None and tokens.ndim in (3, 4) and tokens.is_floating_point():
+            self.last = tokens.flatten(2).mT if tokens.ndim == 4 else tokens
+            with torch.autocast(tokens.device.type, enabled=False):
+                self.sketches.append(sketch.of_stage(self.last))
+
+
+def _outputs(raw: object, trace: _Trace, count: int) -> Outputs:
+    if not isinstance(raw, Mapping) or all(
+        raw.get(name) is None for name in ("features", "logits")
+    ):
+        got = f"the keys {list(raw)}" if isinstance(raw, Mapping) else f"a {type(raw).__name__}"
+        raise ModelError(
+            f"its forward must return a dict with `features` (B, D, h, w) and/or `logits` (B, C), but returned {got}"
+        )
+    given = {name: raw[name] for name in _RANKS if raw.get(name) is not None}
+    for name, value in given.items():
+        rank, form = _RANKS[name]
+        if (
+            not isinstance(value, torch.Tensor)
+            or value.ndim != rank
+            or len(value) != count
+            or not value.numel()
+        ):
+            got = (
+                str(tuple(value.shape)) if isinstance(value, torch.Tensor) else type(value).__name__
+            )
+            raise ModelError(
+                f"`{name}` must be a tensor of shape {form} with B = {count}, not {got}"
+            )
+    given = {name: value.float() for name, value in given.items()}
+    sketches = [each for each in trace.sketches if len(each) == count]
+    stages = torch.stack(sketches, 1) if sketches else None
+    if "features" not in given:
+        return Outputs(cls=given.get("cls_token"), logits=given["logits"], stages=stages)
+    rows, columns = given["features"].shape[2:]
+    features = given["features"].flatten(2).mT.contiguous()
+    last = trace.last
+    if last is None or len(last) != count or not 0 <= last.shape[1] - rows * columns <= 16:
+        last = features
+    norms = last[:, -rows * columns :].float().norm(dim=-1)
+    return Outputs(
+        features, (rows, columns), given.get("cls_token"), given.get("logits"), stages, norms
+    )

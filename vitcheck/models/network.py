@@ -1,0 +1,88 @@
+"""What a source hands to the runner, and what the sources share."""
+
+from __future__ import annotations
+
+import http.client
+import urllib.error
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from vitcheck.errors import ModelError, UnavailableError, describe
+from vitcheck.spec import Recipe
+
+Raw = Mapping[str, torch.Tensor]
+"""`features` `(B, D, h, w)` and/or `logits` `(B, C)`, and optionally `cls_token` `(B, D)`."""
+
+
+def _call(module: torch.nn.Module, images: torch.Tensor) -> Any:
+    return module(images)
+
+
+@dataclass(frozen=True)
+class Network:
+    """An architecture with its published weights, or with none if the suite has a checkpoint."""
+
+    module: torch.nn.Module
+    forward: Callable[[Any, torch.Tensor], Raw] = _call
+    """Runs the module that it is given, which may be a copy, on a normalised batch."""
+    recipe: Recipe | None = None
+    """The published preprocessing; None where there is none."""
+    recipe_assumed: bool = False
+    """The recipe is the architecture's usual one, and not known to be these weights' own."""
+    patch_size: int | None = None
+    fixed_size: bool = False
+    """It takes `recipe.size` only."""
+    labels: Sequence[str] | None = None
+    libraries: tuple[str, ...] = ()
+    """The packages whose versions go into a golden."""
+    convert: Callable[[dict[str, torch.Tensor]], dict[str, torch.Tensor]] | None = None
+    """Renames another valid checkpoint layout into the module's own."""
+    siblings: Callable[[], Iterator[tuple[str, Mapping[str, tuple[int, ...]]]]] | None = None
+    """Related architectures and their weights' shapes, to name the one that a checkpoint fits."""
+
+
+def tokens_to_grid(tokens: torch.Tensor, rows: int, columns: int) -> dict[str, torch.Tensor]:
+    """`(B, T, D)` with the patches last. Of the tokens before them, the first is CLS."""
+    extra = tokens.shape[1] - rows * columns
+    if not 0 <= extra <= 16:
+        raise ModelError(
+            f"its {tokens.shape[1]} tokens do not form a {rows} x {columns} patch grid"
+        )
+    grid = {"features": tokens[:, extra:].mT.unflatten(2, (rows, columns))}
+    return grid | {"cls_token": tokens[:, 0]} if extra else grid
+
+
+def shapes_of(build: Callable[[], torch.nn.Module]) -> dict[str, tuple[int, ...]]:
+    """An architecture's weights by shape, without allocating them."""
+    with torch.device("meta"):
+        return {key: tuple(value.shape) for key, value in build().state_dict().items()}
+
+
+@contextmanager
+def tapped(module: torch.nn.Module) -> Iterator[list[Any]]:
+    """Yields a list that receives the module's first input and its output."""
+    seen: list[Any] = []
+    with module.register_forward_hook(lambda _, inputs, output: seen.extend((inputs[:1], output))):
+        yield seen
+
+
+@contextmanager
+def downloading(source: str) -> Iterator[None]:
+    """Tells a download that is out of reach from a damaged file, which is never excused."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        offline = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
+        while cause is not None and not isinstance(cause, offline):
+            cause = cause.__cause__ or cause.__context__
+        if cause is None:
+            raise
+        raise UnavailableError(
+            f"the weights could not be downloaded ({describe(cause)}). Run it once where "
+            f"{source}'s downloads can be reached, or name a copy with --checkpoint."
+        ) from error

@@ -1,0 +1,121 @@
+"""`onnx:<file>`: an exported model, run by ONNX Runtime."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Any, Self
+
+import onnxruntime
+import torch
+
+from vitcheck.errors import ModelError, UnavailableError, suggest
+from vitcheck.models.network import Network, Raw, tokens_to_grid
+from vitcheck.probes import resolve
+from vitcheck.spec import ModelSpec, Recipe
+
+_ROLES = {
+    "features": ("features", "last_hidden_state", "x_norm_patchtokens"),
+    "cls_token": ("cls_token", "x_norm_clstoken"),
+    "logits": ("logits",),
+}
+
+
+class Exported(torch.nn.Module):
+    """An ONNX file behind the `python:` contract. It always runs on ONNX Runtime's CPU provider."""
+
+    def __init__(self, path: Path, chosen: dict[str, Any]) -> None:
+        super().__init__()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = 4  # its errors arrive as exceptions too
+        self.session = onnxruntime.InferenceSession(
+            path, options, providers=["CPUExecutionProvider"]
+        )
+        inputs = self.session.get_inputs()
+        if (
+            len(inputs) != 1
+            or len(inputs[0].shape) != 4
+            or (inputs[0].shape[1] != 3 and isinstance(inputs[0].shape[1], int))
+        ):
+            raise ModelError("the export must take one input of shape (batch, 3, height, width)")
+        self.input = inputs[0]
+        self.outputs = _outputs(
+            {output.name: len(output.shape) for output in self.session.get_outputs()}, chosen
+        )
+        # The file stands for the weights wherever they are hashed.
+        digest = hashlib.sha256()
+        for part in sorted(path.parent.iterdir()):
+            if part.name in (path.name, f"{path.name}.data", f"{path.name}_data"):
+                with part.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+        self.register_buffer("file", torch.tensor(list(digest.digest())))
+
+    def __deepcopy__(self, _: object) -> Self:
+        """A session cannot be copied, and has no state that a copy would protect."""
+        twin = type(self).__new__(type(self))
+        torch.nn.Module.__init__(twin)
+        twin.session, twin.input, twin.outputs = self.session, self.input, self.outputs
+        twin.register_buffer("file", self.get_buffer("file"))
+        return twin
+
+    def forward(self, images: torch.Tensor) -> Raw:
+        fixed = self.input.shape[0] if isinstance(self.input.shape[0], int) else len(images)
+        batch = images.cpu().to(torch.float16 if "float16" in self.input.type else torch.float32)
+        batch = torch.cat([batch, batch[:1].expand(-len(batch) % fixed, -1, -1, -1)])
+        names = list(self.outputs.values())
+        runs = [
+            self.session.run(names, {self.input.name: part.numpy()}) for part in batch.split(fixed)
+        ]
+        raw = {
+            role: torch.cat([torch.from_numpy(run[index]) for run in runs])[: len(images)].to(
+                images.device
+            )
+            for index, role in enumerate(self.outputs)
+        }
+        if "features" in raw and raw["features"].ndim == 3:
+            side = math.isqrt(raw["features"].shape[1])
+            raw = tokens_to_grid(raw.pop("features"), side, side) | raw
+        return raw
+
+
+def _outputs(ranks: dict[str, int], chosen: dict[str, Any]) -> dict[str, str]:
+    """Which output plays which role: as `args:` says, else by its usual name, else by its rank."""
+    for role, name in chosen.items():
+        if role not in _ROLES:
+            raise ModelError(f"args: unknown output role {role!r}. {suggest(role, _ROLES)}")
+        if name not in ranks:
+            raise ModelError(
+                f"args: the export has no output {name!r}. {suggest(str(name), ranks)}"
+            )
+    found = {
+        role: name for role, usual in _ROLES.items() for name in usual if name in ranks
+    } | chosen
+    grids = [name for name, rank in ranks.items() if rank in (3, 4)]
+    if len(grids) == 1:
+        found.setdefault("features", grids[0])
+    if not found.keys() & {"features", "logits"}:
+        raise ModelError(
+            f"cannot tell what the outputs {', '.join(ranks)} are; say so, as in "
+            f"`args: {{logits: {next(iter(ranks))}}}` or `args: {{features: ...}}`"
+        )
+    return found
+
+
+def load(spec: ModelSpec) -> Network:
+    path = resolve(spec.target, spec.base)
+    if spec.checkpoint:
+        raise ModelError("an ONNX file holds its own weights; put its path in `source:`")
+    if not path.exists():
+        raise UnavailableError(f"{path} is not there")
+    module = Exported(path, dict(spec.args))
+    side = module.input.shape[-1]
+    fixed = isinstance(side, int)
+    return Network(
+        module,
+        recipe=Recipe(size=side) if fixed else None,
+        recipe_assumed=True,
+        fixed_size=fixed,
+        libraries=("onnxruntime",),
+    )

@@ -1,0 +1,83 @@
+"""`torchvision:<name>`: torchvision's classifiers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torchvision import models
+
+from vitcheck.errors import ModelError, suggest
+from vitcheck.models.network import Network, Raw, downloading, shapes_of, tapped, tokens_to_grid
+from vitcheck.spec import ModelSpec, Recipe
+
+
+def names() -> list[str]:
+    return list(models.list_models(module=models))
+
+
+def load(spec: ModelSpec) -> Network:
+    if spec.target not in names():
+        raise ModelError(f"torchvision has no {spec.target!r}. {suggest(spec.target, names())}")
+    choices = models.get_model_weights(spec.target).__members__
+    if spec.weights and spec.weights not in choices:
+        raise ModelError(
+            f"{spec.target} has no weights {spec.weights!r}. {suggest(spec.weights, choices)}"
+        )
+    weights = choices[spec.weights or "DEFAULT"]
+    if spec.checkpoint:
+        side = {"image_size": weights.meta["min_size"][0]} if spec.target.startswith("vit_") else {}
+        module = models.get_model(spec.target, weights=None, **{**side, **spec.args})
+    else:
+        with downloading("torchvision"):
+            module = models.get_model(spec.target, weights=weights, progress=False, **spec.args)
+    return _network(module, weights, assumed=bool(spec.checkpoint and not spec.weights))
+
+
+def adopt(module: Any) -> Network:
+    is_vit = isinstance(module, models.VisionTransformer)
+    usual = models.ViT_B_16_Weights if is_vit else models.ResNet18_Weights
+    return _network(module, usual.IMAGENET1K_V1, assumed=True)
+
+
+def _network(module: Any, weights: Any, *, assumed: bool) -> Network:
+    preset = weights.transforms()
+    is_vit = isinstance(module, models.VisionTransformer)
+    return Network(
+        module,
+        _forward,
+        recipe=Recipe(
+            size=module.image_size if is_vit else preset.crop_size[0],
+            crop_fraction=preset.crop_size[0] / preset.resize_size[0],
+            rounding="round",
+            interpolation=preset.interpolation.value,
+            mean=tuple(preset.mean),
+            std=tuple(preset.std),
+        ),
+        recipe_assumed=assumed,
+        patch_size=module.patch_size if is_vit else None,
+        fixed_size=is_vit,
+        labels=weights.meta["categories"],
+        libraries=("torchvision",),
+        siblings=_vits if is_vit else None,
+    )
+
+
+def _vits() -> Iterator[tuple[str, dict[str, tuple[int, ...]]]]:
+    for name in models.list_models(module=models, include="vit_*"):
+        yield f"torchvision:{name}", shapes_of(functools.partial(models.get_model, name))
+
+
+def _forward(module: Any, images: torch.Tensor) -> Raw:
+    if isinstance(module, models.VisionTransformer):
+        with tapped(module.encoder) as seen:
+            logits = module(images)
+        side = module.image_size // module.patch_size
+        return {"logits": logits, **tokens_to_grid(seen[1], side, side)}
+    if not hasattr(module, "avgpool"):
+        return {"logits": module(images)}
+    with tapped(module.avgpool) as seen:
+        logits = module(images)
+    return {"logits": logits, "features": seen[0][0]}

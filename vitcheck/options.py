@@ -1,0 +1,67 @@
+"""The building blocks of the suite schema, which checks use for their own options too."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from vitcheck.errors import suggest
+
+
+class Options(BaseModel):
+    """A mapping in a suite. An unknown key is an error that names the nearest valid one."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                details = {"key": key, "hint": suggest(str(key), cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", details)
+        return data
+
+    def limits(self) -> dict[str, float]:
+        """The `min_` and `max_` options that have a value."""
+        return {k: v for k, v in self if k.startswith(("min_", "max_")) and v is not None}
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Text = Annotated[str, Field(min_length=1, max_length=4096)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Amount = Annotated[float, Field(ge=0)]
+Labels = Annotated[list[Text], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+
+
+class ImageEntry(Options):
+    path: Text
+    """A file, a glob, a folder, or `sample:<name>` for a photo that scikit-image ships."""
+    id: Text | None = None
+    """The image's name in reports and goldens; by default the file's stem."""
+    expect: Labels = Field(default_factory=list)
+    """The label, or any of several, that a classifier must have in its top k."""
+    mask: Text | None = None
+    """An image of the same shape that is black on the background and not on the object."""
+
+
+def _entries(value: Any) -> Any:
+    return [item if isinstance(item, dict | list) else {"path": item} for item in _listed(value)]
+
+
+Images = Annotated[
+    list[ImageEntry],
+    BeforeValidator(_entries, json_schema_input_type=str | list[str | ImageEntry]),
+    Field(min_length=1),
+]

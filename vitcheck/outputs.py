@@ -1,0 +1,80 @@
+"""What one forward pass gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+from vitcheck.lazy import torch
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A batch of outputs, in fp32 on the model's device. What a model lacks is None."""
+
+    features: torch.Tensor | None = None
+    """`(B, N, D)`: the patches, row by row."""
+    grid: tuple[int, int] = (0, 0)
+    cls: torch.Tensor | None = None
+    """`(B, D)`"""
+    logits: torch.Tensor | None = None
+    """`(B, C)`"""
+    stages: torch.Tensor | None = None
+    """`(B, 1 + blocks, 96)`: sketches of the embedding and of each block's output."""
+    norms: torch.Tensor | None = None
+    """`(B, N)`: the patches' lengths before the final norm, which would hide outliers."""
+
+    @property
+    def patches(self) -> torch.Tensor:
+        """`features`, for a check that declared that it needs them."""
+        assert self.features is not None
+        return self.features
+
+    @property
+    def summary(self) -> torch.Tensor:
+        """`(B, D)` for the whole image: the CLS token, else the mean patch, else the logits."""
+        if self.cls is not None:
+            return self.cls
+        return (
+            self.logits
+            if self.features is None and self.logits is not None
+            else self.patches.mean(1)
+        )
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        """One image's outputs by name and shape."""
+        shapes = {
+            name: list(t.shape[1:])
+            for name, t in (("cls_token", self.cls), ("logits", self.logits))
+            if t is not None
+        }
+        return (
+            shapes
+            if self.features is None
+            else {"features": [*self.grid, self.features.shape[-1]], **shapes}
+        )
+
+    def finite(self) -> torch.Tensor:
+        """`(B,)`: whether all of an image's outputs are finite."""
+        given = [t for t in (self.features, self.cls, self.logits) if t is not None]
+        return torch.stack([t.flatten(1).abs().amax(1).isfinite() for t in given]).all(0)
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
+
+    def take(self, rows: Sequence[int]) -> Outputs:
+        return replace(self, **{name: take(t, rows) for name, t in self.tensors().items()})  # type: ignore[arg-type]
+
+    @staticmethod
+    def join(parts: Sequence[Outputs]) -> Outputs:
+        if len(parts) == 1:
+            return parts[0]
+        joined = {name: torch.cat([getattr(p, name) for p in parts]) for name in parts[0].tensors()}
+        return replace(parts[0], **joined)  # type: ignore[arg-type]
+
+
+def take(tensor: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:
+    """Those rows of a batch, with no copy where that is all of it."""
+    return tensor if list(rows) == list(range(len(tensor))) else tensor[list(rows)]

@@ -1,0 +1,52 @@
+"""How a model saw its images, in the small form that the HTML page and `show` draw from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from vitcheck import images
+from vitcheck.checks.base import Seen
+from vitcheck.metrics import pca
+from vitcheck.metrics.basics import TINY, centred
+from vitcheck.results import Panel
+
+BUDGET = 12_288
+"""Bytes of components in a panel; finer grids keep fewer of them."""
+
+
+def panels(suite: str, model: str, ids: Sequence[str], seen: Seen) -> list[Panel]:
+    made = []
+    for name, pixels in zip(ids, seen.host_pixels, strict=True):
+        small = Image.fromarray(pixels)
+        small.thumbnail((224, 224))
+        made.append(
+            Panel(
+                suite=suite,
+                model=model,
+                image=name,
+                jpeg=images.encode(np.asarray(small), "JPEG", quality=80),
+            )
+        )
+    patches = seen.outputs.features
+    if patches is None:
+        return made
+    count = max(8, min(48, BUDGET // patches.shape[1]))
+    scores = centred(patches).nan_to_num(0, 0, 0) @ pca.leading_axes(patches, count)
+    scales = scores.abs().amax(1, keepdim=True).clamp_min(TINY) / 127
+    rows, columns = seen.outputs.grid
+    return [
+        panel.model_copy(
+            update={
+                "rows": rows,
+                "columns": columns,
+                "components": values.tobytes(),
+                "scales": tuple(scale),
+            }
+        )
+        for panel, values, scale in zip(
+            made, (scores / scales).round().char().cpu().numpy(), scales[:, 0].tolist(), strict=True
+        )
+    ]

@@ -1,0 +1,140 @@
+"""Which verdicts a suite asks for, which are selected, and which goldens nothing uses."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from vitcheck.errors import GoldenError, UsageError, suggest
+from vitcheck.golden import ALL_IMAGES, Goldens, manifest
+from vitcheck.results import Kind, Result, Shard, Status
+from vitcheck.spec import CheckSpec, ModelSpec, Probe, Suite
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One verdict to give: a model, a check, and an image or (None) all of them."""
+
+    suite: Suite
+    model: ModelSpec
+    check: CheckSpec
+    probe: Probe | None
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        return self.check.name, self.probe.id if self.probe else None
+
+    @property
+    def id(self) -> str:
+        return "::".join(part for part in (self.model.name, *self.key) if part is not None)
+
+    @property
+    def probes(self) -> Sequence[Probe]:
+        return [self.probe] if self.probe else self.check.probes
+
+    def result(self, status: Status, finding: str, **fields: Any) -> Result:
+        return Result(
+            suite=self.suite.name,
+            model=self.model.name,
+            image=self.key[1],
+            check=self.check.name,
+            kind=self.check.kind,
+            status=status,
+            finding=finding,
+            **fields,
+        )
+
+
+def plan(suite: Suite, *, recording: bool = False) -> list[Item]:
+    """Every item of a suite. A default check that the goldens show cannot apply is left out."""
+    items = []
+    for model in suite.models.values():
+        gives = (
+            []
+            if recording or not any(check.implied for check in model.checks)
+            else _recorded_outputs(suite, model)
+        )
+        for check in model.checks:
+            if check.implied and gives and check.needs not in (None, *gives):
+                continue
+            probes: Sequence[Probe | None] = (
+                check.probes if check.per_image and check.probes else [None]
+            )
+            items += [Item(suite, model, check, probe) for probe in probes]
+    return items
+
+
+def _recorded_outputs(suite: Suite, model: ModelSpec) -> list[str]:
+    try:
+        return Goldens(suite, model.golden_owner).load().manifest.outputs
+    except GoldenError:  # the checks that need it will say so
+        return []
+
+
+def select(items: list[Item], expression: str | None, kinds: Collection[str] | None) -> list[Item]:
+    """The items that a pytest `-k` expression matches, and that are of one of `kinds`."""
+    for kind in kinds or ():
+        if kind not in get_args(Kind):
+            raise UsageError(f"unknown kind {kind!r}. {suggest(kind, get_args(Kind))}")
+    items = [item for item in items if not kinds or item.check.kind in kinds]
+    if not expression or not expression.strip():
+        return items
+    # pytest's own parser, so that -k means the same here as there.
+    from _pytest.mark.expression import Expression
+
+    try:
+        compiled = Expression.compile(expression)
+    except SyntaxError as error:
+        raise UsageError(
+            f"-k {expression!r} is not valid at column {error.offset}: {error.msg}"
+        ) from error
+
+    def matches(item: Item) -> bool:
+        def has(name: str, /, **_: object) -> bool:
+            return name.casefold() in item.id.casefold()
+
+        return compiled.evaluate(has)
+
+    return list(filter(matches, items))
+
+
+def split(items: list[Item], index: int, count: int) -> tuple[list[Item], Shard]:
+    """Shard `index` of `count`. Models are dealt out in turn, each with all its items."""
+    if not 1 <= index <= count:
+        raise UsageError(f"shard {index}/{count} does not exist; I/N needs 1 <= I <= N")
+    # A model that is held to another's goldens goes with it: they may be recorded in this run.
+    owners = [(item.suite.name, item.model.golden_owner) for item in items]
+    turn = {owner: position % count + 1 for position, owner in enumerate(dict.fromkeys(owners))}
+    whole = hashlib.sha256(repr([(item.suite.name, item.id) for item in items]).encode())
+    mine = [item for item, owner in zip(items, owners, strict=True) if turn[owner] == index]
+    return mine, Shard(index=index, count=count, plan=whole.hexdigest()[:16])
+
+
+def unused_goldens(suite: Suite) -> dict[str, set[tuple[str, str]]]:
+    """For each model's folder, the entries that the suite no longer asks for, whatever ran."""
+    wanted: dict[str, set[tuple[str, str]]] = {}
+    unknown = set()
+    for item in plan(suite, recording=True):
+        if item.check.problem:  # its images are elsewhere, so any entry may be theirs
+            unknown.add((item.model.golden_owner, item.check.name))
+        wanted.setdefault(item.model.golden_owner, set()).add(
+            (item.check.name, item.key[1] or ALL_IMAGES)
+        )
+    unused = {}
+    for path in sorted(suite.golden.glob(f"*/{manifest.NAME}")):
+        try:
+            found = manifest.read(path)
+        except GoldenError:
+            continue
+        # Another suite may keep its models in the same folder.
+        if found.suite == suite.name and Goldens(suite, found.model).folder == path.parent:
+            extra = {
+                key
+                for key in found.entries().keys() - wanted.get(found.model, set())
+                if (found.model, key[0]) not in unknown
+            }
+            if extra:
+                unused[found.model] = extra
+    return unused

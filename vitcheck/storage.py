@@ -1,0 +1,28 @@
+"""Writing files whole, and the folder where vitcheck keeps what it can make again."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+PARTIAL = ".partial"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("VITCHECK_CACHE") or platformdirs.user_cache_path("vitcheck"))
+
+
+def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Readers see the old file or the new one, never a part. `durable` outlasts a power cut."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

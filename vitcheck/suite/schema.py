@@ -1,0 +1,139 @@
+"""The keys of a suite file."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field, ValidationError, create_model, field_validator
+
+from vitcheck.errors import UsageError, suggest
+from vitcheck.options import Images, Options, Text
+from vitcheck.registry import CHECKS, SOURCES
+from vitcheck.spec import MAX_SIZE, MIN_SIZE, Fit, Interpolation, Tolerance
+from vitcheck.suite.document import Document, Key
+
+T = TypeVar("T", bound=Options)
+
+
+def _three(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return [value] * 3
+    if len(value) != 3:
+        raise ValueError("give one number, or three for red, green and blue")
+    return value
+
+
+def _by_name(value: Any) -> Any:
+    names_only = isinstance(value, list) and all(isinstance(name, str) for name in value)
+    return dict.fromkeys(value) if names_only else value
+
+
+_Three = BeforeValidator(_three, json_schema_input_type=float | tuple[float, float, float])
+_Positive = Annotated[float, Field(gt=0)]
+Size = Annotated[int, Field(ge=MIN_SIZE, le=MAX_SIZE)]
+Checks = Annotated[dict[str, Any], BeforeValidator(_by_name)]
+
+
+class Preprocess(Options):
+    fit: Fit | None = None
+    """`crop` keeps the shape and cuts out the centre; `squash` fits the whole image in a square."""
+    crop_fraction: Annotated[float, Field(ge=0.25, le=1)] | None = None
+    """The share of the resized side that is kept."""
+    interpolation: Interpolation | None = None
+    mean: Annotated[tuple[float, float, float], _Three] | None = None
+    """Subtracted from pixels in 0 to 1."""
+    std: Annotated[tuple[_Positive, _Positive, _Positive], _Three] | None = None
+
+
+class ModelEntry(Options):
+    source: Text
+    """`hf:`, `torchvision:`, `lightly:`, `timm:`, `python:` or `onnx:`, then the model."""
+    revision: Text | None = None
+    """A hub commit, tag or branch, for `hf:` and `timm:`."""
+    weights: Text | None = None
+    """The name of `torchvision:` weights, such as IMAGENET1K_V1."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    """Passed to the architecture or factory."""
+    checkpoint: Text | None = None
+    """Your weights: a file, or a training run's folder."""
+    checkpoint_key: Text | None = None
+    """Which part of the checkpoint to load, where several fit."""
+    size: Size | None = None
+    images: Images | None = None
+    preprocess: Preprocess = Field(default_factory=Preprocess)
+    checks: Checks | None = None
+    """Merged over the suite's, by name; false removes one."""
+    optional: bool = False
+    """Skip the model while its weights are out of reach, and its goldens until it has some."""
+    reference: bool = False
+    """It only serves as a teacher: it is not checked, and its outputs are cached."""
+    golden_of: Text | None = None
+    """Hold this model to another model's goldens."""
+    tolerance: Tolerance = "exact"
+    """How much change from the goldens is intended."""
+
+    @field_validator("source")
+    @classmethod
+    def _known_source(cls, source: str) -> str:
+        prefix, colon, target = source.partition(":")
+        if not colon or not target or target != target.strip():
+            raise ValueError("write a prefix and a name, such as hf:facebook/dinov2-small")
+        try:
+            SOURCES.locate(prefix)
+        except UsageError as error:
+            raise ValueError(str(error)) from error
+        if prefix == "python" and not (":" in target and target.rpartition(":")[2].isidentifier()):
+            raise ValueError("write python:<module or file.py>:<factory>")
+        return source
+
+
+class SuiteFile(Options):
+    """A vitcheck suite."""
+
+    name: Text | None = None
+    """By default the file's stem."""
+    golden: Text | None = None
+    """By default ../golden/<name> from a folder called suites, else golden/<name>."""
+    size: Size | None = None
+    """The side that a model sees, rounded down to a multiple of its patch size."""
+    images: Images | None = None
+    checks: Checks | None = None
+    """Left out: health, and every golden check that a model supports."""
+    models: Annotated[dict[Text, ModelEntry], Field(min_length=1)]
+
+
+def validate(schema: type[T], data: Any, document: Document, *keys: Key) -> T | None:
+    """`data` as `schema`, or None after complaining. It was merged from the mappings at `keys`."""
+    try:
+        return schema.model_validate(data)
+    except ValidationError as failure:
+        for error in failure.errors():
+            inner, problem = error["loc"], error["msg"].removeprefix("Value error, ")
+            got, details = error["input"], error.get("ctx", {})
+            if error["type"] == "unknown_key":
+                inner += (details["key"],)
+            elif error["type"] == "missing":
+                problem = "this key is required"
+            elif error["type"] in ("model_type", "dict_type"):
+                problem = "expected a mapping of keys to values (`key: value`, with the space)"
+            elif error["type"] == "literal_error":
+                choices = details["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+                problem = f"unknown value {got!r}. {suggest(str(got), choices)}"
+            elif got is None or got == "":
+                problem = "this needs a value"
+            elif isinstance(got, str | int | float):
+                problem = f"{problem[0].lower()}{problem[1:]} (got {str(got)[:80]!r})"
+            owners = [key for key in keys if (*key, *inner[:1]) in document.lines] or list(keys)
+            document.complain((*owners[-1], *inner), problem)
+        return None
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a suite, with the options of every installed check."""
+    fields: dict[str, Any] = {
+        name: (CHECKS.load(name).Settings | bool | None, None) for name in CHECKS.targets()
+    }
+    checks = (create_model("Checks", __base__=Options, **fields) | list[str] | None, None)
+    model: Any = create_model("Model", __base__=ModelEntry, checks=checks)
+    suite = create_model("Suite", __base__=SuiteFile, checks=checks, models=(dict[str, model], ...))
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **suite.model_json_schema()}
