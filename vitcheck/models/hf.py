@@ -42,8 +42,18 @@ def names() -> list[str]:
     )
 
 
+def labels(spec: ModelSpec) -> list[str]:
+    """The classes' names, from the config alone. A backbone has none."""
+    with _quiet():
+        config = transformers.AutoConfig.from_pretrained(
+            _folder(spec, weights=False), trust_remote_code=False
+        )
+    classifies = any("ForImageClassification" in name for name in config.architectures or ())
+    return [label for _, label in sorted(config.id2label.items())] if classifies else []
+
+
 def load(spec: ModelSpec) -> Network:
-    folder = _folder(spec)
+    folder = _folder(spec, weights=not spec.checkpoint)
     with _quiet():
         config, unused = transformers.AutoConfig.from_pretrained(
             folder, return_unused_kwargs=True, trust_remote_code=False, **spec.args
@@ -101,7 +111,7 @@ def adopt(module: Any) -> Network:
         )
 
 
-def _folder(spec: ModelSpec) -> Path:
+def _folder(spec: ModelSpec, *, weights: bool) -> Path:
     local = resolve(spec.target, spec.base)
     if (
         local.is_dir()
@@ -116,7 +126,7 @@ def _folder(spec: ModelSpec) -> Path:
         return local
     snapshot = Snapshot.open(spec.target, spec.revision)
     snapshot.fetch("preprocessor_config.json")
-    if not spec.checkpoint:
+    if weights:
         snapshot.weights()
     config = snapshot.fetch("config.json")
     assert config is not None  # opening the snapshot found it

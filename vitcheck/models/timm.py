@@ -10,6 +10,7 @@ import timm.data
 import torch
 
 from vitcheck.errors import ModelError, suggest
+from vitcheck.labels import unnamed
 from vitcheck.models.hub import Snapshot
 from vitcheck.models.network import Network, Raw, downloading, tokens_to_grid
 from vitcheck.spec import ModelSpec, Recipe
@@ -19,13 +20,32 @@ def names() -> list[str]:
     return list(timm.list_pretrained())
 
 
-def load(spec: ModelSpec) -> Network:
+def labels(spec: ModelSpec) -> list[str]:
+    """The classes' names, with no download. A backbone has none."""
+    published = timm.get_pretrained_cfg(_name(spec))
+    return _imagenet(published.to_dict()) or list(map(unnamed, range(published.num_classes)))
+
+
+def _imagenet(module_or_config: Any) -> list[str] | None:
+    subset = timm.data.infer_imagenet_subset(module_or_config)
+    if not subset:
+        return None
+    info = timm.data.ImageNetInfo(subset)
+    return [info.index_to_description(index, detailed=False) for index in range(info.num_classes())]
+
+
+def _name(spec: ModelSpec) -> str:
     name = spec.target.removeprefix("timm/")
     tagged = "." in name and name not in names()
     if tagged or not timm.is_model(name):
         raise ModelError(
             f"timm has no {name!r}. {suggest(name, names() if '.' in name else timm.list_models())}"
         )
+    return name
+
+
+def load(spec: ModelSpec) -> Network:
+    name = _name(spec)
     if spec.checkpoint:
         return _network(timm.create_model(name, **spec.args), assumed="." not in name)
     published = timm.get_pretrained_cfg(name)
@@ -57,13 +77,6 @@ def _network(module: Any, *, assumed: bool) -> Network:
     embed = getattr(module, "patch_embed", None)
     size = (getattr(embed, "img_size", None) or config["input_size"])[-1]
     patch = getattr(embed, "patch_size", None)
-    subset = timm.data.infer_imagenet_subset(module)
-    labels = None
-    if subset:
-        info = timm.data.ImageNetInfo(subset)
-        labels = [
-            info.index_to_description(index, detailed=False) for index in range(info.num_classes())
-        ]
     return Network(
         module,
         _forward,
@@ -80,7 +93,7 @@ def _network(module: Any, *, assumed: bool) -> Network:
         patch_size=patch[0] if isinstance(patch, tuple) else None,
         fixed_size=bool(module.pretrained_cfg.get("fixed_input_size"))
         and not getattr(module, "dynamic_img_size", False),
-        labels=labels,
+        labels=_imagenet(module),
         libraries=("timm",),
     )
 

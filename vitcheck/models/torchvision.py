@@ -18,7 +18,12 @@ def names() -> list[str]:
     return list(models.list_models(module=models))
 
 
-def load(spec: ModelSpec) -> Network:
+def labels(spec: ModelSpec) -> list[str]:
+    """The classes' names, with no download."""
+    return list(_weights(spec).meta["categories"])
+
+
+def _weights(spec: ModelSpec) -> Any:
     if spec.target not in names():
         raise ModelError(f"torchvision has no {spec.target!r}. {suggest(spec.target, names())}")
     choices = models.get_model_weights(spec.target).__members__
@@ -26,7 +31,11 @@ def load(spec: ModelSpec) -> Network:
         raise ModelError(
             f"{spec.target} has no weights {spec.weights!r}. {suggest(spec.weights, choices)}"
         )
-    weights = choices[spec.weights or "DEFAULT"]
+    return choices[spec.weights or "DEFAULT"]
+
+
+def load(spec: ModelSpec) -> Network:
+    weights = _weights(spec)
     if spec.checkpoint:
         side = {"image_size": weights.meta["min_size"][0]} if spec.target.startswith("vit_") else {}
         module = models.get_model(spec.target, weights=None, **{**side, **spec.args})
