@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import vitcheck
-from vitcheck.cli import checking, ranking, suites
+from vitcheck.cli import checking, looking, ranking, review, suites
 from vitcheck.errors import VitcheckError, describe
 
 app = typer.Typer(
@@ -25,11 +25,15 @@ app = typer.Typer(
 for command in (
     checking.run,
     checking.record,
+    review.review,
     suites.validate,
     suites.schema,
     suites.init,
     ranking.compare,
     ranking.sweep,
+    looking.show,
+    looking.models,
+    looking.labels,
     checking.merge,
 ):
     app.command()(command)

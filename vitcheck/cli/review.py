@@ -1,0 +1,83 @@
+"""`review`: the dialogue in which changed goldens are accepted or rejected."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import typer
+
+from vitcheck.cli import flags
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from vitcheck.reviewing import Review
+
+_ANSWERS = ("accept", "reject", "skip", "model", "quit")
+
+
+def review(
+    suite: flags.OneSuite,
+    checkpoint: flags.Checkpoints = None,
+    k: flags.Keyword = None,
+    device: flags.Device = "auto",
+) -> None:
+    """Accept or reject changed goldens one by one.
+
+    With no terminal, it lists them and changes nothing.
+    """
+    from vitcheck.reports.progress import progress_bars
+    from vitcheck.reports.show import changes
+    from vitcheck.reports.terminal import make_console
+    from vitcheck.reviewing import Review
+
+    console, bars = make_console(), make_console(stderr=True)
+    asks = bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+    chosen = flags.selection(checkpoint, None, k)
+    with progress_bars(bars) as progress:
+        found = Review(suite, device=device, pictures=asks, progress=progress, **chosen)
+    answers: Counter[str] = Counter()
+    if asks:
+        answers = _step_through(found, console)
+    else:
+        changes.print_list(found.changes, console)
+    with progress_bars(bars) as progress:
+        report = found.conclude(progress)
+    tally = changes.Tally(len(found.accepted), answers["reject"], answers["skip"], asks)
+    changes.print_outcome(report, found.changes, tally, console)
+    raise typer.Exit(report.exit_code)
+
+
+def _step_through(found: Review, console: Console) -> Counter[str]:
+    """Each acceptance is written at once, so that no way of leaving can lose one."""
+    from vitcheck.reports.show import changes
+
+    answers: Counter[str] = Counter()
+    waiting = list(found.changes)
+    try:
+        while waiting:
+            change, total = waiting[0], len(found.changes)
+            panel = found.panels.get((change.model, change.image or ""))
+            changes.print_change(change, panel, total - len(waiting) + 1, total, console)
+            rest = [other for other in waiting if other.model == change.model]
+            answer = _ask(len(rest))
+            if answer == "quit":
+                break
+            settled = rest if answer == "model" else [change]
+            if answer in ("accept", "model"):
+                found.accept(settled)
+            answers[answer] += 1
+            del waiting[: len(settled)]  # a model's changes stand together
+    except (KeyboardInterrupt, EOFError):
+        console.print()
+    return answers
+
+
+def _ask(rest: int) -> str:
+    while True:
+        typed = input(f"[a]ccept, [r]eject, [s]kip, accept all {rest} of this [m]odel, [q]uit? ")
+        for answer in _ANSWERS:
+            if typed.strip().casefold() in (answer, answer[0]):
+                return answer

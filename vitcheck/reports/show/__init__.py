@@ -1,0 +1,29 @@
+"""The reports of `show` and `review`."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+
+from vitcheck.errors import UsageError
+from vitcheck.show_results import Showing
+
+__all__ = ["kind_of", "write"]
+
+_KINDS = {".png": "png", ".html": "html", ".htm": "html"}
+
+
+def kind_of(path: Path) -> str:
+    if path.suffix.lower() not in _KINDS:
+        raise UsageError(f"cannot tell what to write to {path}; end its name in .png or .html")
+    return _KINDS[path.suffix.lower()]
+
+
+def write(showing: Showing, path: Path, kind: str | None = None) -> None:
+    """Write a `png` or `html` file; by default, the one that the name's ending asks for."""
+    content = importlib.import_module(f"{__name__}.{kind or kind_of(path)}").render(showing)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,106 @@
+"""What `review` prints: each changed golden, and how things stand afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.text import Text
+
+from vitcheck.reports import colours, groups, words
+from vitcheck.reports.show import rasters
+from vitcheck.reports.terminal import drawing, failures, models
+from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs, show
+from vitcheck.results import Panel, Report, Result
+
+_INDENT = 6
+_INPUT_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Tally:
+    accepted: int
+    rejected: int
+    skipped: int
+    asked: bool
+    """False where there was no terminal to ask at."""
+
+
+def print_change(
+    change: Result, panel: Panel | None, number: int, total: int, console: Console
+) -> None:
+    """One golden with its diagnosis. With nothing to compare, it shows what would be stored."""
+    screen = Screen.of(console)
+    blocks = [failures.explain(groups.Group([change]), screen)]
+    if panel and not (change.evidence and change.evidence.difference):
+        pictures = {"input": rasters.shrink(rasters.decode(panel.jpeg), _INPUT_SIDE)}
+        (new,) = colours.maps([panel])
+        if new is not None and not change.predictions:
+            pictures["new"] = new
+        drawn = {title: rasters.picture(rgb) for title, rgb in pictures.items()}
+        blocks.append(indent(drawing.maps(drawn, screen.inset(_INDENT)), _INDENT))
+    rule = f"-- {number} of {total} ".ljust(screen.width, "-")
+    show([Text(), Text(rule, "dim"), *paragraphs(blocks), Text()], console)
+
+
+def print_list(changes: Sequence[Result], console: Console) -> None:
+    """A line or two for each golden; a cause that several share is said once."""
+    screen = Screen.of(console)
+    inner = screen.inset(9)
+    blocks = []
+    for group in groups.group(changes):
+        lines = []
+        for change in group.results:
+            badge = pad(Text(change.status.upper(), STYLES[change.status]), 9)
+            lines.append(Text.assemble(badge, name(words.title(change), "bold")))
+            if not group.alike or change is group.results[-1]:
+                lines += indent(inner.prose(words.finding(change)), 9)
+        causes = [line for cause in group.worst.causes for line in inner.prose(cause)]
+        blocks.append(lines + indent(causes, 9))
+    if blocks:
+        show(paragraphs(blocks), console)
+
+
+def print_outcome(
+    report: Report, changes: Sequence[Result], tally: Tally, console: Console
+) -> None:
+    """What no answer could settle, then the count of each answer, and the verdict."""
+    screen = Screen.of(console)
+    offered = {change.id for change in changes}
+    failing = [result for result in report.results if not result.ok]
+    others = [result for result in failing if result.id not in offered]
+    blocks = [failures.explain(group, screen) for group in groups.skips(report.results)]
+    if others:
+        blocks.append([Text("Review cannot accept these:", "bold")])
+        blocks += [
+            failures.explain(group, screen, pictures=False) for group in groups.group(others)
+        ]
+    notes = list(report.notes)
+    if any("--force" in result.finding for result in others):
+        notes.append("--force is a flag of `vitcheck record`.")
+    blocks.append(models.notes(notes, screen))
+    if failing:
+        verdict = f"{words.counted(len(failing), 'check')} left failing."
+    else:
+        verdict = "Nothing is left failing." if report.ok else "Nothing ran."
+    style = "bold green" if report.ok else "bold red"
+    blocks.append(screen.prose(_answers(len(changes), tally)) + screen.prose(verdict, style))
+    show([Text()] * bool(changes) + paragraphs(blocks), console)
+
+
+def _answers(total: int, tally: Tally) -> str:
+    if not total:
+        return "No golden to review."
+    if not tally.asked:
+        return (
+            f"{words.counted(total, 'golden')} to review. There is no terminal to ask at, so "
+            "nothing was changed; `vitcheck record` accepts them all."
+        )
+    counts = {"accepted": tally.accepted, "rejected": tally.rejected, "skipped": tally.skipped}
+    counts["not reviewed"] = total - sum(counts.values())
+    said = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    written = "Only the accepted" if tally.accepted < total else "The"
+    return f"{said}. " + (
+        f"{written} goldens were written." if tally.accepted else "Nothing was written."
+    )

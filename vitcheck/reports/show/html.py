@@ -1,0 +1,18 @@
+"""`show` as one page that works offline."""
+
+from __future__ import annotations
+
+from vitcheck.reports.gallery import Tile
+from vitcheck.reports.pages import render_template
+from vitcheck.reports.show import captions, matching
+from vitcheck.show_results import Showing
+
+
+def render(showing: Showing) -> bytes:
+    found = zip(showing.sights, matching.maps(showing.sights), strict=True)
+    tiles = [
+        (sight, Tile(f"t{index}", sight.panel, rgb, captions.size(sight)))
+        for index, (sight, rgb) in enumerate(found)
+    ]
+    page = render_template("show.html", showing=showing, tiles=tiles, captions=captions)
+    return page.encode(errors="backslashreplace")

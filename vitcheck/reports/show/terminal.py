@@ -1,0 +1,122 @@
+"""`show` in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+from rich.cells import chop_cells
+from rich.console import Console
+from rich.text import Text
+
+from vitcheck.reports import colours, words
+from vitcheck.reports.colours import Rgb
+from vitcheck.reports.show import captions, matching, rasters
+from vitcheck.reports.terminal import drawing
+from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs, show
+from vitcheck.show_results import Showing, Sight
+
+_GAP = 3
+_INPUT_SIDE = 32
+_MAP_SIDES = 24, 48
+_LEAST_TEXT = 44
+
+
+def print_showing(showing: Showing, console: Console, *, written: Sequence[Path] = ()) -> None:
+    """The pictures are left out where files that hold them have been `written`."""
+    screen = Screen.of(console)
+    blocks = [[Text.assemble(("Image ", "dim"), name(captions.heading(showing), "bold"))]]
+    for sight in showing.sights:
+        blocks += _model(sight, screen, pictures=not written)
+    if not written:
+        blocks += _maps(showing, screen)
+    for failure in showing.failures:
+        title = Text.assemble(("ERROR ", STYLES["error"]), name(failure.name, "bold"))
+        blocks.append([title, *indent(screen.inset(6).prose(failure.message), 6)])
+    blocks.append([name(f"Wrote {path}") for path in written])
+    show(paragraphs(blocks), console)
+
+
+def _model(sight: Sight, screen: Screen, *, pictures: bool) -> list[list[Text]]:
+    title = Text.assemble(name(sight.model.name, "bold"), (f"  {captions.size(sight)}", "dim"))
+    drawn = _input(sight, screen) if pictures else []
+    taken = max(line.cell_len for line in drawn) + _GAP if drawn else 0
+    if drawn and screen.width - taken >= _LEAST_TEXT:
+        body = _beside([drawn, _steps(sight, screen.inset(taken))], taken)
+    else:
+        body = paragraphs([drawn, _steps(sight, screen)])
+    if not sight.guesses:
+        return [[title, *body]]
+    bars = drawing.bars((), sight.guesses.top, screen)
+    return [[title, *body], bars + screen.prose(captions.confidence(sight.guesses))]
+
+
+def _steps(sight: Sight, screen: Screen) -> list[Text]:
+    said = [(stage, "dim", text) for stage, text in captions.steps(sight)]
+    said += [("note", "yellow", note) for note in sight.model.notes]
+    return [
+        line
+        for stage, style, text in said
+        for line in screen.prose(text, lead=pad(Text.assemble((stage, style)), 9))
+    ]
+
+
+def _input(sight: Sight, screen: Screen) -> list[Text]:
+    """Lines between patches would be as wide as the patches, so every other one is shaded."""
+    rows, columns = sight.route.grid or (0, 0)
+    chequered = screen.colour and screen.unicode and 0 < columns <= min(screen.width, 64)
+    side = columns * max(1, _INPUT_SIDE // columns) if chequered else _INPUT_SIDE
+    rgb = rasters.shrink(rasters.decode(sight.png), side)
+    if chequered:
+        y, x = np.indices((side, side))
+        odd = (y * rows // side + x * columns // side) % 2 == 1
+        rgb[odd] = rgb[odd] * 0.8
+    return [Text(captions.input_title(sight), "dim"), *_draw(rgb, screen)]
+
+
+def _draw(rgb: Rgb, screen: Screen) -> list[Text]:
+    return drawing.maps({"": rasters.picture(rgb)}, screen)[1:]
+
+
+def _maps(showing: Showing, screen: Screen) -> list[list[Text]]:
+    found = zip(showing.sights, matching.maps(showing.sights), strict=True)
+    mapped = [(sight, rgb) for sight, rgb in found if rgb is not None]
+    if not mapped:
+        return []
+    least, most = _MAP_SIDES
+    fit = max(1, (screen.width + _GAP) // (least + _GAP))
+    rows = -(-len(mapped) // fit)
+    across = -(-len(mapped) // rows)  # four maps make two rows of two, not three and one
+    side = max(2, min(most, (screen.width + _GAP) // across - _GAP) // 2 * 2)
+    blocks = []
+    for start in range(0, len(mapped), across):
+        row = mapped[start : start + across]
+        titles = _beside([_title(sight, side) for sight, _ in row], side + _GAP)
+        blocks.append(titles + _beside([_map(*each, side, screen) for each in row], side + _GAP))
+    marks = "X marks an outlier patch." * any(sight.outliers for sight in showing.sights)
+    legend = ["PCA maps of the features.", captions.colour_note(showing), marks]
+    blocks[0] = screen.prose(" ".join(filter(None, legend)), "dim") + blocks[0]
+    return blocks
+
+
+def _title(sight: Sight, side: int) -> list[Text]:
+    parts = ((words.printable(sight.model.name), "bold"), (captions.size(sight), "dim"))
+    return [Text(line, style) for text, style in parts for line in chop_cells(text, side)]
+
+
+def _map(sight: Sight, rgb: Rgb, side: int, screen: Screen) -> list[Text]:
+    lines = _draw(colours.enlarge(rgb, side, side), Screen(side, screen.colour, screen.unicode))
+    for row, column in sight.outliers or ():
+        y = int((row + 0.5) / rgb.shape[0] * len(lines))
+        x = int((column + 0.5) / rgb.shape[1] * side)
+        lines[y] = Text.assemble(lines[y][:x], ("X", "bold white on black"), lines[y][x + 1 :])
+    return lines
+
+
+def _beside(blocks: Sequence[list[Text]], width: int) -> list[Text]:
+    return [
+        Text().join(pad(line, width) for line in lines)
+        for lines in zip_longest(*blocks, fillvalue=Text())
+    ]
