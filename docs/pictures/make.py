@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from PIL import Image
+from PIL import Image, ImageOps
 from playwright.sync_api import Browser, sync_playwright
 from rich.console import Console
 from rich.terminal_theme import TerminalTheme
@@ -81,9 +81,11 @@ def vitcheck(folder: Path, *arguments: str, status: int = 0) -> str:
 
 def save(screenshot: bytes, name: str) -> None:
     picture = Image.open(io.BytesIO(screenshot)).convert("RGB")
-    picture.save(HERE / name, optimize=True)
-    if (HERE / name).stat().st_size > 390_000:
-        picture.quantize(256, kmeans=2).save(HERE / name, optimize=True)
+    # Dropping low bits shrinks a smooth map without the bands that a palette gives it.
+    for bits in (8, 7, 6, 5):
+        ImageOps.posterize(picture, bits).save(HERE / name, optimize=True)
+        if (HERE / name).stat().st_size < 400_000:
+            return
 
 
 def failure(browser: Browser, folder: Path) -> None:
@@ -107,7 +109,7 @@ def failure(browser: Browser, folder: Path) -> None:
 def gallery(browser: Browser, folder: Path) -> None:
     (folder / "suites/gallery.yaml").write_text(GALLERY_SUITE, encoding="utf-8")
     vitcheck(folder, "run", "suites/gallery.yaml", "--html", "report.html")
-    page = browser.new_page(viewport={"width": 870, "height": 1000})
+    page = browser.new_page(viewport={"width": 858, "height": 1000})
     page.goto((folder / "report.html").as_uri())
     save(page.locator(".gallery").screenshot(), "gallery.png")
 

@@ -77,3 +77,16 @@ def test_the_flags_and_selection_of_the_run_are_kept():
 
 def test_after_recording_comes_a_run():
     assert commands(samples.result(change="new"), command="record") == [["run", "suites/demo.yaml"]]
+
+
+def test_a_changed_shape_can_be_recorded_but_a_strict_skip_cannot():
+    reshaped = samples.result(status="fail", causes=("The weights changed.",))
+    skipped = samples.result(status="fail", causes=("With --strict, a skip is a failure.",))
+    assert records(reshaped) == [["-k", "student"]]
+    assert records(skipped) == []
+
+
+def test_a_lower_precision_is_kept_for_looking_but_not_for_recording():
+    look, _, record = commands(samples.failure(), environment={"precision": "bf16"})
+    assert "bf16" in look
+    assert "bf16" not in record

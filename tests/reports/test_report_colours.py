@@ -48,6 +48,11 @@ def test_a_model_with_no_grid_or_a_flat_one_does_not_set_the_colours():
     assert (rgb == colours.maps([sound])[0]).all()
 
 
+def test_a_named_model_can_set_the_colours():
+    panels = [samples.panel(name, seed=seed) for seed, name in enumerate("abc")]
+    assert (colours.maps(panels, lead="c")[2] == colours.maps(panels[2:])[0]).all()
+
+
 def test_fewer_than_three_components_still_make_a_map():
     assert colours.maps([samples.panel(side=2, k=1)])[0].shape == (2, 2, 3)
 

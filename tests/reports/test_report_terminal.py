@@ -30,6 +30,14 @@ def test_a_shared_cause_is_said_once_and_the_worst_result_is_drawn():
     assert "photo1 / features" in printed(samples.report(*failures), verbose=True)
 
 
+def test_the_other_results_get_one_line_each_and_every_check_gets_a_turn():
+    finding = "error 1.3, limit 0.001; patch_error 1.6, limit 0.01; cls_error 1.4, limit 0.001"
+    failures = [samples.failure(image=f"photo{i}", finding=finding) for i in range(9)]
+    text = printed(samples.report(*failures, samples.failure(check="pca", error=0.002)))
+    assert "cat / pca" in text
+    assert "      photo1 / features  error 1.3, limit 0.001; ...\n" in text
+
+
 def test_a_different_cause_is_not_hidden_in_another_group():
     other = samples.failure(image="dog", causes=("The input changed.",))
     text = printed(samples.report(samples.failure(), other))
@@ -153,6 +161,11 @@ def test_a_sweep_marks_the_best_and_leaves_out_expected_failures():
     assert [line.split()[0] for line in text.splitlines() if "1 best" in line] == ["epoch-2"]
     assert "CKA is too low" not in text
     assert "CKA is too low" in printed(samples.sweep(), verbose=True)
+
+
+def test_a_sweep_says_its_checkpoints_shared_note_once():
+    models = [samples.info(f"epoch-{n}", notes=(f"loaded epoch-{n}; renamed",)) for n in (1, 2)]
+    assert printed(samples.sweep().model_copy(update={"models": models})).count("renamed") == 1
 
 
 def test_an_empty_or_interrupted_run_says_so():

@@ -34,8 +34,11 @@ def next_steps(report: Report, *, pictures: bool = True) -> list[Step]:
 
 def _steps(report: Report, section: Section, pictures: bool) -> Iterator[tuple[str, list[str]]]:
     again = list(report.invocations[section.name])
+    # Seeing a result again takes the same precision; a golden is best recorded in fp32.
+    precision = report.environment.get("precision")
+    same = [*again, "--precision", precision] if precision in ("bf16", "fp16") else again
     if report.interrupted:
-        yield "To finish", [report.command, *again]
+        yield "To finish", [report.command, *same]
         return
 
     def models(matches: Callable[[Result], bool]) -> list[str]:
@@ -47,9 +50,8 @@ def _steps(report: Report, section: Section, pictures: bool) -> Iterator[tuple[s
     def recordable(matches: Callable[[Result], bool]) -> list[str]:
         return [model for model in models(matches) if model not in unsound]
 
-    # A failure with no metrics compared nothing, like a skip under --strict.
-    changed = recordable(lambda r: r.status == "fail" and r.kind == "golden" and bool(r.metrics))
-    worse = recordable(lambda r: r.status == "fail" and r.kind == "ratchet" and bool(r.metrics))
+    changed = recordable(lambda r: r.kind == "golden" and _differs(r))
+    worse = recordable(lambda r: r.kind == "ratchet" and _differs(r))
     absent = recordable(lambda r: r.status in ("missing", "stale"))
     absent = [model for model in absent if model not in changed]
 
@@ -57,7 +59,7 @@ def _steps(report: Report, section: Section, pictures: bool) -> Iterator[tuple[s
         if models(lambda r: r.change in ("new", "updated")):
             yield "Commit the goldens; then check against them with", ["run", *again]
     elif pictures and not report.panels and models(lambda r: r.status in ("pass", "fail")):
-        yield "To see the pictures", ["run", *again, "--html", "report.html"]
+        yield "To see the pictures", ["run", *same, "--html", "report.html"]
     if absent:
         yield "To record the missing or stale goldens", ["record", *_only(absent, section, again)]
     if changed and report.command == "run":
@@ -66,6 +68,12 @@ def _steps(report: Report, section: Section, pictures: bool) -> Iterator[tuple[s
     if worse:
         forced = ["record", *_only(worse, section, again), "--force"]
         yield "If the lower scores are intended", forced
+
+
+def _differs(result: Result) -> bool:
+    """Whether a comparison failed. A skip under --strict fails too, but compared nothing."""
+    strict = any("--strict" in cause for cause in result.causes)
+    return result.status == "fail" and bool(result.metrics or result.causes) and not strict
 
 
 def _unsound(result: Result) -> bool:

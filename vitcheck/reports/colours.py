@@ -74,9 +74,14 @@ def align(grids: Sequence[Grid | None]) -> list[Rgb | None]:
     ]
 
 
-def maps(panels: Sequence[Panel]) -> list[Rgb | None]:
-    """The panels of one image as RGB maps, a pixel for each patch; None where there is no grid."""
-    return align([components(panel) for panel in panels])
+def maps(panels: Sequence[Panel], *, lead: str | None = None) -> list[Rgb | None]:
+    """The panels of one image as RGB maps, a pixel for each patch; None where there is no grid.
+
+    The model called `lead` sets the colours, if it is there; else the first one does.
+    """
+    order = sorted(range(len(panels)), key=lambda index: panels[index].model != lead)
+    aligned = align([components(panels[index]) for index in order])
+    return [aligned[order.index(index)] for index in range(len(panels))]
 
 
 def enlarge(rgb: Rgb, height: int, width: int) -> Rgb:

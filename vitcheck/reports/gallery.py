@@ -25,8 +25,10 @@ class Tile:
         return " ".join(f"{s:.3g}" if math.isfinite(s) else "0" for s in self.panel.scales)
 
 
-def build(panels: Iterable[Panel], models: Sequence[ModelInfo]) -> list[list[Tile]]:
-    """A row of tiles for each image of each suite, in matching colours."""
+def build(
+    panels: Iterable[Panel], models: Sequence[ModelInfo], *, lead: str | None = None
+) -> list[list[Tile]]:
+    """A row of tiles for each image of each suite, in the colours of `lead` or the first."""
     sizes = {
         (model.suite, model.name): f"{words.parameters(model.parameters)} parameters"
         for model in models
@@ -38,7 +40,7 @@ def build(panels: Iterable[Panel], models: Sequence[ModelInfo]) -> list[list[Til
     return [
         [
             Tile(f"t{y}-{x}", panel, rgb, sizes.get((panel.suite, panel.model), ""))
-            for x, (panel, rgb) in enumerate(zip(row, colours.maps(row), strict=True))
+            for x, (panel, rgb) in enumerate(zip(row, colours.maps(row, lead=lead), strict=True))
         ]
         for y, row in enumerate(rows.values())
     ]

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from vitcheck.reports import words
 from vitcheck.reports.summary import GRAVEST_FIRST, by
@@ -40,8 +41,14 @@ class Group:
 
     @property
     def others(self) -> list[Result]:
-        """The results that the worst one does not speak for."""
-        return [] if self.alike else self.results[1:]
+        """The results that the worst one does not speak for.
+
+        The checks take turns, so that a short list shows the worst of each.
+        """
+        if self.alike:
+            return []
+        turns = zip_longest(*by(self.results, lambda result: result.check).values())
+        return [result for turn in turns for result in turn if result][1:]
 
     @property
     def others_title(self) -> str:

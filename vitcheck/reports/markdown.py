@@ -102,7 +102,7 @@ def _ranking(report: Report) -> str:
             _code(rank.name),
             "**1, best**" if rank.place == 1 else str(rank.place or ""),
             f"{_MARKS[(status := summary.rank_verdict(report, rank))]} {status}",
-            *(words.number(rank.scores.get(score)) for score in scores),
+            *(words.score(rank.scores.get(score)) for score in scores),
         ]
         for rank in report.ranking
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -106,8 +107,8 @@ class Section:
                 for result in results
                 if result.status == "pass" and result.image is None and result.finding
             ]
-            if changes := Counter(result.change for result in results if result.change):
-                remarks.append(("goldens", ", ".join(f"{n} {c}" for c, n in changes.items())))
+            if changes := _changes(results):
+                remarks.append(("goldens", changes))
             if info or remarks:
                 found.append(Profile(name, words.model_facts(info) if info else "", remarks))
         teachers = [
@@ -119,12 +120,21 @@ class Section:
     @property
     def notes(self) -> list[str]:
         """Each of the models' notes once: the checkpoints of a sweep mostly share theirs."""
-        said = []
-        for note in dict.fromkeys(note for model in self.models for note in model.notes):
-            owners = [model.name for model in self.models if note in model.notes]
-            shared = len(owners) == len(self.models)
-            said.append(note if shared else f"{words.listed(owners, most=3)}: {note}")
-        return said
+        owners: dict[str, list[str]] = defaultdict(list)
+        for model in self.models:
+            own_name = re.compile(rf"(?<!\S){re.escape(model.name)}(?=[;,:]|$)")
+            for note in model.notes:
+                owners[own_name.sub("the checkpoint", note)].append(model.name)
+        return [
+            note if len(names) == len(self.models) else f"{words.listed(names, most=3)}: {note}"
+            for note, names in owners.items()
+        ]
+
+
+def _changes(results: Iterable[Result]) -> str:
+    """What `record` did, such as `12 new, 6 unchanged`."""
+    counts = Counter(result.change for result in results if result.change)
+    return ", ".join(f"{count} {change}" for change, count in counts.items())
 
 
 def sections(report: Report) -> list[Section]:
@@ -172,6 +182,8 @@ def verdict(report: Report) -> str:
 def outcome(report: Report) -> str:
     """The sentence that follows the verdict."""
     parts = [f"{tally(report) or 'no results'} in {report.seconds:.1f} s"]
+    if changes := _changes(report.results):
+        parts.append(f"goldens: {changes}")
     if report.shard:
         parts.append(f"shard {report.shard.index} of {report.shard.count}")
     if report.interrupted:

@@ -34,6 +34,11 @@ def number(value: float | None) -> str:
     return f"{value:.5g}" if 0.99 < abs(value) < 1 else f"{value:.3g}"
 
 
+def score(value: float | None) -> str:
+    """With a fixed number of decimals, so that a column of scores lines up."""
+    return f"{value:.3f}" if value is not None and abs(value) < 10 else number(value)
+
+
 def parameters(count: int) -> str:
     """`22056576` is `22.1M`."""
     for unit, size in (("B", 1e9), ("M", 1e6), ("K", 1e3)):
@@ -58,7 +63,8 @@ def title(result: Result) -> str:
 
 def model_facts(model: ModelInfo) -> str:
     size = [] if model.parameters is None else [f"{parameters(model.parameters)} parameters"]
-    return ", ".join([model.source, *size, f"{model.size} px"])
+    source = [] if model.source == model.name else [model.source]
+    return ", ".join([*source, *size, f"{model.size} px"])
 
 
 def limits(result: Result, metric: str) -> str:

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from vitcheck.reports import groups, words
 from vitcheck.reports.terminal import drawing
-from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, paragraphs
+from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs
 
 _INDENT = 6
 _MOST_OTHERS = 5
@@ -43,10 +43,24 @@ def _others(group: groups.Group, screen: Screen, every: bool) -> list[Text]:
     if not group.others:
         return []
     shown = group.others if every else group.others[:_MOST_OTHERS]
+    titles = [name(groups.short_title(result), "bold") for result in shown]
+    column = min(max(title.cell_len for title in titles), screen.width // 3)
     lines = [Text(group.others_title, "dim")]
-    for result in shown:
-        lead = Text.assemble(name(groups.short_title(result), "bold"), "  ")
-        lines += screen.prose(result.finding, lead=lead)
+    for title, result in zip(titles, shown, strict=True):
+        lead = Text.assemble(pad(title, column), "  ")
+        room = screen.width - lead.cell_len
+        lines += screen.prose(
+            result.finding if every else _shortened(result.finding, room), lead=lead
+        )
     if hidden := len(group.others) - len(shown):
         lines.append(Text(f"and {hidden} more, which --verbose lists", "dim"))
     return lines
+
+
+def _shortened(finding: str, room: int) -> str:
+    """As many whole clauses as fit on a line: a value is never parted from its limit."""
+    clauses = finding.split("; ")
+    while len(finding) > room and len(clauses) > 1:
+        clauses.pop()
+        finding = "; ".join([*clauses, "..."])
+    return finding

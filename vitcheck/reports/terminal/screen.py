@@ -41,7 +41,7 @@ class Screen:
     def prose(self, text: str, style: str = "", *, lead: Text | None = None) -> list[Text]:
         """`text`, wrapped. `lead` starts its first line, and the others hang under that."""
         lead = lead or Text()
-        hang = lead.cell_len if lead.cell_len <= self.width // 3 else 2
+        hang = lead.cell_len if lead.cell_len <= self.width * 2 // 5 else 2
         # A path or a name stays whole, so that it can be copied and searched for.
         wrapper = textwrap.TextWrapper(self.width, break_long_words=False, break_on_hyphens=False)
         wrapper.subsequent_indent = " " * hang

@@ -50,7 +50,7 @@ def ranking_table(report: Report, screen: Screen) -> list[Text]:
                 name(rank.name, style),
                 Text("1 best" if rank.place == 1 else str(rank.place or "-"), style),
                 Text(summary.Cell(status, 1, 1).word, STYLES[status]),
-                *(Text(words.number(rank.scores.get(score)), style) for score in scores),
+                *(Text(words.score(rank.scores.get(score)), style) for score in scores),
             ]
         )
     return _lay_out(rows, screen)
