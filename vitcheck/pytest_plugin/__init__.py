@@ -1,1 +1,79 @@
-"""x"""
+"""The pytest plugin's hooks; see docs/pytest.md.
+
+pytest loads this in every project that has vitcheck, so the rest is imported only on need.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from vitcheck.pytest_plugin import options
+
+if TYPE_CHECKING:
+    from vitcheck.pytest_plugin.fixture import Checker
+    from vitcheck.pytest_plugin.state import State
+
+_STATE = "vitcheck-state"
+
+
+def _state(config: pytest.Config) -> State:
+    if not config.pluginmanager.has_plugin(_STATE):
+        from vitcheck.pytest_plugin.state import State
+
+        config.pluginmanager.register(State(config), _STATE)
+    state: State = config.pluginmanager.get_plugin(_STATE)  # type: ignore[assignment]
+    return state
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    options.verify(config)
+    # These need an answer even if no suite turns up.
+    if options.named_models(config) or options.report_files(config):
+        _state(config)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not options.names_a_suite(file_path, parent.session):
+        return None
+    from vitcheck.pytest_plugin.nodes import SuiteFile
+
+    return SuiteFile.from_parent(parent, path=file_path, state=_state(parent.config))
+
+
+@pytest.hookimpl(tryfirst=True)  # before an xdist worker announces its items
+def pytest_collection_finish(session: pytest.Session) -> None:
+    fixture_used = any("vitcheck" in getattr(item, "fixturenames", ()) for item in session.items)
+    if fixture_used or session.config.pluginmanager.has_plugin(_STATE):
+        _state(session.config).begin(session, fixture_used=fixture_used)
+
+
+@pytest.fixture(name="vitcheck")
+def _checker(request: pytest.FixtureRequest) -> Checker:
+    """Check a torch module in memory: `vitcheck(module, images=..., checks=...)`."""
+    from vitcheck.pytest_plugin.fixture import Checker
+
+    return Checker(request.node, _state(request.config))
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Generator[None, Any, Any]:
+    from vitcheck.pytest_plugin.scheduling import keeping_models_whole
+
+    return keeping_models_whole((yield), config, log)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    share = getattr(node, "workeroutput", {}).get("vitcheck")
+    if share or node.config.pluginmanager.has_plugin(_STATE):
+        _state(node.config).receive(
+            node.gateway.id, share, crashed=not hasattr(node, "workeroutput")
+        )

@@ -1,0 +1,120 @@
+"""A suite file as pytest's tree: file, model, check, image."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import pytest
+
+from vitcheck.errors import VitcheckError
+from vitcheck.pytest_plugin import wording
+from vitcheck.results import Result
+from vitcheck.runner import Item, plan
+from vitcheck.runner.trial import Key
+
+if TYPE_CHECKING:
+    from vitcheck.pytest_plugin.state import State
+
+# pytest reads `[` as parameters and `::` as a separator. The `%` keeps two names distinct.
+_RESERVED = re.compile(r"[\[\]\x00-\x1f\x7f]|::+|^:|:\Z|%(?=[0-9A-F]{2})")
+
+
+def _node_name(name: str) -> str:
+    return _RESERVED.sub(lambda match: quote(match[0]), name)
+
+
+class SuiteFile(pytest.File):
+    def __init__(self, *, state: State, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.state = state
+
+    def collect(self) -> Iterator[ModelNode]:
+        try:
+            items = plan(self.state.load(self.path), recording=self.state.recording)
+        except VitcheckError as error:
+            self.state.gaps.append(f"The suite {self.path.name} could not be read.")
+            raise self.CollectError(str(error)) from None
+        for name, own in itertools.groupby(items, lambda item: item.model.name):
+            yield ModelNode.from_parent(
+                self, name=_node_name(name), state=self.state, items=list(own)
+            )
+
+
+class ModelNode(pytest.Collector):
+    """The first of its items to run computes the verdicts of all that are selected."""
+
+    def __init__(self, *, state: State, items: Sequence[Item], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.state, self.items = state, items
+        self.suite, self.model = items[0].suite, items[0].model.name
+
+    def collect(self) -> Iterator[CheckNode | Verdict]:
+        for name, group in itertools.groupby(self.items, lambda item: item.check.name):
+            own = list(group)
+            if own[0].probe:
+                yield CheckNode.from_parent(self, name=_node_name(name), owner=self, items=own)
+            else:
+                yield Verdict.from_parent(self, name=_node_name(name), owner=self, item=own[0])
+
+    @functools.cached_property
+    def verdicts(self) -> dict[Key, Result]:
+        with self.state.working(), warnings.catch_warnings():
+            # Under `-W error`, a library's warning would give a verdict that the CLI does not.
+            warnings.filters = [rule for rule in warnings.filters if rule[0] != "error"]
+            return self.state.runner(self.suite).check(self.model)
+
+    @functools.cached_property
+    def hints(self) -> list[str]:
+        return wording.record_hints(list(self.verdicts.values()), self.suite, self)
+
+    @property
+    def notes(self) -> Sequence[str]:
+        loaded = self.state.runner(self.suite).models.get(self.model)
+        return loaded.notes if loaded else ()
+
+
+class CheckNode(pytest.Collector):
+    def __init__(self, *, owner: ModelNode, items: Sequence[Item], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.owner, self.items = owner, items
+
+    def collect(self) -> Iterator[Verdict]:
+        for item in self.items:
+            assert item.probe is not None
+            name = _node_name(item.probe.id)
+            yield Verdict.from_parent(self, name=name, owner=self.owner, item=item)
+
+
+class Verdict(pytest.Item):
+    def __init__(self, *, owner: ModelNode, item: Item, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.owner, self.item = owner, item
+        self.extra_keyword_matches.add(item.id)  # so that `-k model::check` works as in the CLI
+
+    def runtest(self) -> None:
+        result = self.owner.verdicts.get(self.item.key)
+        if result:
+            self.user_properties += wording.properties(result)
+        if result is None or result.status == "skip":
+            self.owner.state.skipped = True
+            reason = (
+                wording.respell(result.message)
+                if result
+                else f"{self.item.check.name} is not applicable to {self.item.model.name}"
+            )
+            raise pytest.skip.Exception(reason, _use_item_location=True)
+        if result.status != "pass":
+            pytest.fail(
+                wording.of_result(result, self.owner.notes, self.owner.hints), pytrace=False
+            )
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        # Were this the end of the node id, `-v` would print each of its dots as `::`.
+        return self.path, 0, " / ".join(filter(None, (self.item.model.name, *self.item.key)))
