@@ -84,7 +84,7 @@ class Checker:
         if report.results and all(result.status == "skip" for result in report.results):
             pytest.skip(wording.respell(report.results[0].message))
         if not report.ok:
-            hints = wording.record_hints(report.results, loaded, self._test)
+            hints = wording.record_hints(report, loaded, model, self._test)
             pytest.fail(wording.of_report(report, hints), pytrace=False)
         return report
 
@@ -102,7 +102,7 @@ class Checker:
         test = ".".join(reversed([node.name for node in within]))
         kind = type(module)
         entry = {key: keys.pop(key) for key in ("preprocess", "tolerance") if key in keys}
-        data = {
+        data: dict[str, Any] = {
             # A suite calls unused only the goldens that bear its name, so each call has its own.
             "name": f"{test}::{name}",
             "golden": f"golden/{file_name(path.stem)}/{file_name(test)}",

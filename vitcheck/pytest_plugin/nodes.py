@@ -4,30 +4,22 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 import pytest
 
 from vitcheck.errors import VitcheckError
 from vitcheck.pytest_plugin import wording
-from vitcheck.results import Result
+from vitcheck.pytest_plugin.wording import node_name
+from vitcheck.results import Report, Result
 from vitcheck.runner import Item, plan
-from vitcheck.runner.trial import Key
+from vitcheck.runner.ledger import Key
 
 if TYPE_CHECKING:
     from vitcheck.pytest_plugin.state import State
-
-# pytest reads `[` as parameters and `::` as a separator. The `%` keeps two names distinct.
-_RESERVED = re.compile(r"[\[\]\x00-\x1f\x7f]|::+|^:|:\Z|%(?=[0-9A-F]{2})")
-
-
-def _node_name(name: str) -> str:
-    return _RESERVED.sub(lambda match: quote(match[0]), name)
 
 
 class SuiteFile(pytest.File):
@@ -43,7 +35,7 @@ class SuiteFile(pytest.File):
             raise self.CollectError(str(error)) from None
         for name, own in itertools.groupby(items, lambda item: item.model.name):
             yield ModelNode.from_parent(
-                self, name=_node_name(name), state=self.state, items=list(own)
+                self, name=node_name(name), state=self.state, items=list(own)
             )
 
 
@@ -59,9 +51,9 @@ class ModelNode(pytest.Collector):
         for name, group in itertools.groupby(self.items, lambda item: item.check.name):
             own = list(group)
             if own[0].probe:
-                yield CheckNode.from_parent(self, name=_node_name(name), owner=self, items=own)
+                yield CheckNode.from_parent(self, name=node_name(name), owner=self, items=own)
             else:
-                yield Verdict.from_parent(self, name=_node_name(name), owner=self, item=own[0])
+                yield Verdict.from_parent(self, name=node_name(name), owner=self, item=own[0])
 
     @functools.cached_property
     def verdicts(self) -> dict[Key, Result]:
@@ -72,7 +64,12 @@ class ModelNode(pytest.Collector):
 
     @functools.cached_property
     def hints(self) -> list[str]:
-        return wording.record_hints(list(self.verdicts.values()), self.suite, self)
+        report = Report(
+            command="record" if self.state.recording else "run",
+            results=tuple(self.verdicts.values()),
+            models=tuple(self.state.runner(self.suite).models.values()),
+        )
+        return wording.record_hints(report, self.suite, self.model, self)
 
     @property
     def notes(self) -> Sequence[str]:
@@ -88,7 +85,7 @@ class CheckNode(pytest.Collector):
     def collect(self) -> Iterator[Verdict]:
         for item in self.items:
             assert item.probe is not None
-            name = _node_name(item.probe.id)
+            name = node_name(item.probe.id)
             yield Verdict.from_parent(self, name=name, owner=self.owner, item=item)
 
 
@@ -103,7 +100,6 @@ class Verdict(pytest.Item):
         if result:
             self.user_properties += wording.properties(result)
         if result is None or result.status == "skip":
-            self.owner.state.skipped = True
             reason = (
                 wording.respell(result.message)
                 if result

@@ -34,8 +34,8 @@ class State:
         self.fixture_reports: list[Report] = []
         self.known: list[str] = []
         self.gaps: list[str] = []
-        self.skipped = False
-        self._ran = False
+        self._ran = self._skipped = False
+        self._nodeids: set[str] = set()
         self._is_worker = hasattr(config, "workerinput")
         self._seat = Seat()
         self._seconds = 0.0
@@ -65,6 +65,7 @@ class State:
         """Take note of what is selected, and refuse wrong options before anything runs."""
         verdicts = [item for item in session.items if isinstance(item, nodes.Verdict)]
         self._selected = list(dict.fromkeys(verdict.item for verdict in verdicts))
+        self._nodeids = {verdict.nodeid for verdict in verdicts}
         # A model that is held to another's goldens goes with it: they may be recorded in this run.
         groups: dict[pytest.Item, str] = {
             verdict: f"{verdict.item.suite.name}::{verdict.item.model.golden_owner}"
@@ -130,6 +131,7 @@ class State:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._ran |= report.when == "call" and (not report.skipped or hasattr(report, "wasxfail"))
+        self._skipped |= report.skipped and report.nodeid in self._nodeids
 
     def receive(self, worker: str, share: dict[str, Any] | None, *, crashed: bool) -> None:
         if share:
@@ -172,7 +174,7 @@ class State:
             gaps=tuple(self.gaps),
             problems=tuple(problems),
             ran=self._ran,
-            skipped=self.skipped,
+            skipped=self._skipped,
         )
 
     def _conclude(self, session: pytest.Session, shares: list[outcome.Share]) -> None:

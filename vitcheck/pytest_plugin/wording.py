@@ -1,4 +1,4 @@
-"""What a failure says under pytest, with pytest's own options in its advice."""
+"""Names and failures as pytest shows them, with pytest's own options in the advice."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import io
 import re
 import shlex
 from collections.abc import Sequence
+from urllib.parse import quote
 
 import pytest
 from rich.console import Console
@@ -13,6 +14,14 @@ from rich.console import Console
 from vitcheck.reports import advice, summary, terminal, words
 from vitcheck.results import Report, Result
 from vitcheck.spec import Suite
+
+# pytest reads `[` as parameters and `::` as a separator. The `%` keeps two names distinct.
+_RESERVED = re.compile(r"[\[\]\x00-\x1f\x7f]|::+|^:|:\Z|%(?=[0-9A-F]{2})")
+
+
+def node_name(name: str) -> str:
+    """A user's name as part of a node id that the command line can select."""
+    return _RESERVED.sub(lambda match: quote(match[0]), name)
 
 
 def respell(text: str) -> str:
@@ -22,27 +31,21 @@ def respell(text: str) -> str:
 
 
 def record_hints(
-    results: Sequence[Result], suite: Suite, node: pytest.Item | pytest.Collector
+    report: Report, suite: Suite, model: str, node: pytest.Item | pytest.Collector
 ) -> list[str]:
-    """The commands that would record `node`'s goldens, where the command line would offer any."""
-    config = node.config
-    report = Report(
-        command="record" if config.option.vitcheck_record else "run",
-        results=tuple(results),
-        invocations={result.suite: () for result in results},
-    )
-    here = config.invocation_params.dir
-    path = node.path.relative_to(here) if node.path.is_relative_to(here) else node.path
-    command = [
-        "pytest",
-        f"{path.as_posix()}::{node.nodeid.partition('::')[2]}",
-        "--vitcheck-record",
-        *(
-            f"--vitcheck-checkpoint={pair}"
-            for pair in config.option.vitcheck_checkpoint
-            if pair.partition("=")[0] in suite.models
-        ),
+    """The commands that record `model` at `node`, where the command line would offer any."""
+    path, names = node.path, node.nodeid.partition("::")[2]
+    if suite.path and (original := suite.models[model].golden_of):
+        path, names = suite.path, node_name(original)
+    here = node.config.invocation_params.dir
+    path = path.relative_to(here) if path.is_relative_to(here) else path
+    command = ["pytest", f"{path.as_posix()}::{names}", "--vitcheck-record"]
+    command += [
+        f"--vitcheck-checkpoint={pair}"
+        for pair in node.config.option.vitcheck_checkpoint
+        if pair.partition("=")[0] in suite.models
     ]
+    report = report.model_copy(update={"invocations": {suite.name: ()}})
     return [
         f"{step.when}: {shlex.join(command)}"
         + " --vitcheck-force" * step.command.endswith(" --force")
