@@ -110,3 +110,30 @@ class Project:
 def project(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path, capsys)
+
+
+@pytest.fixture
+def alter_pixels(monkeypatch):
+    """Changes what the models get, as a new decoder or resizer would, with the recipe unchanged."""
+    import numpy as np
+
+    from vitcheck.models import loading
+
+    def noise(pixels):
+        step = np.random.default_rng(0).choice([-1, 0, 1], pixels.shape, p=[0.025, 0.95, 0.025])
+        return (pixels + step).clip(0, 255).astype(np.uint8)
+
+    changes = {"noise": noise, "bgr": lambda p: p[..., ::-1], "shift": lambda p: np.roll(p, 1, 1)}
+
+    def alter(name):
+        build = loading.Model
+
+        def altered(*arguments):
+            model = build(*arguments)
+            render = model.render
+            model.render = lambda image, view: changes[name](render(image, view))
+            return model
+
+        monkeypatch.setattr(loading, "Model", altered)
+
+    return alter

@@ -142,7 +142,8 @@ def execute(
     loaded = prepare(suites, selection)
     recording = settings.mode == "record"
     planned = [item for suite in loaded for item in plan(suite, recording=recording)]
-    items, shard = select(planned, selection.get("k"), selection.get("kinds")), None
+    k, kinds = selection.get("k"), selection.get("kinds")
+    items, shard = select(planned, k, kinds), None
     notes = [f"The selection matches none of the {len(planned)} checks."] * (not items)
     if part := selection.get("shard"):
         items, shard = split(items, *part)
@@ -165,6 +166,7 @@ def execute(
         report = summarise(
             runners,
             notes=notes,
+            filters=[*["-k", k or ""] * bool(k), *["--kind", ",".join(kinds or ())] * bool(kinds)],
             command="record" if recording else "run",
             seconds=time.monotonic() - started,
             interrupted=interrupted,

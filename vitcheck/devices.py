@@ -49,7 +49,10 @@ def is_slow(device: torch.device, precision: Precision) -> bool:
 
 
 def slow_warning(precision: Precision) -> str:
-    return f"This CPU has no {precision} instructions, so {precision} runs slower than fp32, up to 70 times."
+    return (
+        f"This CPU has no {precision} instructions, so {precision} runs slower than fp32, up to "
+        "70 times."
+    )
 
 
 @contextmanager

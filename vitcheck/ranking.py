@@ -45,7 +45,7 @@ def sweep(
     checkpoints: str | Sequence[StrPath],
     **conditions: Unpack[Conditions],
 ) -> Report:
-    """Rank checkpoints (a glob, or paths in order) of one model by its checks that need no golden."""
+    """Rank one model's checkpoints (a glob, or paths in order) by the scores of its checks."""
     if isinstance(checkpoints, str):
         pattern = os.path.expanduser(checkpoints)  # noqa: PTH111
         found = glob.glob(pattern, recursive=True)  # noqa: PTH207
@@ -107,7 +107,7 @@ def compare(
         models["teacher"] = model_entry(teacher) | {"reference": True}
     else:
         # Neither is the other's standard, so their agreement is reported and gates nothing.
-        models[names[1]]["checks"] = {"teacher": {"model": a, "min_similarity_agreement": None}}
+        models[names[1]]["checks"] = {"teacher": {"model": a, "min_content_cka": -1}}
     photos = list(images or (f"sample:{name}" for name in PHOTOS))
     suite = make_suite(
         {"name": "compare", "size": size, "images": photos, "checks": shared, "models": models}

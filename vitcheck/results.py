@@ -112,6 +112,7 @@ class ModelInfo(Value):
     source: str
     parameters: int | None
     size: int
+    golden_of: str | None = None
     notes: tuple[str, ...] = ()
     """Such as which part of a checkpoint was loaded, or that preprocessing was assumed."""
 

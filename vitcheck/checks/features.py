@@ -35,8 +35,9 @@ class Features(GoldenCheck[FeaturesOptions]):
     # Measured in docs/thresholds.md.
     defaults = {
         "exact": {"max_error": 1e-3, "max_patch_error": 1e-2, "max_cls_error": 1e-3},
-        "reduced": {"max_error": 0.25, "max_patch_error": 2.0, "max_cls_error": 0.25},
-        "quantized": {"max_error": 0.5, "max_patch_error": 2.5, "max_cls_error": 0.5},
+        "reduced": {"max_error": 0.2, "max_patch_error": 2.0, "max_cls_error": 0.1},
+        "noise": {"max_error": 0.5, "max_patch_error": 2.5, "max_cls_error": 0.2},
+        "quantized": {"max_error": 0.5, "max_patch_error": 2.5, "max_cls_error": 0.4},
     }
 
     def capture(self, outputs: Outputs) -> list[Snapshot]:
@@ -69,7 +70,7 @@ class Features(GoldenCheck[FeaturesOptions]):
         for metrics, case in zip(rows, cases, strict=True):
             if (
                 self.model.recipe.size <= CANARY_ALWAYS_UP_TO
-                or case.tolerance != "exact"
+                or case.level != "exact"
                 or self.options.limits()
             ):
                 metrics["canary_error"] = self.doctor(case.entry).canary_error

@@ -133,13 +133,17 @@ class Health(Check[HealthOptions]):
         limits = defaults | self.options.limits()
 
         meanings = MEANINGS | {
-            "non_finite_weights": f"Weights hold NaN or infinity: {', '.join(damaged[:3])}{', ...' * (len(damaged) > 3)}.",
+            "non_finite_weights": (
+                "Weights hold NaN or infinity: "
+                f"{', '.join(damaged[:3])}{', ...' * (len(damaged) > 3)}."
+            ),
             "untrained_blocks": _untrained(untrained, len(model.blocks)),
         }
         causes = [meanings[name[4:]] for name in breaches(metrics, limits)]
         if others:
             causes.append(
-                f"These images could not settle {', '.join(others)}; the values are from sample photos."
+                f"These images could not settle {', '.join(others)}; the values are from sample "
+                "photos."
             )
         shown = ("effective_rank", "coherence", "outlier_share", "cls_cosine", "head_variation")
         summary = ", ".join(
@@ -156,4 +160,7 @@ def _untrained(blocks: list[int], count: int) -> str:
             "The network is untrained or was never loaded: every block's weights are still random."
         )
     listed = ", ".join(map(str, blocks))
-    return f"The weights are only partly loaded or trained: they are still random or constant in block{'s' * (len(blocks) > 1)} {listed}."
+    return (
+        "The weights are only partly loaded or trained: they are still random or constant in "
+        f"block{'s' * (len(blocks) > 1)} {listed}."
+    )

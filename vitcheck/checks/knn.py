@@ -53,7 +53,8 @@ class Knn(RatchetCheck[KnnOptions]):
             raise ImageError(f"knn needs at least two class folders, and {root} has one")
         if lonely := [name for name, size in sizes.items() if size < 2]:
             raise ImageError(
-                f"the class {lonely[0]!r} has one image, which could never find its like; each needs two"
+                f"the class {lonely[0]!r} has one image, which could never find its like; each "
+                "needs two"
             )
         return tuple(
             Probe(name.as_posix(), path, expect=name.parts[:1]) for path, name in names.items()

@@ -35,7 +35,8 @@ class Pca(GoldenCheck[PcaOptions]):
     # Measured in docs/thresholds.md.
     defaults = {
         "exact": {"min_ssim": 0.9999},
-        "reduced": {"min_ssim": 0.95},
+        "reduced": {"min_ssim": 0.98},
+        "noise": {"min_ssim": 0.85},
         "quantized": {"min_ssim": 0.85},
     }
 

@@ -103,7 +103,11 @@ class Quality(RatchetCheck[QualityOptions]):
         patches, queries = (resample(each.patches, each.grid, grid) for each in (plain, zoomed))
         columns = {
             "place_match": dense.finds_place(queries, patches, grid, ZOOM),
-            **(pairs.Pair.of(batch.views[2], batch.teacher).scores() if batch.teacher else {}),
+            **(
+                pairs.Pair.of(batch.views[2], batch.teacher).scores(self.model.canary)
+                if batch.teacher
+                else {}
+            ),
             "rank_share": health.effective_rank(plain.patches) / min(plain.patches.shape[1:]),
             "coherence": health.coherence(plain.patches, plain.grid),
             "inlier_share": 1 - health.outliers(plain.norms).float().mean(1),
@@ -123,7 +127,8 @@ class Quality(RatchetCheck[QualityOptions]):
         photo, _ = images.decode(probe.path)
         if abs(math.log(mask.width * photo.height / (mask.height * photo.width))) > 0.03:
             raise ImageError(
-                f"the mask {probe.mask} is {mask.width} x {mask.height}, which is not the shape of its image, {photo.width} x {photo.height}"
+                f"the mask {probe.mask} is {mask.width} x {mask.height}, which is not the shape "
+                f"of its image, {photo.width} x {photo.height}"
             )
         cover = torch.from_numpy(images.render(images.binary(mask), self.model.view))[None]
         inside = (patch_colours(cover, outputs.grid)[0, :, 0] > 0.5).to(outputs.patches.device)
@@ -136,5 +141,6 @@ class Quality(RatchetCheck[QualityOptions]):
         self.scores["image_match"] = self.groups.scores()
         if absent := [name for name in self.options.gate or () if not self.scores.get(name)]:
             raise UsageError(
-                f"gate: {', '.join(absent)} could not be measured; it needs a teacher, or images with a mask"
+                f"gate: {', '.join(absent)} could not be measured; it needs a teacher, or images "
+                "with a mask"
             )

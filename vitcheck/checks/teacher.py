@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from vitcheck.checks.base import Batch, Check, rows_of
 from vitcheck.checks.support import pairs, pictures
@@ -17,14 +19,16 @@ from vitcheck.options import Fraction, Options, Text
 from vitcheck.results import Evidence, Result
 
 # Measured in docs/scores.md. The other scores gate only on request.
-MIN_SIMILARITY_AGREEMENT = 0.3
+MIN_CONTENT_CKA = 0.2
+MIN_CONTENT_CKA_COARSE = 0.28
+"""Below 10 patches a side, an untrained network scores more."""
 
 
 class TeacherOptions(Options):
     model: Text
     """Another model of the suite."""
-    min_similarity_agreement: Fraction | None = MIN_SIMILARITY_AGREEMENT
-    min_content_cka: Fraction | None = None
+    min_content_cka: Annotated[float, Field(ge=-1, le=1)] | None = None
+    min_similarity_agreement: Fraction | None = None
     min_cka: Fraction | None = None
     min_neighbour_overlap: Fraction | None = None
     min_ssim: Fraction | None = None
@@ -45,6 +49,7 @@ class Teacher(Check[TeacherOptions]):
         self.overlap = pairs.Groups(len(self.spec.probes), similarity.neighbour_overlap)
         self.worst: tuple[float, str, Evidence] | None = None
         self.finite = True
+        self.floor = MIN_CONTENT_CKA
 
     def views(self) -> Sequence[View]:
         assert self.teacher is not None
@@ -56,16 +61,17 @@ class Teacher(Check[TeacherOptions]):
         if not self.finite:
             return ()
         pair = pairs.Pair.of(batch.views[0], batch.teacher)
+        self.floor = MIN_CONTENT_CKA if min(pair.grid) >= 10 else MIN_CONTENT_CKA_COARSE
         target = pca.draw(pair.teacher, pca.fit(pair.teacher))
         drawn = pca.aligned(pair.student, target)
-        rows = rows_of({**pair.scores(), "ssim": ssim(drawn, target, pair.grid)})
+        rows = rows_of({**pair.scores(self.model.canary), "ssim": ssim(drawn, target, pair.grid)})
         self.rows += rows
         self.pooled.add(pair.student, pair.teacher)
         coarse = pairs.capped(pair.grid, 8)
         self.overlap.add(
             resample(pair.student, pair.grid, coarse), resample(pair.teacher, pair.grid, coarse)
         )
-        score, row = min((metrics["similarity_agreement"], row) for row, metrics in enumerate(rows))
+        score, row = min((metrics["content_cka"], row) for row, metrics in enumerate(rows))
         if self.worst is None or score < self.worst[0]:
             self.worst = (
                 score,
@@ -89,19 +95,26 @@ class Teacher(Check[TeacherOptions]):
         summary = f"against {name}: " + ", ".join(
             f"{key.replace('_', ' ')} {value:.2f}" for key, value in metrics.items()
         )
-        result = self.judge(None, metrics, self.options.limits(), summary, evidence=self.worst[2])
+        result = self.judge(
+            None,
+            metrics,
+            {"min_content_cka": self.floor} | self.options.limits(),
+            summary,
+            evidence=self.worst[2],
+        )
         if result.ok:
             return [result]
         how = (
             "about as little as an untrained (random) network does"
-            if metrics["similarity_agreement"] < MIN_SIMILARITY_AGREEMENT
+            if metrics["content_cka"] < self.floor
             else "less than the suite asks"
         )
         return [
             result.model_copy(
                 update={
                     "causes": (
-                        f"It agrees with {name} {how}. The maps show its worst image, {self.worst[1]}.",
+                        f"It agrees with {name} {how}. The maps show its worst image, "
+                        f"{self.worst[1]}.",
                     )
                 }
             )

@@ -34,7 +34,8 @@ class TopK(GoldenCheck[TopKOptions]):
     # Measured in docs/thresholds.md.
     defaults = {
         "exact": {"max_probability_error": 2e-4, "max_order_gap": 0.002},
-        "reduced": {"max_probability_error": 0.1, "max_order_gap": 0.5},
+        "reduced": {"max_probability_error": 0.05, "max_order_gap": 0.3},
+        "noise": {"max_probability_error": 0.15, "max_order_gap": 0.75},
         "quantized": {"max_probability_error": 0.25, "max_order_gap": 1.5},
     }
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import vitcheck
-from vitcheck.cli import checking, looking, ranking, review, suites
+from vitcheck.cli import audit, checking, looking, ranking, review, suites
 from vitcheck.errors import VitcheckError, describe
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for command in (
     checking.run,
     checking.record,
     review.review,
+    audit.audit,
     suites.validate,
     suites.schema,
     suites.init,

@@ -57,7 +57,10 @@ def record(
         bool,
         Option(
             "--force",
-            help="Also rewrite passing goldens, lower ratchets, and accept a model that fails an absolute check.",
+            help=(
+                "Also rewrite passing goldens, lower ratchets, and accept a model that fails an "
+                "absolute check."
+            ),
         ),
     ] = False,
     prune: Annotated[

@@ -39,13 +39,31 @@ class PooledCka:
 
 
 def _cosine(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return (unit(a.flatten(1)) * unit(b.flatten(1))).sum(1)
+    return (unit(a) * unit(b)).sum(-1)
+
+
+def beyond_chance(score: torch.Tensor, chance: torch.Tensor) -> torch.Tensor:
+    """Rescaled so that `chance` becomes 0 and 1 stays 1."""
+    chance = chance.clamp_min(0)
+    return ((score - chance) / (1 - chance).clamp_min(1e-3)).clamp(-1, 1)
 
 
 def cka(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """Linear CKA within each image: `(B, N, Dx), (B, N, Dy) -> (B,)`."""
-    x, y = centred(x), centred(y)
-    return _cosine(x @ x.mT, y @ y.mT)
+    """Linear CKA within each image: `(..., N, Dx), (..., N, Dy) -> (...)`.
+
+    By the unbiased estimator (Song et al., 2012): with as few patches as dimensions, the plain
+    one finds any two sets of features alike.
+    """
+
+    def gram(patches: torch.Tensor) -> torch.Tensor:
+        count, rows = patches.shape[-2], centred(patches)
+        apart = 1 - torch.eye(count, device=patches.device)
+        products = rows @ rows.mT * apart
+        means = products.sum(-1, keepdim=True) / max(count - 2, 1)
+        overall = means.sum(-2, keepdim=True) / max(count - 1, 1)
+        return ((products - means - means.mT + overall) * apart).flatten(-2)
+
+    return _cosine(gram(x), gram(y))
 
 
 def content(patches: torch.Tensor, colours: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
@@ -69,7 +87,7 @@ def content(patches: torch.Tensor, colours: torch.Tensor, grid: tuple[int, int])
 
 
 def similarity_agreement(x: torch.Tensor, y: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
-    """The correlation of two patch-to-patch cosine matrices: `(B, N, Dx), (B, N, Dy) -> (B,)`.
+    """The correlation of two patch-to-patch cosine matrices, with shapes as for `cka`.
 
     These are the Gram matrices of DINOv3 (arXiv 2508.10104). Each loses its mean at every
     offset between two patches first, since near patches are alike in any network.
@@ -82,9 +100,9 @@ def similarity_agreement(x: torch.Tensor, y: torch.Tensor, grid: tuple[int, int]
 
     def beyond_offset(patches: torch.Tensor) -> torch.Tensor:
         directions = unit(centred(patches))
-        cosines = (directions @ directions.mT).flatten(1)
-        totals = x.new_zeros(len(x), len(index)).index_add(1, offset, cosines)
-        return cosines - (totals / pairs)[:, offset]
+        cosines = (directions @ directions.mT).flatten(-2)
+        totals = x.new_zeros(patches.shape[:-1]).index_add(-1, offset, cosines)
+        return cosines - (totals / pairs)[..., offset]
 
     return _cosine(beyond_offset(x), beyond_offset(y))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -60,55 +60,55 @@ def load(spec: ModelSpec) -> Network:
         )
         for name in unused.keys() & spec.args.keys():
             raise ModelError(f"args: the config has no {name!r}. {suggest(name, config.to_dict())}")
-        classifies = any("ForImageClassification" in name for name in config.architectures or ())
-        if not classifies:
-            config = getattr(config, "vision_config", config)
-        auto = (
-            transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
-        )
-        # A pooler is never read, and most backbones' files do not hold one.
-        takes_pooler = (
-            not classifies
-            and "add_pooling_layer"
-            in inspect.signature(transformers.MODEL_MAPPING[type(config)]).parameters
-        )
-        extra = {"add_pooling_layer": False} if takes_pooler else {}
-        if spec.checkpoint:
-            module = auto.from_config(config, dtype=torch.float32, **extra)
+        options: dict[str, Any] = {"dtype": torch.float32}
+        if any("ForImageClassification" in name for name in config.architectures or ()):
+            auto = transformers.AutoModelForImageClassification
         else:
-            module, found = auto.from_pretrained(
-                folder,
-                config=config,
-                dtype=torch.float32,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-                **extra,
-            )
-            unfilled = sorted(
-                {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
-            )
-            if unfilled:
-                raise ModelError(
-                    f"{len(unfilled)} weights are missing from the files, or have another shape there, "
-                    f"and would be random: {', '.join(unfilled[:5])}{', ...' * (len(unfilled) > 5)}"
-                )
-        return _network(module, folder, bool(spec.checkpoint))
-
-
-def adopt(module: Any) -> Network:
-    """A transformers model in memory, with the preprocessing of the place that it came from."""
-    origin = module.config.name_or_path
-    config = (
-        None
-        if not origin or Path(origin).is_dir()
-        else Snapshot(origin, "main").cached("config.json")
-    )
-    if config:
-        Snapshot(origin, config.parent.name).fetch("preprocessor_config.json")
-    with _quiet():
-        return _network(
-            module, config.parent if config else Path(origin) if origin else None, False
+            auto, config = transformers.AutoModel, getattr(config, "vision_config", config)
+            architecture = transformers.MODEL_MAPPING[type(config)]
+            if "add_pooling_layer" in inspect.signature(architecture).parameters:
+                options["add_pooling_layer"] = False  # never read, and most files hold none
+        if spec.checkpoint:
+            return _network(auto.from_config(config, **options), folder, converts=True)
+        module, found = auto.from_pretrained(
+            folder, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
+        _verify(module, found, trimmed=bool(spec.args))
+        return _network(module, folder)
+
+
+def _verify(module: Any, found: dict[str, Any], *, trimmed: bool) -> None:
+    """transformers only warns about weights that do not fit. `args:` may trim on purpose."""
+
+    def listed(keys: Collection[str]) -> str:
+        return ", ".join(sorted(keys)[:5]) + ", ..." * (len(keys) > 5)
+
+    if unfilled := {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}:
+        raise ModelError(
+            f"{len(unfilled)} weights are missing from the files, or have another shape there, "
+            f"and would be random: {listed(unfilled)}"
+        )
+    # A training head or a text tower may lie beside the network; a block or a register may not.
+    branches = tuple(f"{name}." for name, _ in module.base_model.named_children())
+    unused = [
+        key
+        for key in found["unexpected_keys"]
+        if key.removeprefix(f"{module.base_model_prefix}.").startswith(branches)
+        and not key.endswith(("mask_token", "_ids", "_index"))
+    ]
+    if unused and not trimmed:
+        raise ModelError(
+            f"its config does not fit its files: {len(unused)} of the network's weights would be "
+            f"left unused: {listed(unused)}"
+        )
+
+
+def adopt(module: Any, spec: ModelSpec) -> Network:
+    """A model in memory, with the preprocessing of the suite's source or else of its own origin."""
+    if spec.prefix != "hf":
+        spec = ModelSpec(spec.name, f"hf:{module.config.name_or_path}")
+    with _quiet():
+        return _network(module, _folder(spec, weights=False) if spec.target else None)
 
 
 def _folder(spec: ModelSpec, *, weights: bool) -> Path:
@@ -147,7 +147,7 @@ def _quiet() -> Iterator[None]:
             log.enable_progress_bar()
 
 
-def _network(module: Any, folder: Path | None, converts: bool) -> Network:
+def _network(module: Any, folder: Path | None, *, converts: bool = False) -> Network:
     config = module.config
     if module.main_input_name != "pixel_values":
         raise ModelError(f"{type(module).__name__} does not take images")

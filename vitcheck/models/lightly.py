@@ -50,7 +50,7 @@ def load(spec: ModelSpec) -> Network:
     return _network(wrapped, spec.target, assumed=bool(spec.checkpoint))
 
 
-def adopt(module: Any) -> Network:
+def adopt(module: Any, spec: ModelSpec) -> Network:
     wrapped = _helpers().get_wrapped_model(module, 3)
     family = "dinov3" if "dinov3" in type(wrapped).__module__ else "dinov2"
     return _network(wrapped, family, assumed=True)

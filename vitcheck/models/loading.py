@@ -51,9 +51,7 @@ def _load(
     notes: list[str] = []
     try:
         network = (
-            SOURCES.load(spec.prefix).load(spec)
-            if spec.module is None
-            else _adopt(spec.module, device)
+            SOURCES.load(spec.prefix).load(spec) if spec.module is None else _adopt(spec, device)
         )
         recipe, assumed = (
             network.recipe or Recipe(),
@@ -91,7 +89,8 @@ def _load(
     return Model(spec, network, recipe, device, precision, tuple(notes))
 
 
-def _adopt(module: torch.nn.Module, device: torch.device) -> Network:
+def _adopt(spec: ModelSpec, device: torch.device) -> Network:
+    module = spec.module
     weights = itertools.chain(module.parameters(), module.buffers())
     if any(
         w.device != device or (w.is_floating_point() and w.dtype != torch.float32) for w in weights
@@ -100,7 +99,7 @@ def _adopt(module: torch.nn.Module, device: torch.device) -> Network:
     # A subclass with a forward of its own follows the `python:` contract, not its parent's.
     owner = next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
     package = owner.__module__.partition(".")[0]
-    network: Network = SOURCES.load(_SOURCE_OF_PACKAGE.get(package, "python")).adopt(module)
+    network: Network = SOURCES.load(_SOURCE_OF_PACKAGE.get(package, "python")).adopt(module, spec)
     return network
 
 

@@ -79,10 +79,11 @@ class Model:
 
     def normalise(self, pixels: torch.Tensor, recipe: Recipe) -> torch.Tensor:
         """uint8 `(B, H, W, 3)` to fp32 `(B, 3, H, W)` on the device."""
-        mean, std = torch.tensor(
-            [recipe.mean, recipe.std], dtype=torch.float32, device=self.device
-        )[..., None, None]
-        return (pixels.to(self.device).permute(0, 3, 1, 2).contiguous().float() / 255 - mean) / std
+        values = torch.tensor([recipe.mean, recipe.std], dtype=torch.float32)[..., None, None]
+        # Not blocking: a blocking copy would wait for all the work that the device has queued.
+        values = values.to(self.device, non_blocking=True)
+        scaled = pixels.to(self.device).permute(0, 3, 1, 2).contiguous().float() / 255
+        return (scaled - values[0]) / values[1]
 
     def run(self, pixels: torch.Tensor) -> Outputs:
         """One forward pass of each image; a batch that runs out of memory is halved."""
@@ -97,7 +98,8 @@ class Model:
                     raise
                 if len(batch) == 1:
                     raise ModelError(
-                        f"one image at {self.recipe.size} px does not fit in the memory of {self.device}"
+                        f"one image at {self.recipe.size} px does not fit in the memory of "
+                        f"{self.device}"
                     ) from error
                 self.most = len(batch) // 2
         return Outputs.join(parts)
@@ -159,7 +161,8 @@ def _outputs(raw: object, trace: _Trace, count: int) -> Outputs:
     ):
         got = f"the keys {list(raw)}" if isinstance(raw, Mapping) else f"a {type(raw).__name__}"
         raise ModelError(
-            f"its forward must return a dict with `features` (B, D, h, w) and/or `logits` (B, C), but returned {got}"
+            "its forward must return a dict with `features` (B, D, h, w) and/or `logits` (B, C), "
+            f"but returned {got}"
         )
     given = {name: raw[name] for name in _RANKS if raw.get(name) is not None}
     for name, value in given.items():

@@ -30,10 +30,10 @@ def load(spec: ModelSpec) -> Network:
         module = getattr(code, name)(**spec.args)
     if not isinstance(module, torch.nn.Module):
         raise ModelError(f"{name}() must return a torch.nn.Module, not {type(module).__name__}")
-    return adopt(module)
+    return adopt(module, spec)
 
 
-def adopt(module: Any) -> Network:
+def adopt(module: Any, spec: ModelSpec) -> Network:
     """The module may state its `patch_size` and its classes' `labels` as attributes."""
     patch = getattr(module, "patch_size", None)
     return Network(

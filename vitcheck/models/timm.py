@@ -68,7 +68,7 @@ def load(spec: ModelSpec) -> Network:
     return _network(module, assumed=False)
 
 
-def adopt(module: Any) -> Network:
+def adopt(module: Any, spec: ModelSpec) -> Network:
     return _network(module, assumed=False)
 
 

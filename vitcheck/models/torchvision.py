@@ -45,7 +45,9 @@ def load(spec: ModelSpec) -> Network:
     return _network(module, weights, assumed=bool(spec.checkpoint and not spec.weights))
 
 
-def adopt(module: Any) -> Network:
+def adopt(module: Any, spec: ModelSpec) -> Network:
+    if spec.prefix == "torchvision":
+        return _network(module, _weights(spec), assumed=not spec.weights)
     is_vit = isinstance(module, models.VisionTransformer)
     usual = models.ViT_B_16_Weights if is_vit else models.ResNet18_Weights
     return _network(module, usual.IMAGENET1K_V1, assumed=True)

@@ -47,13 +47,17 @@ def _steps(report: Report, section: Section, pictures: bool) -> Iterator[tuple[s
     # `record` would refuse these, and a golden of a broken model is worth nothing.
     unsound = models(_unsound)
 
+    # A model that is held to another's goldens has none of its own to record.
+    owners = {m.name: m.golden_of for m in report.models if m.suite == section.name and m.golden_of}
+
     def recordable(matches: Callable[[Result], bool]) -> list[str]:
-        return [model for model in models(matches) if model not in unsound]
+        return [model for model in models(matches) if model not in (*unsound, *owners)]
 
     changed = recordable(lambda r: r.kind == "golden" and _differs(r))
     worse = recordable(lambda r: r.kind == "ratchet" and _differs(r))
     absent = recordable(lambda r: r.status in ("missing", "stale"))
-    absent = [model for model in absent if model not in changed]
+    absent += [owners[m] for m in models(lambda r: r.status in ("missing", "stale")) if m in owners]
+    absent = [model for model in dict.fromkeys(absent) if model not in changed]
 
     if report.command == "record":
         if models(lambda r: r.change in ("new", "updated")):

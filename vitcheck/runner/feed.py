@@ -99,10 +99,10 @@ def _stack(
     stacks = {}
     for view, rendered in views.items():
         host = list(rendered.values())
-        pixels = torch.from_numpy(np.stack(host))
+        batch = torch.from_numpy(np.stack(host))
         if stream:  # a copy overlaps compute only from pinned memory, on a stream of its own
             with torch.cuda.stream(stream):
-                pixels = pixels.pin_memory().to(device, non_blocking=True)
+                batch = batch.pin_memory().to(device, non_blocking=True)
             stream.synchronize()  # this thread waits; the model's does not
-        stacks[view] = Stack({path: row for row, path in enumerate(rendered)}, host, pixels)
+        stacks[view] = Stack({path: row for row, path in enumerate(rendered)}, host, batch)
     return Decoded(digests, failures, stacks)

@@ -5,16 +5,24 @@ from __future__ import annotations
 import platform
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from vitcheck import devices
 from vitcheck.lazy import torch
+from vitcheck.names import shortest
 from vitcheck.results import Report
 from vitcheck.runner.session import Runner
+from vitcheck.spec import Suite
 
 
-def summarise(runners: Sequence[Runner], *, notes: Sequence[str] = (), **fields: Any) -> Report:
+def summarise(
+    runners: Sequence[Runner],
+    *,
+    notes: Sequence[str] = (),
+    filters: Sequence[str] = (),
+    **fields: Any,
+) -> Report:
+    """`filters` are the flags that select the same items again, for the commands to run next."""
     environment = {
         "vitcheck": version("vitcheck"),
         "python": platform.python_version(),
@@ -39,22 +47,18 @@ def summarise(runners: Sequence[Runner], *, notes: Sequence[str] = (), **fields:
         environment=environment,
         notes=tuple(dict.fromkeys(remarks)),
         invocations={
-            runner.suite.name: _invocation(runner) for runner in runners if runner.suite.path
+            runner.suite.name: (*_invocation(runner.suite), *filters)
+            for runner in runners
+            if runner.suite.path
         },
         **fields,
     )
 
 
-def _invocation(runner: Runner) -> tuple[str, ...]:
-    """The arguments that load the same weights again. A lower precision is left out, so that a
-    suggested `record` never stores a golden that is less exact than it could be."""
-    words = [_shortest(runner.suite.path)]
-    for model in runner.suite.models.values():
-        if model.checkpoint_given:
-            words += ["--checkpoint", f"{model.name}={_shortest(model.checkpoint)}"]
-    return tuple(words)
-
-
-def _shortest(path: Path | None) -> str:
-    assert path is not None
-    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
+def _invocation(suite: Suite) -> list[str]:
+    """The arguments that load the same weights again."""
+    words = [shortest(suite.path)] if suite.path else []
+    for model in suite.models.values():
+        if model.checkpoint and model.checkpoint_given:
+            words += ["--checkpoint", f"{model.name}={shortest(model.checkpoint)}"]
+    return words

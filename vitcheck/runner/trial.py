@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,37 +15,17 @@ from vitcheck.errors import ImageError, describe
 from vitcheck.images import View
 from vitcheck.outputs import Outputs
 from vitcheck.registry import CHECKS
-from vitcheck.results import Panel, Result
+from vitcheck.results import Result
 from vitcheck.runner import feed
+from vitcheck.runner.ledger import Ledger
 from vitcheck.runner.lesson import Lesson
 from vitcheck.runner.panels import panels
 from vitcheck.runner.plan import Item
 from vitcheck.spec import Probe
 
-Key = tuple[str, str | None]
-
 MAX_PANELS = 200
 """Images of one model that get a picture in the gallery. Failures carry their own maps."""
 _OUTPUT_WORDS = {"features": "patch grid", "logits": "classifier head"}
-
-
-@dataclass
-class Ledger:
-    """One model's verdicts so far. An item that is neither open nor judged does not apply."""
-
-    open: dict[Key, Item]
-    results: dict[Key, Result] = field(default_factory=dict)
-    panels: list[Panel] = field(default_factory=list)
-    unsound: list[str] = field(default_factory=list)
-    """The absolute checks and ratchets that stand in the way of recording."""
-
-    def settle(self, result: Result) -> None:
-        if self.open.pop((result.check, result.image), None):
-            self.results[result.check, result.image] = result
-
-    def close(self, items: Iterable[Item], status: Any, finding: str) -> None:
-        for item in list(items):
-            self.settle(item.result(status, finding))
 
 
 @dataclass
@@ -129,7 +109,9 @@ class Trial:
                 )
         own = seen.get(self.model.view)
         if lesson and (paths := [path for path in decoded.digests if path in taught]):
-            lesson.learn(self.model, decoded.stacks[self.model.view], paths, own and own.outputs)
+            lesson.learn(
+                self.model, decoded.stacks[self.model.view], paths, own.outputs if own else None
+            )
         if self.context.pictures:
             self._draw(decoded, seen)
         for task in self.tasks:
@@ -151,7 +133,7 @@ class Trial:
         ]
         if not self._supported(task, views[0].outputs):
             return
-        teacher = task.lesson and task.lesson.recall(paths, self.model.device)
+        teacher = task.lesson.recall(paths, self.model.device) if task.lesson else None
         task.fed = True
         for result in task.check.feed(
             Batch(probes, [decoded.digests[path] for path in paths], views, teacher)

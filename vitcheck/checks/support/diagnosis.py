@@ -111,7 +111,9 @@ class Doctor:
         elif noisy:
             found = Diagnosis(
                 (
-                    "The canary, in fp32, matches the golden, so the model itself is the same: the lower precision or the pixel noise moves this image further than the limit allows.",
+                    "The canary, in fp32, matches the golden, so the model itself is the same: "
+                    "the lower precision or the pixel noise moves this image further than the "
+                    "limit allows.",
                 )
             )
         else:
@@ -150,7 +152,8 @@ class Doctor:
                 ()
                 if "embedding" in names
                 else (
-                    "Its blocks cannot be compared with the golden's, so where the change begins is unknown.",
+                    "Its blocks cannot be compared with the golden's, so where the change begins "
+                    "is unknown.",
                 )
             )
             return Diagnosis(unknown, tuple(depth))
@@ -199,14 +202,23 @@ class Doctor:
         if any(
             map(self._matches_with, (right.flip(1), ((right * std + mean).flip(1) - mean) / std))
         ):
-            return "the model reverses the channel order (BGR for RGB), and matches the golden once that is undone"
+            return (
+                "the model reverses the channel order (BGR for RGB), and matches the golden once "
+                "that is undone"
+            )
         for name, (other_mean, other_std) in _NORMALISATIONS.items():
             if other_mean != recipe.mean and self._matches_with(
                 (right * column(other_std) + column(other_mean) - mean) / std
             ):
-                return f"the model's normalisation is wrong ({name}), and it matches the golden once that is undone"
+                return (
+                    f"the model's normalisation is wrong ({name}), and it matches the golden once "
+                    "that is undone"
+                )
         if self._matches_with(right * std + mean):
-            return "the model applies the normalisation a second time, and matches the golden without it"
+            return (
+                "the model applies the normalisation a second time, and matches the golden "
+                "without it"
+            )
         return None
 
     def _ignores_image(self, new: torch.Tensor | None, golden: NDArray[Any] | None) -> bool:
@@ -227,8 +239,14 @@ class Doctor:
         if changed and any(re.search(r"pos(ition)?s?_?emb", part) for part in changed):
             return "It is the same for every image: the position embedding changed."
         if changed:
-            return "It is the same for every image, as from a changed token, bias or position embedding."
-        return "It is the same for every image, which points to the position embedding or how it is resized."
+            return (
+                "It is the same for every image, as from a changed token, bias or position "
+                "embedding."
+            )
+        return (
+            "It is the same for every image, which points to the position embedding or how it is "
+            "resized."
+        )
 
     @functools.cached_property
     def changed_parts(self) -> list[str]:
@@ -255,7 +273,10 @@ class Doctor:
                 f"The golden came from {origin.source}, whose weights are laid out differently."
             )
         elif len(parts) > 3:
-            weights = f"The weights changed, in {len(parts)} of {max(len(model.parts), len(parts))} parts."
+            weights = (
+                f"The weights changed, in {len(parts)} of {max(len(model.parts), len(parts))} "
+                "parts."
+            )
         else:
             weights = f"The weights changed, in {', '.join(parts)}."
         then = origin.libraries | {

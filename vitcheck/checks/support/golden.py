@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
@@ -19,7 +19,10 @@ from vitcheck.lazy import torch
 from vitcheck.names import file_name
 from vitcheck.outputs import Outputs
 from vitcheck.results import Evidence, Result
-from vitcheck.spec import Probe, Tolerance
+from vitcheck.spec import Probe
+
+Level = Literal["exact", "reduced", "noise", "quantized"]
+"""Which default limits apply, from the tightest to the widest."""
 
 NON_FINITE = "the output is not finite (NaN or infinity)"
 
@@ -42,17 +45,17 @@ class Case:
     origin: Origin
     arrays: Arrays
     change: InputChange
-    tolerance: Tolerance
+    level: Level
     conditions: str
     noisy: bool
     """Pixel noise or a lower precision is in play."""
 
 
 class GoldenCheck(Check[S]):
-    """A subclass says what it records (`capture`) and how far new outputs are from it (`measure`)."""
+    """A subclass says what it records (`capture`), and how far outputs are from it (`measure`)."""
 
     kind = "golden"
-    defaults: ClassVar[Mapping[Tolerance, Mapping[str, float]]]
+    defaults: ClassVar[Mapping[Level, Mapping[str, float]]]
 
     def capture(self, outputs: Outputs) -> list[Snapshot]:
         raise NotImplementedError
@@ -61,7 +64,7 @@ class GoldenCheck(Check[S]):
         raise NotImplementedError
 
     def illustrate(self, outputs: Outputs, case: Case, result: Result) -> Result:
-        """Add evidence to one image's result. Called for failures, and where pictures are wanted."""
+        """Add evidence to one image's result, if it failed or pictures are wanted."""
         return result
 
     def outdated(self, entry: Entry, origin: Origin) -> str | None:
@@ -74,7 +77,7 @@ class GoldenCheck(Check[S]):
 
     def limits(self, case: Case) -> dict[str, float]:
         return {
-            **self.defaults[case.tolerance],
+            **self.defaults[case.level],
             "max_canary_error": canary.LIMITS[self.model.spec.tolerance],
             **self.options.limits(),
         }
@@ -89,7 +92,8 @@ class GoldenCheck(Check[S]):
                 measured = self.measure(batch.outputs.take(list(cases)), list(cases.values()))
             except (KeyError, TypeError) as error:
                 raise GoldenError(
-                    f"the golden in {self.context.goldens.folder} lacks data that {self.spec.name} needs. {CURE}"
+                    f"the golden in {self.context.goldens.folder} lacks data that "
+                    f"{self.spec.name} needs. {CURE}"
                 ) from error
             for (row, case), metrics in zip(cases.items(), measured, strict=True):
                 results[row] = self._verdict(batch.outputs, row, case, metrics, finite[row])
@@ -143,8 +147,12 @@ class GoldenCheck(Check[S]):
         new, old = outputs.shapes, origin.outputs
         # An export or a port may leave out outputs; a model's own golden must find them all.
         names = new.keys() & old.keys() if self.model.spec.golden_of else new.keys() | old.keys()
+
+        def told(shapes: dict[str, list[int]], name: str) -> str:
+            return " x ".join(map(str, shapes[name])) if name in shapes else "absent"
+
         changes = [
-            f"{name} went from {' x '.join(map(str, old.get(name, ['absent'])))} to {' x '.join(map(str, new.get(name, ['absent'])))}"
+            f"{name} went from {told(old, name)} to {told(new, name)}"
             for name in sorted(names)
             if new.get(name) != old.get(name)
         ]
@@ -164,10 +172,13 @@ class GoldenCheck(Check[S]):
             precision,
         ]
         words += [f"golden in {origin.precision}"] * (origin.precision not in ("fp32", precision))
+        own, then = self.model.recipe, origin.preprocessing
+        words += ["other normalisation"] * ((own.mean, own.std) != (then.mean, then.std))
         words += [f"tolerance: {declared}"] * (declared != "exact")
-        tolerance = "reduced" if noisy and declared == "exact" else declared
-        conditions = ", ".join(words) + (": wider limits" if tolerance != "exact" else "")
-        return Case(probe, entry, origin, arrays, change, tolerance, conditions, noisy)
+        due: Level = "noise" if change.level == "noise" else "reduced" if noisy else "exact"
+        level: Level = max(due, declared, key=get_args(Level).index)
+        conditions = ", ".join(words) + (": wider limits" if level != "exact" else "")
+        return Case(probe, entry, origin, arrays, change, level, conditions, noisy)
 
     def doctor(self, entry: Entry) -> Doctor:
         memo, goldens = self.context.memo, self.context.goldens

@@ -44,18 +44,23 @@ class Pair:
         )
         return cls(student, taught, patch_colours(seen.pixels, grid), grid)
 
-    def scores(self) -> dict[str, torch.Tensor]:
-        """Per-image agreement that position and colour alone do not earn."""
-        student, teacher = (
+    def scores(self, unrelated: Outputs) -> dict[str, torch.Tensor]:
+        """Per-image agreement that position and colour alone do not earn.
+
+        `unrelated` is the student's answer to another input. Whatever that would score is
+        taken off, so a student that ignores the image gets 0, whatever pattern it repeats.
+        """
+        blind = resample(unrelated.patches, unrelated.grid, self.grid).expand_as(self.student)
+        student, teacher, blind = (
             similarity.content(each, self.colours, self.grid)
-            for each in (self.student, self.teacher)
+            for each in (self.student, self.teacher, blind)
         )
-        return {
-            "content_cka": similarity.cka(student, teacher),
-            "similarity_agreement": similarity.similarity_agreement(
-                self.student, self.teacher, self.grid
-            ),
+        both = torch.stack([student, blind])
+        measured = {
+            "content_cka": similarity.cka(both, teacher),
+            "similarity_agreement": similarity.similarity_agreement(both, teacher, self.grid),
         }
+        return {name: similarity.beyond_chance(pair[0], pair[1]) for name, pair in measured.items()}
 
 
 class Groups:

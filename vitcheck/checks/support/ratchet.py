@@ -36,7 +36,7 @@ R = TypeVar("R", bound=RatchetOptions)
 
 
 class RatchetCheck(Check[R]):
-    """A subclass gathers `scores`, one list a name with a value for each image; higher is better."""
+    """A subclass gathers named `scores`, each with one value an image; higher is better."""
 
     kind = "ratchet"
     per_image = False
@@ -88,7 +88,10 @@ class RatchetCheck(Check[R]):
             ]
         fewest = min((len(scores[name]) for name in gated), default=self.seen)
         if fewest < MIN_IMAGES:
-            why = f"{fewest} images are too few to tell a worse model from chance; give {self.spec.name} at least {MIN_IMAGES}, and 48 or more to see small drops"
+            why = (
+                f"{fewest} images are too few to tell a worse model from chance; give "
+                f"{self.spec.name} at least {MIN_IMAGES}, and 48 or more to see small drops"
+            )
             return [self.result(None, "error", why, metrics=means)]
 
         basis = {"images": self.images.hexdigest(), "size": self.model.recipe.size, **self.basis()}
@@ -141,7 +144,8 @@ class RatchetCheck(Check[R]):
 
         def told(names: Iterable[str]) -> str:
             return "; ".join(
-                f"{name.replace('_', ' ')} {means[name]:.3f} ({gates[name].mean:+.3f} ± {gates[name].reach:.3f})"
+                f"{name.replace('_', ' ')} {means[name]:.3f} ({gates[name].mean:+.3f} ± "
+                f"{gates[name].reach:.3f})"
                 for name in names
             )
 
@@ -160,7 +164,10 @@ class RatchetCheck(Check[R]):
             None, metrics, limits, f"{verdict} the baseline: {told(gates)}", causes=(*causes, reach)
         )
         if result.ok and metrics["unseen_drop"] > self.options.max_unseen_drop:
-            why = f"too few images: they cannot rule out a drop of {metrics['unseen_drop']:.2f} ({told(gates)}); add more"
+            why = (
+                f"too few images: they cannot rule out a drop of {metrics['unseen_drop']:.2f} "
+                f"({told(gates)}); add more"
+            )
             return result.model_copy(update={"status": "error", "finding": why})
         return result
 
