@@ -22,6 +22,10 @@ def features(seed, patches, width, images=2):
     return noise * 0.7 ** torch.arange(width).clamp_max(10)
 
 
+def cka(x, y):
+    return similarity.correlation(similarity.products(x), similarity.products(y))
+
+
 def rotated(x, seed):
     square = torch.randn(x.shape[-1], x.shape[-1], generator=torch.Generator().manual_seed(seed))
     return x @ torch.linalg.qr(square).Q
@@ -80,9 +84,9 @@ def test_an_aligned_map_undoes_a_rotation(seed, side, width):
 def test_agreement_is_one_under_rotation_and_in_range_otherwise(seed, side, width, other):
     x, y = features(seed, side * side, width, 3), features(seed + 1, side * side, other, 3)
     scores = [
-        similarity.cka,
+        cka,
         similarity.neighbour_overlap,
-        lambda a, b: similarity.similarity_agreement(a, b, (side, side)),
+        lambda a, b: similarity.correlation(*(similarity.cosines(x, (side, side)) for x in (a, b))),
     ]
     for score in scores:
         assert score(x, 3 * rotated(x, seed) + 5).min() > 0.99
@@ -109,8 +113,8 @@ def test_position_alone_earns_plain_cka_but_not_the_gating_scores():
         torch.cat([4 * place.expand(2, -1, -1), features(seed, 196, 30)], -1) for seed in (0, 1)
     )
     colours = torch.full((2, 196, 3), 0.5)
-    assert similarity.cka(x, y).min() > 0.9
-    assert similarity.cka(*(similarity.content(each, colours, grid) for each in (x, y))).max() < 0.1
+    assert cka(x, y).min() > 0.9
+    assert cka(*(similarity.content(each, colours, grid) for each in (x, y))).max() < 0.1
 
 
 @seeded

@@ -39,7 +39,8 @@ class Tiny(nn.Module):
         self.head = nn.Linear(width, len(LABELS)) if head else None
 
     def forward(self, images):
-        PASSES.append(len(images))
+        if not torch.compiler.is_compiling():
+            PASSES.append(len(images))
         x = self.embed(images)
         shape = x.shape[2:]
         x = x + nn.functional.interpolate(self.pos_embed, shape, mode="bicubic")

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vitcheck.api import record as record
     from vitcheck.api import run as run
+    from vitcheck.auditing import audit as audit
     from vitcheck.checks.base import Batch as Batch
     from vitcheck.checks.base import Check as Check
     from vitcheck.errors import SuiteError as SuiteError
     from vitcheck.errors import VitcheckError as VitcheckError
+    from vitcheck.images import View as View
     from vitcheck.models.network import Network as Network
     from vitcheck.options import Options as Options
     from vitcheck.ranking import compare as compare
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "api": ("run", "record"),
+    "auditing": ("audit",),
     "ranking": ("compare", "sweep"),
     "suite": ("load_suite", "make_suite"),
     "results": ("Report", "Result", "Interrupted"),
@@ -37,6 +40,7 @@ _HOMES = {
     "spec": ("Suite", "ModelSpec", "Recipe"),
     "checks.base": ("Check", "Batch"),
     "options": ("Options",),
+    "images": ("View",),
     "models.network": ("Network",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]

@@ -38,32 +38,32 @@ class PooledCka:
         return float(xy.square().sum() / (xx.norm() * yy.norm()).clamp_min(TINY))
 
 
-def _cosine(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return (unit(a) * unit(b)).sum(-1)
+def correlation(
+    a: torch.Tensor, b: torch.Tensor, given: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Of centred vectors, `(B, M) -> (B,)`; with `given`, of what it leaves unexplained in both."""
+    a, b = unit(a), unit(b)
+    if given is not None:
+        given = unit(given)
+        a, b = (each - (each * given).sum(-1, keepdim=True) * given for each in (a, b))
+    # The floor makes the score 0, and not rounding noise, where nothing is left.
+    score: torch.Tensor = (a * b).sum(-1) / (a.norm(dim=-1) * b.norm(dim=-1)).clamp_min(0.02)
+    return score
 
 
-def beyond_chance(score: torch.Tensor, chance: torch.Tensor) -> torch.Tensor:
-    """Rescaled so that `chance` becomes 0 and 1 stays 1."""
-    chance = chance.clamp_min(0)
-    return ((score - chance) / (1 - chance).clamp_min(1e-3)).clamp(-1, 1)
+def products(patches: torch.Tensor) -> torch.Tensor:
+    """The centred Gram matrix, `(B, N, D) -> (B, N * N)`. Two of them correlate by linear CKA.
 
-
-def cka(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """Linear CKA within each image: `(..., N, Dx), (..., N, Dy) -> (...)`.
-
-    By the unbiased estimator (Song et al., 2012): with as few patches as dimensions, the plain
-    one finds any two sets of features alike.
+    It is centred as the unbiased estimator asks (Song et al., 2012): with as few patches as
+    dimensions, the plain one finds any two sets of features alike.
     """
-
-    def gram(patches: torch.Tensor) -> torch.Tensor:
-        count, rows = patches.shape[-2], centred(patches)
-        apart = 1 - torch.eye(count, device=patches.device)
-        products = rows @ rows.mT * apart
-        means = products.sum(-1, keepdim=True) / max(count - 2, 1)
-        overall = means.sum(-2, keepdim=True) / max(count - 1, 1)
-        return ((products - means - means.mT + overall) * apart).flatten(-2)
-
-    return _cosine(gram(x), gram(y))
+    count, rows = patches.shape[1], centred(patches)
+    rows = rows / rows.abs().amax((1, 2), keepdim=True).clamp_min(TINY)
+    apart = 1 - torch.eye(count, device=patches.device)
+    gram = rows @ rows.mT * apart
+    means = gram.sum(2, keepdim=True) / max(count - 2, 1)
+    overall = means.sum(1, keepdim=True) / max(count - 1, 1)
+    return ((gram - means - means.mT + overall) * apart).flatten(1)
 
 
 def content(patches: torch.Tensor, colours: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
@@ -86,25 +86,20 @@ def content(patches: torch.Tensor, colours: torch.Tensor, grid: tuple[int, int])
     return rest
 
 
-def similarity_agreement(x: torch.Tensor, y: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
-    """The correlation of two patch-to-patch cosine matrices, with shapes as for `cka`.
+def cosines(patches: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
+    """Patch-to-patch cosines (DINOv3's Gram matrix, arXiv 2508.10104): `(B, N, D) -> (B, N * N)`.
 
-    These are the Gram matrices of DINOv3 (arXiv 2508.10104). Each loses its mean at every
-    offset between two patches first, since near patches are alike in any network.
+    Each loses the mean of all pairs at its offset, since near patches are alike in any network.
     """
     height, width = grid
-    index = torch.arange(height * width, device=x.device)
+    index = torch.arange(height * width, device=patches.device)
     row, column = index // width, index % width
     offset = ((row[:, None] - row).abs() * width + (column[:, None] - column).abs()).flatten()
-    pairs = x.new_zeros(len(index)).index_add(0, offset, x.new_ones(len(offset)))
-
-    def beyond_offset(patches: torch.Tensor) -> torch.Tensor:
-        directions = unit(centred(patches))
-        cosines = (directions @ directions.mT).flatten(-2)
-        totals = x.new_zeros(patches.shape[:-1]).index_add(-1, offset, cosines)
-        return cosines - (totals / pairs)[..., offset]
-
-    return _cosine(beyond_offset(x), beyond_offset(y))
+    pairs = patches.new_zeros(len(index)).index_add(0, offset, patches.new_ones(len(offset)))
+    directions = unit(centred(patches))
+    found = (directions @ directions.mT).flatten(1)
+    totals = patches.new_zeros(patches.shape[:2]).index_add(1, offset, found)
+    return found - (totals / pairs)[:, offset]
 
 
 def neighbour_overlap(x: torch.Tensor, y: torch.Tensor, k: int = 10) -> torch.Tensor:

@@ -47,20 +47,20 @@ class Pair:
     def scores(self, unrelated: Outputs) -> dict[str, torch.Tensor]:
         """Per-image agreement that position and colour alone do not earn.
 
-        `unrelated` is the student's answer to another input. Whatever that would score is
-        taken off, so a student that ignores the image gets 0, whatever pattern it repeats.
+        `unrelated` is the student's answer to another input. What that explains is left out,
+        so a student that ignores the image scores 0, whatever pattern it repeats.
         """
         blind = resample(unrelated.patches, unrelated.grid, self.grid).expand_as(self.student)
-        student, teacher, blind = (
+        three = [
             similarity.content(each, self.colours, self.grid)
             for each in (self.student, self.teacher, blind)
-        )
-        both = torch.stack([student, blind])
-        measured = {
-            "content_cka": similarity.cka(both, teacher),
-            "similarity_agreement": similarity.similarity_agreement(both, teacher, self.grid),
+        ]
+        return {
+            "content_cka": similarity.correlation(*map(similarity.products, three)),
+            "similarity_agreement": similarity.correlation(
+                *(similarity.cosines(each, self.grid) for each in three)
+            ),
         }
-        return {name: similarity.beyond_chance(pair[0], pair[1]) for name, pair in measured.items()}
 
 
 class Groups:

@@ -1,0 +1,204 @@
+"""vitcheck's time and memory, as ratios to a baseline in the same run.
+
+    python benchmarks/speed.py PHOTOS [CASE...] [--runs 3]
+
+PHOTOS is a folder of at least 200 photos. Commands run in turn as whole processes, and each
+figure is the median. The weights must be cached, so run it twice on a new machine.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from vitcheck import images, probes
+
+ROOT = Path(__file__).resolve().parents[1]
+VITCHECK = [sys.executable, "-m", "vitcheck"]
+SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
+VIT = "google/vit-base-patch16-224@3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"
+BASE = "facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415"
+
+
+def entry(name):
+    repo, _, revision = name.partition("@")
+    return {"source": f"hf:{repo}", "revision": revision}
+
+
+def baseline(kind, size, models, paths):
+    return [
+        sys.executable,
+        ROOT / "benchmarks/baselines.py",
+        kind,
+        str(size),
+        ",".join(models),
+        *paths,
+    ]
+
+
+class Bench:
+    def __init__(self, photos, folder, runs):
+        self.photos, self.folder, self.runs = photos, folder, runs
+
+    def once(self, command, allowed=(0,)):
+        """Wall seconds and peak megabytes."""
+        environment = os.environ | {"VITCHECK_CACHE": str(self.folder / "cache")}
+        with (self.folder / "log").open("w+") as log:
+            start = time.perf_counter()
+            child = subprocess.Popen(
+                command, stdout=log, stderr=log, cwd=self.folder, env=environment
+            )
+            _, status, usage = os.wait4(child.pid, 0)
+            child.returncode = os.waitstatus_to_exitcode(status)
+            if child.returncode not in allowed:
+                log.seek(0)
+                raise SystemExit(f"{command[:5]} failed:\n{log.read()[-3000:]}")
+        return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+    def race(self, title, commands, runs=None, allowed=(0,)):
+        """The first command against each of the others."""
+        rounds = [
+            [self.once(command, allowed) for command in commands.values()]
+            for _ in range(runs or self.runs)
+        ]
+        print(f"\n{title} ({len(rounds)} runs)")
+        for index, name in enumerate(commands):
+            seconds, memory = (
+                statistics.median(each[index][part] for each in rounds) for part in (0, 1)
+            )
+            line = f"  {name:24} {seconds:7.2f} s {memory:6.0f} MB"
+            if index:
+                times = sorted(each[0][0] / each[index][0] for each in rounds)
+                peak = statistics.median(each[0][1] / each[index][1] for each in rounds)
+                line += (
+                    f"   first / this: time {statistics.median(times):.3f} ({times[0]:.2f} to "
+                    f"{times[-1]:.2f}), memory {peak:.2f}"
+                )
+            print(line, flush=True)
+
+    def suite(self, name, paths, models, checks=("pca", "features"), size=224, record=True):
+        """The `run` command of a new suite."""
+        (self.folder / name).mkdir()
+        for index, path in enumerate(paths):
+            shutil.copy(path, self.folder / name / f"{index:04}{path.suffix}")
+        file = self.folder / f"{name}.yaml"
+        file.write_text(
+            json.dumps({"size": size, "images": name, "checks": checks, "models": models})
+        )
+        if record:
+            self.once([*VITCHECK, "record", file])
+        return [*VITCHECK, "run", file]
+
+    def against_baselines(self, title, run, size, models, paths):
+        others = {kind: baseline(kind, size, models, paths) for kind in ("bare", "notebook")}
+        self.race(title, {"vitcheck": run, **others})
+
+
+def quickstart(bench):
+    paths = [images.sample_path(name) for name in images.PHOTOS]
+    bench.against_baselines(
+        "quickstart", [*VITCHECK, "run", ROOT / "suites/quickstart.yaml"], 224, [SMALL, VIT], paths
+    )
+
+
+def golden(bench):
+    for count, size in ((64, 224), (8, 756)):
+        paths = bench.photos[:count]
+        run = bench.suite(f"golden{size}", paths, {"small": entry(SMALL)}, size=size)
+        bench.against_baselines(f"{count} images at {size} px", run, size, [SMALL], paths)
+
+
+def bf16(bench):
+    import vitcheck
+    from vitcheck import devices
+
+    if devices.is_slow(devices.choose("auto"), "bf16"):
+        print("\nbf16: not measured; it needs a GPU, or a CPU with bf16 instructions")
+        return
+    for count, size in ((64, 224), (8, 756)):
+        paths = bench.photos[:count]
+        file = bench.suite(f"bf16-{size}", paths, {"small": entry(SMALL)}, size=size)[-1]
+        vitcheck.run(file, precision="bf16")  # pays for the imports; loading the weights is timed
+        ours = statistics.median(
+            vitcheck.run(file, precision="bf16").seconds for _ in range(bench.runs)
+        )
+        theirs = json.loads(subprocess.check_output(baseline("notebook", size, [SMALL], paths)))[
+            "seconds_without_start_up"
+        ]
+        print(
+            f"\nbf16, {count} images at {size} px, without start-up: {ours:.2f} s; notebook "
+            f"{theirs:.2f} s"
+        )
+
+
+def teacher(bench):
+    # Untrained weights cost the same; the student then fails, which changes no timing.
+    models = {
+        "student": {"source": "lightly:dinov3/vitt16-notpretrained"},
+        "teacher": entry(BASE) | {"reference": True},
+    }
+    run = bench.suite(
+        "taught", bench.photos[:200], models, {"teacher": {"model": "teacher"}}, record=False
+    )
+    cold = ["sh", "-c", 'rm -rf "$VITCHECK_CACHE" && exec "$@"', "-", *run]
+    bench.race(
+        "a ViT-T student and a ViT-B teacher, 200 images",
+        {"no cache": cold, "cached": run},
+        allowed=(1,),
+    )
+
+
+def plugin(bench):
+    (bench.folder / "test_plain.py").write_text("def test_sum():\n    assert 1 + 1 == 2\n")
+    pytest = [sys.executable, "-m", "pytest", "-q", "test_plain.py"]
+    bench.race(
+        "pytest with one test and no suite",
+        {"plugin": pytest, "no plugin": [*pytest, "-p", "no:vitcheck"]},
+        runs=10 * bench.runs,
+    )
+
+
+def scale(bench):
+    paths = (bench.photos * 10)[:2000]
+    runs = {
+        f"{count} images": bench.suite(
+            f"scale{count}", paths[:count], {"small": entry(SMALL)}, size=112
+        )
+        for count in (2000, 200)
+    }
+    bench.race("DINOv2-S at 112 px", runs, runs=1)
+
+
+def models(bench):
+    six = {f"m{index}": entry(name) for index, name in enumerate([BASE, VIT, SMALL] * 2)}
+    run = bench.suite("six", bench.photos[:4], six)
+    bench.race(
+        "six models and the largest alone",
+        {"six": run, "DINOv2-B alone": [*run, "-k", "m0"]},
+        runs=1,
+    )
+
+
+def main():
+    cases = {
+        case.__name__: case for case in (quickstart, golden, bf16, teacher, plugin, scale, models)
+    }
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("photos")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    photos = probes.find(arguments.photos, Path.cwd())
+    for name in arguments.cases or cases:
+        with tempfile.TemporaryDirectory() as folder:
+            cases[name](Bench(photos, Path(folder), arguments.runs))
+
+
+if __name__ == "__main__":
+    main()

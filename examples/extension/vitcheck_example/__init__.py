@@ -1,0 +1,1 @@
+"""A check and a model source for vitcheck, from another package."""
