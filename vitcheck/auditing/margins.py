@@ -1,0 +1,59 @@
+"""For each threshold: the worst harmless value, the mildest fault, and the room between them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+from vitcheck.audit_results import Extreme, Margin
+from vitcheck.auditing.evidence import UNCHANGED, Evidence, Limit, Reading, measuring, sign
+from vitcheck.spec import CheckSpec
+
+ROUNDING = 1e-6
+"""A metric that moves by less than this share of its size has not moved."""
+
+
+def margins(evidence: Evidence, checks: Iterable[CheckSpec]) -> Iterator[Margin]:
+    everything = [*evidence.harmless.values(), *evidence.faults.values()]
+    for check in checks:
+        own = [reading for found in everything for reading in found if reading.check == check.name]
+        for name in dict.fromkeys(name for reading in own for name in reading.thresholds):
+            yield from _of_limit(evidence, (check.name, name), check.kind == "golden")
+
+
+def _of_limit(evidence: Evidence, limit: Limit, golden: bool) -> Iterator[Margin]:
+    name, origin = limit[1], evidence.origin(limit, golden)
+    if origin is None:
+        return
+
+    def moved(value: float) -> float:
+        return sign(name) * (value - origin)
+
+    still = moved(evidence.values(evidence.harmless, limit).get(UNCHANGED, origin))
+    faults = [
+        Extreme(change=change, value=value)
+        for change, value in evidence.values(evidence.faults, limit).items()
+        if still + ROUNDING * max(1, abs(origin)) < moved(value) < math.inf
+    ]
+    mildest = min(faults, key=lambda each: moved(each.value), default=None)
+    widths: dict[float, list[tuple[str, Reading]]] = {}
+    for change, reading in measuring(evidence.harmless, limit):
+        if name in reading.thresholds:
+            widths.setdefault(reading.thresholds[name], []).append((change, reading))
+    for value in sorted(widths, key=moved):
+        worst = max(
+            (Extreme(change=change, value=each.worst[name]) for change, each in widths[value]),
+            key=lambda each: moved(each.value),
+        )
+        reach = max(moved(worst.value), ROUNDING * abs(origin))
+        yield Margin(
+            check=limit[0],
+            threshold=name,
+            limit=value,
+            conditions=tuple(dict.fromkeys(r.conditions for _, r in widths[value] if r.conditions)),
+            worst_harmless=worst,
+            mildest_fault=mildest,
+            room=mildest and (moved(mildest.value) / reach if reach > 0 else math.inf),
+            faults=len(faults),
+            catches=sum(moved(each.value) > moved(value) for each in faults),
+        )

@@ -1,0 +1,181 @@
+"""`audit`: a suite in, an `Audit` out."""
+
+from __future__ import annotations
+
+import graphlib
+import tempfile
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from vitcheck import devices
+from vitcheck.api import prepare
+from vitcheck.audit_results import Audit, Baseline, ModelAudit, Remedy
+from vitcheck.auditing import changes as catalogue
+from vitcheck.auditing import remedy, snippet
+from vitcheck.auditing.changes.base import Change
+from vitcheck.auditing.examination import Examination, Witness
+from vitcheck.auditing.margins import margins
+from vitcheck.auditing.stage import Stage
+from vitcheck.registry import CHECKS
+from vitcheck.runner import Item, plan
+from vitcheck.runner.plan import select
+from vitcheck.runner.session import Progress
+from vitcheck.spec import CheckSpec, StrPath, Suite
+
+SPARE_CHECKS = ("features", "topk")
+"""Measured even where the suite lacks them, so that advice can say whether they would help."""
+
+
+def audit(
+    suite: Suite | StrPath,
+    *,
+    changes: Collection[str] | None = None,
+    without: Collection[str] | None = None,
+    checkpoints: Mapping[str, StrPath] | None = None,
+    modules: Mapping[str, Any] | None = None,
+    require: Collection[str] | None = None,
+    k: str | None = None,
+    device: str = "auto",
+    progress: Progress | None = None,
+    witness: Witness | None = None,
+) -> Audit:
+    """Plant each change in each model, and report what the suite's checks make of it.
+
+    No golden is read or written: the baseline is recorded from the unchanged model into a
+    temporary folder. `changes` and `without` take names, globs and kinds. The other arguments
+    are those of `run`, but for `witness`, which is shown every pair of full outputs.
+    """
+    started = time.monotonic()
+    chosen = catalogue.choose(changes or (), without or ())
+    (given,) = prepare(suite, {"checkpoints": checkpoints, "modules": modules, "require": require})
+    with tempfile.TemporaryDirectory(prefix="vitcheck-") as folder:
+        scratch = replace(given, golden=Path(folder, "golden"))
+        planned = plan(scratch, recording=True)
+        items = select(planned, k, None) if chosen else []
+        with closing(Stage(scratch, items, device)) as stage:
+            session = _Session(stage, Path(folder), items, chosen, progress, witness)
+            needs = {
+                name: {m.golden_owner} - {name} | m.teachers for name, m in given.models.items()
+            }
+            found = {
+                name: session.model(name, [item for item in planned if item.model.name == name])
+                for name in graphlib.TopologicalSorter(needs).static_order()
+            }
+    models = [audited for name in given.models if (audited := found[name])]
+    edits = {each.name: each.remedy.edits for each in models if each.remedy and each.remedy.edits}
+    notes = [f"The selection matches none of the {len(planned)} checks."] * (not items)
+    if not chosen:
+        notes = ["The selection leaves no change to plant."]
+    if edits and len(chosen) < len(catalogue.CHANGES):
+        notes.append("The advice was tried on the selected changes only.")
+    return Audit(
+        suite=given.name,
+        models=tuple(models),
+        advice=snippet.advice(given, edits),
+        environment=session.environment,
+        notes=(*notes, *session.notes()),
+        seconds=time.monotonic() - started,
+    )
+
+
+@dataclass
+class _Session:
+    stage: Stage
+    folder: Path
+    items: Sequence[Item]
+    changes: Sequence[Change]
+    progress: Progress | None
+    witness: Witness | None
+    environment: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def notes(self) -> list[str]:
+        names = {change.name for change in self.changes} if self.environment else set()
+        return [
+            f"{devices.slow_warning(precision)} `--without {precision}` leaves it out."
+            for precision in ("bf16", "fp16")
+            if precision in names and devices.is_slow(self.stage.school.device, precision)
+        ]
+
+    def model(self, name: str, planned: Sequence[Item]) -> ModelAudit | None:
+        """None for a model that has no selected check, though another may need its goldens."""
+        own = [item for item in self.items if item.model.name == name]
+        spare = _spare(own)
+        needed = {item.key for item in self.items if item.model.golden_owner == name}
+        recorded = [i for i in planned if i.key in needed and i.check.kind != "absolute"] + spare
+        if not (own or recorded):
+            return None
+        if why := self.skipped.get(planned[0].model.golden_of or ""):
+            return _unloaded(
+                name, own, "skip", f"the model whose goldens it uses is skipped: {why}"
+            )
+        report = self.progress or (lambda *_: None)
+        report(name, 0, 0)
+        self.stage.turn_to(name)
+        loaded = self.stage.load(own, recorded)
+        if self.stage.model is None:
+            worst = max(loaded.results, key=lambda result: result.status == "error")
+            if worst.status == "skip":
+                self.skipped[name] = worst.message
+            return _unloaded(name, own, worst.status, worst.message) if own else None
+        if not own:
+            return None
+        self.environment |= loaded.environment
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            exam = Examination(self.stage, self.stage.model, own, spare, Path(folder))
+            rows = []
+            for change in self.changes if exam.answers else ():
+                report(name, len(rows), len(self.changes))
+                rows.append(exam.attempt(change, self.witness))
+            report(name, len(rows), len(rows))
+            suite_checks = [check for key, check in exam.checks.items() if key not in exam.spare]
+            audited = ModelAudit(
+                name=name,
+                info=loaded.models[0],
+                baseline=tuple(exam.baseline),
+                rows=tuple(rows),
+                margins=tuple(margins(exam.evidence, suite_checks)),
+            )
+            return audited.model_copy(update={"remedy": _remedy(exam, audited)})
+
+
+def _unloaded(name: str, items: Sequence[Item], status: Any, message: str) -> ModelAudit:
+    checks = dict.fromkeys(item.check.name for item in items)
+    return ModelAudit(
+        name=name,
+        baseline=tuple(Baseline(check=check, status=status, message=message) for check in checks),
+    )
+
+
+def _spare(items: Sequence[Item]) -> list[Item]:
+    """Items of the spare checks that the model lacks, on the selected ones of its own images."""
+    probes = {
+        probe: None
+        for item in items
+        # These two options give a check images that are not the model's.
+        if not any(getattr(item.check.options, key, None) for key in ("images", "folder"))
+        for probe in item.probes
+    }
+    if not probes or items[0].model.golden_of:  # its goldens are not its own to add to
+        return []
+    suite, model, spare = items[0].suite, items[0].model, []
+    for name in SPARE_CHECKS:
+        if all(check.name != name for check in model.checks):
+            kind = CHECKS.load(name)
+            check = CheckSpec(
+                name, kind.Settings(), kind.kind, True, kind.needs, tuple(probes), implied=True
+            )
+            spare += [Item(suite, model, check, probe) for probe in probes]
+    return spare
+
+
+def _remedy(exam: Examination, audited: ModelAudit) -> Remedy | None:
+    too_tight = exam.checks.keys() - exam.sound - set(exam.spare)
+    if not (too_tight or audited.named("missed") or audited.named("false alarm")):
+        return None
+    exam.learn_defaults()
+    return remedy.find(exam.evidence, exam.checks, exam.spare)

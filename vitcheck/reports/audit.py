@@ -1,0 +1,246 @@
+"""An audit's reports: the terminal, JSON and one HTML page."""
+
+from __future__ import annotations
+
+import json as json_module
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from vitcheck.audit_results import Audit, Extreme, Margin, ModelAudit, Outcome, Row
+from vitcheck.errors import UsageError
+from vitcheck.reports import words
+from vitcheck.reports.json import SCHEMA
+from vitcheck.reports.terminal.screen import STYLES, Screen, name, paragraphs, show
+from vitcheck.reports.terminal.tables import _lay_out
+from vitcheck.results import Status
+
+_STATUSES: dict[Outcome, Status] = {
+    "caught": "pass",
+    "passed": "pass",
+    "missed": "fail",
+    "false alarm": "fail",
+    "error": "error",
+    "same output": "skip",
+    "not applicable": "skip",
+}
+_BASELINES = {
+    "fail": "fails on the unchanged model, and so catches nothing",
+    "error": "could not run",
+    "skip": "skipped",
+}
+
+
+def write(audit: Audit, *, json: Path | None = None, html: Path | None = None) -> None:
+    """Write each report that is given a path. One that fails does not cost the other."""
+    failures = []
+    for kind, path, render in (("json", json, render_json), ("html", html, render_html)):
+        try:
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(render(audit), "utf-8", "backslashreplace", "\n")
+        except OSError as error:
+            failures.append(f"Cannot write the {kind} report to {path}: {error.strerror}.")
+    if failures:
+        raise UsageError("\n".join(failures))
+
+
+def render_json(audit: Audit) -> str:
+    summary = {outcome.replace(" ", "_"): count for outcome, count in audit.counts.items()}
+    document = {
+        "schema": SCHEMA,
+        "summary": summary | {"exit_code": audit.exit_code, "ok": audit.ok},
+        **audit.model_dump(mode="json"),
+    }
+    # Strict readers refuse Infinity, so it goes out as null.
+    finite = json_module.loads(json_module.dumps(document), parse_constant=lambda _: None)
+    return json_module.dumps(finite, indent=1, ensure_ascii=False) + "\n"
+
+
+def render_html(audit: Audit) -> str:
+    from vitcheck.reports import audit as say
+    from vitcheck.reports.pages import render_template
+
+    return render_template("audit.html", audit=audit, say=say, statuses=_STATUSES)
+
+
+def verdict(audit: Audit) -> str:
+    return ("PASSED", "FAILED", "ERROR")[audit.exit_code]
+
+
+def outcome(audit: Audit) -> str:
+    counts = audit.counts
+    parts = [
+        f"{words.counted(counts['caught'], 'fault')} caught, {counts['missed']} missed",
+        f"{words.counted(counts['passed'], 'harmless change')} passed, "
+        + words.counted(counts["false alarm"], "false alarm"),
+    ]
+    if not any(counts[each] for each in ("caught", "missed", "passed", "false alarm")):
+        parts = ["no change was judged"]
+    if errors := counts["error"] + audit.baselines("error"):
+        parts.append(words.counted(errors, "error"))
+    if failing := audit.baselines("fail"):
+        parts.append(f"the unchanged model fails {words.counted(failing, 'check')}")
+    return "; ".join(parts) + "."
+
+
+def legend(audit: Audit) -> str:
+    return (
+        "The effect is the largest relative change of a full output on any image. A fault "
+        f"whose effect is at most {audit.fp32_noise:g} (fp32 noise) leaves the same output, and is "
+        "neither caught nor missed. Room is how many times further the mildest fault moves a "
+        "metric than the worst harmless change does. A default limit has a row for each set of "
+        "conditions; a limit that the suite states holds under all."
+    )
+
+
+def columns(model: ModelAudit) -> list[str]:
+    return [each.check for each in model.baseline if each.status == "pass"]
+
+
+def troubles(model: ModelAudit) -> list[tuple[Status, str, str]]:
+    """The checks that did not pass on the unchanged model, those with one reason together."""
+    groups: dict[tuple[Status, str], list[str]] = {}
+    for each in model.baseline:
+        if each.status != "pass":
+            groups.setdefault((each.status, each.message), []).append(each.check)
+    return [
+        (status, f"{', '.join(checks)} {_BASELINES[status]}", message)
+        for (status, message), checks in groups.items()
+    ]
+
+
+def effect(row: Row) -> str:
+    if row.effect is None:
+        return ""
+    return f"{row.effect:.2g}" if math.isfinite(row.effect) else "inf"
+
+
+def why(row: Row) -> str:
+    """What lies behind a miss, a false alarm or an error."""
+    if row.outcome == "missed":
+        return f"{row.description}; effect {effect(row)}."
+    alarms = [
+        f"{c}: {cell.finding}" for c, cell in row.checks.items() if cell.outcome == row.outcome
+    ]
+    return row.reason or f"{row.description}. {'; '.join(alarms)}"
+
+
+def value(number: float) -> str:
+    """An SSIM of 0.999997 keeps the digits that part it from 1."""
+    if 0.99 < number < 1:
+        return f"{number:.{min(7, 1 - math.floor(math.log10(1 - number)))}g}"
+    return words.number(number) if abs(number) >= 0.01 else f"{number:.2g}"
+
+
+def extreme(found: Extreme | None) -> str:
+    return value(found.value) if found else "-"
+
+
+def room(margin: Margin) -> str:
+    if margin.room is None:
+        return "-"
+    if margin.room <= 1:
+        return "none"
+    return ">999x" if margin.room > 999 else f"{margin.room:.{int(margin.room < 10)}f}x"
+
+
+def counsel(model: ModelAudit) -> list[str]:
+    """What the advice mends for this model, and what no threshold can."""
+    remedy, said = model.remedy, []
+    if remedy is None:
+        return []
+    if remedy.edits:
+        said.append(f"By the measured metrics, the advice mends {', '.join(remedy.mended)}.")
+    if added := [edit.check for edit in remedy.edits if edit.threshold is None]:
+        said.append(
+            "No threshold of its golden checks can catch every miss, so the advice adds "
+            f"{' and '.join(added)}. That holds it to these weights, and needs `vitcheck record`."
+        )
+    if remedy.remaining:
+        said.append(f"No threshold can mend {', '.join(remedy.remaining)}.")
+    return said
+
+
+def print_audit(audit: Audit, console: Console) -> None:
+    show(paragraphs(_blocks(audit, Screen.of(console))), console)
+
+
+def _blocks(audit: Audit, screen: Screen) -> Iterator[list[Text]]:
+    yield [Text.assemble(("Audit of ", "dim"), name(audit.suite, "bold"))]
+    for model in audit.models:
+        facts = words.printable(words.model_facts(model.info)) if model.info else "not loaded"
+        yield screen.prose(facts, "dim", lead=Text.assemble(name(model.name, "bold"), "  "))
+        for status, heading, message in troubles(model):
+            lead = Text(f"{status.upper():6}", STYLES[status])
+            yield screen.prose(f"{heading}:\n{message}", lead=lead)
+        if model.rows:
+            yield _changes(model, screen)
+        if model.rows and model.margins:
+            yield _margins(model, screen)
+        yield [
+            line
+            for row in model.rows
+            if _STATUSES[row.outcome] in ("fail", "error")
+            for line in screen.prose(f"{row.change}: {why(row)}", lead=_lead(row.outcome))
+        ]
+        yield [line for sentence in counsel(model) for line in screen.prose(sentence)]
+    if any(model.rows for model in audit.models):
+        yield screen.prose(legend(audit), "dim")
+    yield [line for note in audit.notes for line in screen.prose(note, lead=Text("Note: ", "dim"))]
+    if audit.advice:
+        yield screen.prose(f"{words.printable(audit.advice.where)}:")
+        yield [name(line, "cyan") for line in audit.advice.yaml.splitlines()]
+    lead = Text(f"{verdict(audit)}: ", "bold green" if audit.ok else "bold red")
+    yield screen.prose(outcome(audit), lead=lead)
+
+
+def _lead(found: Outcome) -> Text:
+    return Text(f"{found.upper()}  ", STYLES[_STATUSES[found]])
+
+
+def _changes(model: ModelAudit, screen: Screen) -> list[Text]:
+    checks = columns(model)
+    short = {"caught": "caught", "passed": "pass", "false alarm": "alarm", "error": "error"}
+    rows = [[name(heading, "dim") for heading in ("change", "outcome", "effect", *checks)]]
+    for row in model.rows:
+        cells = [row.checks.get(check) for check in checks]
+        rows.append(
+            [
+                Text(row.change),
+                Text(row.outcome, STYLES[_STATUSES[row.outcome]]),
+                Text(effect(row)),
+                *(
+                    Text(short[cell.outcome], STYLES[_STATUSES[cell.outcome]])
+                    if cell and cell.outcome in short
+                    else Text("-" if cell else "", "dim")
+                    for cell in cells
+                ),
+            ]
+        )
+    return _lay_out(rows, screen)
+
+
+def _margins(model: ModelAudit, screen: Screen) -> list[Text]:
+    header = [
+        ("", "", "worst", "mildest", "", "faults"),
+        ("threshold", "limit", "harmless", "fault", "room", "caught"),
+    ]
+    rows = [[Text(heading, "dim") for heading in line] for line in header]
+    last = ""
+    for margin in model.margins:
+        title = f"{margin.check}.{margin.threshold}"
+        wider = f"  with {margin.worst_harmless.change}"
+        cells = (
+            f"{margin.limit:g}",
+            extreme(margin.worst_harmless),
+            extreme(margin.mildest_fault),
+            room(margin),
+            f"{margin.catches}/{margin.faults}",
+        )
+        rows.append([name(wider, "dim") if title == last else name(title), *map(Text, cells)])
+        last = title
+    return _lay_out(rows, screen)
