@@ -78,7 +78,7 @@ def _plain(name: str) -> str:
 
 def _shelf(source: str) -> Shelf:
     try:
-        names = getattr(SOURCES.load(source), "names", tuple)()
+        names: list[str] = getattr(SOURCES.load(source), "names", list)()
     except UsageError as error:
         return Shelf(source, problem=str(error))
     except Exception as error:  # a library that is imported late, and is missing or broken

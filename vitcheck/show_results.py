@@ -30,6 +30,8 @@ class Route(Value):
     special: dict[str, int] = {}
     """The tokens that are not patches, such as `CLS` and `register`, with their counts."""
     blocks: int = 0
+    staged: bool = False
+    """The blocks are stages, each with blocks of its own, as in Swin and ConvNeXt."""
     features: tuple[int, int, int] | None = None
     """Rows, columns and width of the output grid."""
     classes: int | None = None

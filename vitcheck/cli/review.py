@@ -76,8 +76,9 @@ def _step_through(found: Review, console: Console) -> Counter[str]:
 
 
 def _ask(rest: int) -> str:
+    prompt = f"[a]ccept, [r]eject, [s]kip, accept the rest of this [m]odel ({rest}), [q]uit? "
     while True:
-        typed = input(f"[a]ccept, [r]eject, [s]kip, accept all {rest} of this [m]odel, [q]uit? ")
+        typed = input(prompt)
         for answer in _ANSWERS:
             if typed.strip().casefold() in (answer, answer[0]):
                 return answer

@@ -48,6 +48,7 @@ def follow(model: Model, pixels: torch.Tensor) -> tuple[Outputs, Route]:
         stem=stems[0] if stems else None,
         tokens=shape[1] if len(shape) == 3 and shape[0] == 1 else None,
         blocks=len(model.blocks),
+        staged=any(map(anatomy.blocks, model.blocks)),
         features=None if outputs.features is None else (*outputs.grid, outputs.features.shape[2]),
         classes=None if outputs.logits is None else outputs.logits.shape[1],
     )
@@ -62,8 +63,8 @@ def _stem(layer: nn.Module, output: torch.Size, size: int) -> Stem | None:
     parameters = sum(weight.numel() for weight in layer.parameters())
     if isinstance(layer, nn.Conv2d) and layer.in_channels == 3:
         return Stem(
-            kernel=layer.kernel_size,
-            stride=layer.stride,
+            kernel=(layer.kernel_size[0], layer.kernel_size[1]),
+            stride=(layer.stride[0], layer.stride[1]),
             width=layer.out_channels,
             grid=(output[-2], output[-1]),
             parameters=parameters,

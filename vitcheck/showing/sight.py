@@ -48,7 +48,8 @@ def look(model: Model, name: str, image: Image.Image, *, top: int, outliers: boo
         raise ModelError("the output is not finite (NaN or infinity)")
     marked = None
     if outliers and outputs.norms is not None:
-        marked = health.outliers(outputs.norms).view(outputs.grid).nonzero().tolist()
+        places = health.outliers(outputs.norms).view(outputs.grid).nonzero().tolist()
+        marked = tuple((row, column) for row, column in places)
     spec = model.spec
     return Sight(
         model=ModelInfo(

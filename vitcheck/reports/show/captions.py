@@ -30,7 +30,7 @@ def input_title(sight: Sight) -> str:
 
 
 def map_title(sight: Sight) -> str:
-    title = f"PCA of {sight.panel.rows} x {sight.panel.columns} features"
+    title = f"PCA map, {sight.panel.rows} x {sight.panel.columns}"
     if sight.outliers is None:
         return title
     return f"{title}, {words.counted(len(sight.outliers), 'outlier')}"
@@ -43,9 +43,9 @@ def steps(sight: Sight) -> list[tuple[str, str]]:
     part = "all of the image" if whole else f"the middle {width:.0%} x {height:.0%} of the image"
     found = [("input", f"{sight.recipe}; {part}"), *_inside(sight.route)]
     if sight.outliers is not None:
-        places = words.listed(f"({row}, {column})" for row, column in sight.outliers)
-        said = f"{len(sight.outliers)} with" if sight.outliers else "none with"
-        found.append(("outliers", f"{said} over 3 times the median norm{places and ': '}{places}"))
+        places = words.listed(f"({row},{column})" for row, column in sight.outliers)
+        said = f"{len(sight.outliers)} of high norm, at (row,column) {places}"
+        found.append(("outliers", said if places else "none"))
     return found
 
 
@@ -70,10 +70,10 @@ def _inside(route: Route) -> list[tuple[str, str]]:
         kinds = [k if k == "CLS" else words.counted(n, k) for k, n in route.special.items()]
         found.append(("tokens", f"{route.tokens:,}" + f" with {' and '.join(kinds)}" * bool(kinds)))
     if route.blocks:
-        found.append(("blocks", str(route.blocks)))
+        found.append(("stages" if route.staged else "blocks", str(route.blocks)))
     outputs = []
     if route.features:
-        outputs.append(f"a {_by(route.features[:2])} grid of {route.features[2]:,} features")
+        outputs.append(f"{_by(route.features[:2])} grid of {route.features[2]:,} features")
     if route.classes:
         outputs.append(f"{route.classes:,} class{'es' * (route.classes != 1)}")
     return [*found, ("output", "; ".join(outputs))]

@@ -27,7 +27,8 @@ def align(grids: Sequence[Grid | None], regions: Sequence[Region]) -> list[Rgb |
 
     def coloured(grid: Grid, region: Region) -> Rgb:
         fitted = target if grid is lead else _fit(grid, region, target, seen)
-        return np.rint(fitted.clip(0, 1) * 255).astype(np.uint8)
+        rgb: Rgb = np.rint(fitted.clip(0, 1) * 255).astype(np.uint8)
+        return rgb
 
     return [None if grid is None else coloured(grid, region) for grid, region in pairs]
 
@@ -48,4 +49,5 @@ def _sample(grid: Grid, region: Region, shared: Region) -> Grid:
         ((lattice * part / whole + 0.5) * count).astype(int)
         for part, whole, count in zip(shared, region, grid.shape[:2], strict=True)
     )
-    return grid[rows][:, columns].reshape(-1, grid.shape[2])
+    points: Grid = grid[rows][:, columns].reshape(-1, grid.shape[2])
+    return points

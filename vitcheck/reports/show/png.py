@@ -70,7 +70,7 @@ class _Pen:
     """Draws the parts of a column, each `side` pixels wide."""
 
     def __init__(self, side: int) -> None:
-        self.side, self.em = side, 8 + side // 56
+        self.side, self.em = side, 10 + side // 56
 
     def text(
         self, text: str, colour: str = _INK, width: int | None = None, scale: float = 1

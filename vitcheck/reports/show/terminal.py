@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -43,7 +44,8 @@ def _model(sight: Sight, screen: Screen, *, pictures: bool) -> list[list[Text]]:
     title = Text.assemble(name(sight.model.name, "bold"), (f"  {captions.size(sight)}", "dim"))
     drawn = _input(sight, screen) if pictures else []
     taken = max(line.cell_len for line in drawn) + _GAP if drawn else 0
-    if drawn and screen.width - taken >= _LEAST_TEXT:
+    # Without colour the output is likely a log, where words between rows of shades are lost.
+    if drawn and screen.colour and screen.width - taken >= _LEAST_TEXT:
         body = _beside([drawn, _steps(sight, screen.inset(taken))], taken)
     else:
         body = paragraphs([drawn, _steps(sight, screen)])
@@ -72,7 +74,7 @@ def _input(sight: Sight, screen: Screen) -> list[Text]:
     if chequered:
         y, x = np.indices((side, side))
         odd = (y * rows // side + x * columns // side) % 2 == 1
-        rgb[odd] = rgb[odd] * 0.8
+        rgb[odd] = rgb[odd] * 0.7
     return [Text(captions.input_title(sight), "dim"), *_draw(rgb, screen)]
 
 
@@ -93,17 +95,22 @@ def _maps(showing: Showing, screen: Screen) -> list[list[Text]]:
     blocks = []
     for start in range(0, len(mapped), across):
         row = mapped[start : start + across]
-        titles = _beside([_title(sight, side) for sight, _ in row], side + _GAP)
-        blocks.append(titles + _beside([_map(*each, side, screen) for each in row], side + _GAP))
+        tiles = [_title(sight, side) + _map(sight, rgb, side, screen) for sight, rgb in row]
+        tallest = max(map(len, tiles))
+        blocks.append(_beside([[Text()] * (tallest - len(t)) + t for t in tiles], side + _GAP))
     marks = "X marks an outlier patch." * any(sight.outliers for sight in showing.sights)
     legend = ["PCA maps of the features.", captions.colour_note(showing), marks]
-    blocks[0] = screen.prose(" ".join(filter(None, legend)), "dim") + blocks[0]
-    return blocks
+    return [screen.prose(" ".join(filter(None, legend)), "dim"), *blocks]
 
 
 def _title(sight: Sight, side: int) -> list[Text]:
     parts = ((words.printable(sight.model.name), "bold"), (captions.size(sight), "dim"))
-    return [Text(line, style) for text, style in parts for line in chop_cells(text, side)]
+    return [
+        Text(piece, style)
+        for text, style in parts
+        for line in textwrap.wrap(text, side)
+        for piece in chop_cells(line, side)  # some scripts' letters take two columns
+    ]
 
 
 def _map(sight: Sight, rgb: Rgb, side: int, screen: Screen) -> list[Text]:
