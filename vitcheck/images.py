@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import io
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 
 from vitcheck.errors import ImageError, describe, suggest
 from vitcheck.spec import Recipe
@@ -22,24 +23,21 @@ Pixels: TypeAlias = NDArray[np.uint8]
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = frozenset(
-    f".{s}"
-    for s in (
-        "jpg",
-        "jpeg",
-        "jfif",
-        "png",
-        "webp",
-        "tif",
-        "tiff",
-        "bmp",
-        "gif",
-        "avif",
-        "ppm",
-        "pgm",
-    )
+    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff"}
+    | {".bmp", ".gif", ".ppm", ".pgm"}
 )
 PHOTOS = ("astronaut", "camera", "chelsea", "coffee", "hubble_deep_field", "rocket")
 """The scikit-image photos that serve where the user names none."""
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -84,16 +82,25 @@ def decode(path: Path, *, background: str = "white") -> tuple[Image.Image, str]:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
+            rgb = _to_rgb(_upright(image), background)
             file.seek(0)
-            return _to_rgb(image, background), hashlib.file_digest(file, "sha256").hexdigest()
+            return rgb, hashlib.file_digest(file, "sha256").hexdigest()
     except UnidentifiedImageError:
         why = "it is not an image in a format that Pillow reads"
     except Image.DecompressionBombError:
         why = f"it has more than the limit of {MAX_PIXELS:,} pixels"
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
-        why = describe(error)
+        why = getattr(error, "strerror", None) or describe(error)
     raise ImageError(f"cannot read the image {path}: {why}")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` also writes the tags back, and fails on a camera's odd ones."""
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, struct.error):  # damaged tags, which a viewer passes over
+        return image
+    return image if turn is None else image.transpose(turn)
 
 
 def _to_rgb(image: Image.Image, background: str) -> Image.Image:
@@ -103,7 +110,10 @@ def _to_rgb(image: Image.Image, background: str) -> Image.Image:
         if not 0 <= values.min() <= values.max() <= white:
             raise ImageError(f"its values leave 0 to {white}, so white is unknown; save it as PNG")
         image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
-    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+    # A file that was converted from RGB may still carry its RGB profile.
+    elif (
+        image.mode == "CMYK" and (profile := image.info.get("icc_profile") or b"")[16:20] == b"CMYK"
+    ):
         srgb = ImageCms.createProfile("sRGB")
         image = (
             ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image

@@ -10,20 +10,31 @@ from vitcheck.results import Report
 
 
 def merge_shards(reports: Sequence[Report]) -> Report:
-    """One report from all the shards of a run. Part of a run could pass where the whole fails."""
-    shards = [report.shard for report in reports if report.shard]
-    if shards:
-        if len(shards) < len(reports) or len({(shard.count, shard.plan) for shard in shards}) > 1:
-            raise UsageError(
-                "these are not shards of one run: their suites, selection or count differ"
-            )
-        found, count = Counter(shard.index for shard in shards), shards[0].count
-        if twice := [index for index, times in found.items() if times > 1]:
-            raise UsageError(f"shard {twice[0]}/{count} is given twice")
-        if absent := [f"{index}/{count}" for index in range(1, count + 1) if index not in found]:
-            raise UsageError(f"missing shard {', '.join(absent)}; without it there is no verdict")
-        reports = sorted(reports, key=lambda report: report.shard.index if report.shard else 0)
+    """One report from all the shards of a run, or from whole runs that do not overlap."""
+    if len({report.command for report in reports}) != 1:
+        raise UsageError("these are not the reports of one command")
+    if any(report.shard for report in reports):
+        reports = _in_order(reports)
+    given = Counter((r.suite, r.id) for report in reports for r in report.results)
+    for (suite, name), times in given.items():
+        if times > 1:
+            raise UsageError(f"{name} of {suite} is in {times} of these reports; give each once")
     return join(reports)
+
+
+def _in_order(reports: Sequence[Report]) -> list[Report]:
+    """Each shard exactly once: part of a run could pass where the whole fails."""
+    shards = [report.shard for report in reports if report.shard]
+    if len(shards) < len(reports) or len({(shard.count, shard.plan) for shard in shards}) > 1:
+        raise UsageError(
+            "these are not shards of one run: their suites, selection, --checkpoint or count differ"
+        )
+    found, count = Counter(shard.index for shard in shards), shards[0].count
+    if twice := [index for index, times in found.items() if times > 1]:
+        raise UsageError(f"shard {twice[0]}/{count} is given twice")
+    if absent := [f"{index}/{count}" for index in range(1, count + 1) if index not in found]:
+        raise UsageError(f"missing shard {', '.join(absent)}; without it there is no verdict")
+    return sorted(reports, key=lambda report: report.shard.index if report.shard else 0)
 
 
 def join(reports: Sequence[Report]) -> Report:

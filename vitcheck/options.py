@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 from vitcheck.errors import suggest
@@ -21,13 +23,20 @@ class Options(BaseModel):
         defer_build=True,
     )
 
+    @classmethod
+    def unknown_keys(cls, data: Mapping[Any, Any]) -> dict[str, str]:
+        """What to say of each key that is not one of the options."""
+        return {
+            str(key): f"unknown key. {suggest(str(key), cls.model_fields)}"
+            for key in data
+            if key not in cls.model_fields
+        }
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                details = {"key": key, "hint": suggest(str(key), cls.model_fields)}
-                raise PydanticCustomError("unknown_key", "unknown key. {hint}", details)
+        if isinstance(data, dict) and (unknown := cls.unknown_keys(data)):
+            raise PydanticCustomError("unknown_keys", "{problems}", {"problems": unknown})
         return data
 
     def limits(self) -> dict[str, float]:
@@ -39,7 +48,16 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Text = Annotated[str, Field(min_length=1, max_length=4096)]
+def _printable(text: str) -> str:
+    r"""In double quotes, YAML reads a tab and a line end into `C:\temp\new`."""
+    if re.search(r"[\x00-\x1f\x85\u2028\u2029]", text):
+        raise ValueError(f"{text[:80]!r} holds a control character. {WINDOWS_PATH}")
+    return text
+
+
+WINDOWS_PATH = "Put a Windows path in single quotes, or use forward slashes"
+
+Text = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
 Labels = Annotated[list[Text], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
@@ -57,6 +75,9 @@ class ImageEntry(Options):
 
 
 def _entries(value: Any) -> Any:
+    for item in _listed(value):
+        if isinstance(item, dict) and "sample" in item:
+            raise ValueError(f"write sample:{item['sample']}, with no space after the colon")
     return [item if isinstance(item, dict | list) else {"path": item} for item in _listed(value)]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 from pathlib import Path
 
 import platformdirs
@@ -15,8 +16,8 @@ def cache_folder() -> Path:
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """Readers see the old file or the new one, never a part. `durable` outlasts a power cut."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
+    """Readers see the old file or the new one, never a part. `durable` waits for the disk."""
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         with partial.open("wb") as file:
             file.write(content)

@@ -17,14 +17,16 @@ from vitcheck.errors import SuiteError
 
 def validate(suites: flags.Suites, checkpoint: flags.Checkpoints = None) -> None:
     """Check suite files without loading any model."""
-    valid = True
+    from vitcheck.api import verify_names
+
+    checkpoints, valid = flags.pairs("--checkpoint", checkpoint), []
     for path in suites:
         try:
-            suite = vitcheck.load_suite(path, checkpoints=flags.pairs("--checkpoint", checkpoint))
+            suite = vitcheck.load_suite(path, checkpoints=checkpoints)
         except SuiteError as error:
             typer.echo(f"error: {error}", err=True)
-            valid = False
             continue
+        valid.append(suite)
         checks = [check for model in suite.models.values() for check in model.checks]
         images = {probe.path for check in checks for probe in check.probes}
         names = ", ".join(dict.fromkeys(check.name for check in checks))
@@ -33,7 +35,9 @@ def validate(suites: flags.Suites, checkpoint: flags.Checkpoints = None) -> None
         )
         for problem in dict.fromkeys(check.problem for check in checks if check.problem):
             typer.echo(f"note: {problem} (its model is optional)")
-    raise typer.Exit(0 if valid else 2)
+    if len(valid) < len(suites):
+        raise typer.Exit(2)
+    verify_names(valid, {"checkpoints": checkpoints})
 
 
 def schema() -> None:
@@ -45,7 +49,11 @@ def schema() -> None:
 
 def init(
     source: Annotated[
-        str | None, Argument(help="The model, such as lightly:dinov3/vits16.", show_default=False)
+        str | None,
+        Argument(
+            help="The model, such as lightly:dinov3/vits16, or SOURCE=CHECKPOINT.",
+            show_default=False,
+        ),
     ] = None,
     teacher: Annotated[
         str | None,

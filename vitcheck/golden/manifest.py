@@ -10,18 +10,17 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from vitcheck import names
 from vitcheck.errors import GoldenError
 from vitcheck.spec import Precision, Recipe
 
 FORMAT = 1
-NAME = "manifest.json"
+NAME = names.MANIFEST
 ALL_IMAGES = ""
 """The image id under which a check over all images keeps its entry. No real id is empty."""
-FILE_NAME = re.compile(r"[\w.-]+\.([0-9a-f]{12})\.(?:safetensors|png)", re.ASCII)
-LFS_POINTER = b"version https://git-lfs"
 CURE = "Restore it from git, or run `vitcheck record --force` on a model that you trust."
 
-FileName = Annotated[str, Field(pattern=f"^{FILE_NAME.pattern}$")]
+FileName = Annotated[str, Field(pattern=f"^{names.CONTENT_NAMED.pattern}$")]
 
 
 class NewerFormatError(GoldenError):
@@ -62,7 +61,7 @@ class Entry(_Record):
 
 
 class Manifest(_Record):
-    format: int = FORMAT
+    format: Annotated[int, Field(ge=1)] = FORMAT
     suite: str = ""
     model: str = ""
     outputs: list[str] = []
@@ -84,8 +83,8 @@ class Manifest(_Record):
         }
 
     def files(self) -> set[str]:
-        names = {name for entry in self.entries().values() for name in entry.files.values()}
-        return names | {origin.canary for origin in self.origins.values() if origin.canary}
+        named = {name for entry in self.entries().values() for name in entry.files.values()}
+        return named | {origin.canary for origin in self.origins.values() if origin.canary}
 
     def encode(self) -> bytes:
         text = json.dumps(
@@ -94,32 +93,41 @@ class Manifest(_Record):
         return f"{text}\n".encode()
 
 
+def content_of(path: Path) -> bytes:
+    """The bytes of any file of a golden."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise GoldenError(f"cannot read the golden {path}: {error.strerror}. {CURE}") from error
+    if content.startswith(b"version https://git-lfs"):
+        raise GoldenError(f"the golden {path} is a Git LFS pointer. Run `git lfs pull`.")
+    return content
+
+
 def read(path: Path) -> Manifest:
     """An absent manifest is an empty one."""
     try:
-        content = path.read_bytes()
-    except FileNotFoundError:
-        return Manifest()
-    except OSError as error:
-        raise GoldenError(f"cannot read the golden {path}: {error.strerror}") from error
-    if content.startswith(LFS_POINTER):
-        raise GoldenError(f"the golden {path} is a Git LFS pointer. Run `git lfs pull`.")
-    if re.search(rb"^<{7} ", content, re.MULTILINE):
+        content = content_of(path)
+    except GoldenError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return Manifest()
+        raise
+    if re.search(rb"^(<{7} |={7}\r?$|>{7} )", content, re.MULTILINE):
         raise GoldenError(
-            f"the golden {path} has an unresolved merge conflict. Take one side with "
-            "`git checkout --ours` or `--theirs` on its folder, then run `vitcheck record`."
+            f"the golden {path} has an unresolved merge conflict. Take one side's whole folder, "
+            f"as with `git checkout HEAD -- {path.parent}`, then run `vitcheck record`."
         )
     try:
-        data = json.loads(content)
-        version = int(data["format"])
-        if version > FORMAT:
+        data = json.loads(content, parse_constant=int)  # which refuses NaN and Infinity
+        if data["format"] > FORMAT:
             raise NewerFormatError(
-                f"the golden {path} has format {version}, and this vitcheck reads up to {FORMAT}. Upgrade vitcheck."
+                f"the golden {path} has format {data['format']}, and this vitcheck reads up to "
+                f"{FORMAT}. Upgrade vitcheck."
             )
         return Manifest.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
-        why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        why = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
         raise GoldenError(f"the golden {path} is corrupt ({why}). {CURE}") from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise GoldenError(f"the golden {path} is truncated or corrupt. {CURE}") from error

@@ -15,7 +15,7 @@ from vitcheck import storage
 from vitcheck.errors import GoldenError
 from vitcheck.golden import manifest
 from vitcheck.golden.manifest import Entry, Manifest, Origin
-from vitcheck.names import file_name
+from vitcheck.names import CONTENT_NAMED, file_name
 from vitcheck.spec import Suite
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -55,14 +55,7 @@ class Goldens:
     def content(self, name: str) -> bytes:
         """A file's bytes, verified against the digest in its name."""
         path = self.folder / name
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise GoldenError(
-                f"cannot read the golden {path}: {error.strerror}. {manifest.CURE}"
-            ) from error
-        if content.startswith(manifest.LFS_POINTER):
-            raise GoldenError(f"the golden {path} is a Git LFS pointer. Run `git lfs pull`.")
+        content = manifest.content_of(path)
         if _digest(content) != name.split(".")[-2]:
             raise GoldenError(f"the golden {path} is truncated or corrupt. {manifest.CURE}")
         return content
@@ -87,7 +80,10 @@ class Goldens:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One recorder at a time. The lock lives in the cache, to stay out of the user's git."""
+        """One recorder at a time, and however it ends, no file is left that nothing names.
+
+        The lock lives in the cache, to stay out of the user's git.
+        """
         from filelock import FileLock
 
         identity = _digest(os.fsencode(os.path.normcase(self.folder.resolve())))
@@ -98,30 +94,34 @@ class Goldens:
                 held.enter_context(FileLock(path, is_singleton=True))
             except OSError as error:
                 raise GoldenError(
-                    f"cannot lock {path}: {error.strerror}. Set VITCHECK_CACHE to a folder that can be written."
+                    f"cannot lock {path}: {error.strerror}. Set VITCHECK_CACHE to a folder that "
+                    "can be written."
                 ) from error
+            held.callback(self._tidy)
             yield
 
     def commit(self, *, remove: Collection[Key] = ()) -> None:
-        """Write the staged entries. New files come first, and replacing the manifest switches all."""
+        """Write the staged entries. New files come first; replacing the manifest switches all."""
         with self.locked():
-            old = self.load(discard_damaged=True).manifest  # it may have changed since it was read
-            new = self._merged(old, remove)
+            # It may have changed since it was read. Only new goldens may replace a damaged one.
+            new = self._merged(self.load(discard_damaged=bool(self.staged)).manifest, remove)
             try:
-                if new.checks:
-                    self.folder.mkdir(parents=True, exist_ok=True)
-                    for name in sorted(new.files() & self._files.keys()):
-                        storage.write_whole(self.folder / name, self._files[name])
-                    storage.write_whole(self.folder / manifest.NAME, new.encode())
-                else:
-                    (self.folder / manifest.NAME).unlink(missing_ok=True)
+                self._write(new)
             except OSError as error:
-                self._tidy(old)
                 raise GoldenError(
-                    f"cannot write to {self.folder}: {error.strerror}. The goldens are as they were."
+                    f"cannot write to {self.folder}: {error.strerror}. "
+                    "The goldens are as they were."
                 ) from error
-            self._tidy(new)
         self.manifest, self.staged, self._files = new, {}, {}
+
+    def _write(self, new: Manifest) -> None:
+        if not new.checks:
+            (self.folder / manifest.NAME).unlink(missing_ok=True)
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for name in sorted(new.files() & self._files.keys()):
+            storage.write_whole(self.folder / name, self._files[name])
+        storage.write_whole(self.folder / manifest.NAME, new.encode())
 
     def _merged(self, old: Manifest, remove: Collection[Key]) -> Manifest:
         entries = {
@@ -142,12 +142,16 @@ class Goldens:
             checks=checks,
         )
 
-    def _tidy(self, current: Manifest) -> None:
-        """Remove our own files that nothing names: replaced ones, and a killed recorder's."""
-        named = current.files()
-        with suppress(OSError):  # leftovers do no harm, and the next commit takes them
+    def _tidy(self) -> None:
+        """Remove our own files that the manifest on disk does not name.
+
+        Leftovers do no harm, so a failure here is none. Beside a damaged manifest all files stay:
+        it may yet be mended.
+        """
+        with suppress(OSError, GoldenError):
+            named = manifest.read(self.folder / manifest.NAME).files()
             for path in self.folder.iterdir():
-                ours = manifest.FILE_NAME.fullmatch(path.name) or path.suffix == storage.PARTIAL
+                ours = CONTENT_NAMED.fullmatch(path.name) or path.suffix == storage.PARTIAL
                 if ours and path.name not in named:
                     path.unlink()
             self.folder.rmdir()  # only if that left it empty

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import re
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,37 +15,46 @@ from huggingface_hub import errors
 
 from vitcheck.errors import ModelError, UnavailableError, describe
 
-PATIENCE = 5
-"""Seconds to wait for the hub's first answer before the cache is used alone."""
+PATIENCE = 3
+"""Seconds to wait for the hub's answer where the cache could serve instead."""
+RESPITE = 300
+"""Seconds for which a hub that gave no answer is not asked again about what is cached."""
+
+_CONFIG = "config.json"
+_WEIGHTS = [
+    f"{name}{index}"
+    for name in ("model.safetensors", "pytorch_model.bin")
+    for index in ("", ".index.json")
+]
+_silent_at: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One revision of a repository. Whatever is cached already costs no request."""
+    """One revision of a repository. Whatever is cached of a commit costs no request."""
 
     repo: str
     revision: str
 
     @classmethod
     def open(cls, repo: str, revision: str | None) -> Snapshot:
+        """The commit that `revision` names. A branch may have moved, so the hub is asked first."""
         wanted = cls(repo, revision or "main")
-        if not (re.fullmatch(r"[0-9a-f]{40}", wanted.revision) and wanted.cached("config.json")):
-            # A branch may have moved, so it is looked up whenever the hub answers.
-            try:
-                url = hub.hf_hub_url(repo, "config.json", revision=wanted.revision)
-                commit = hub.get_hf_file_metadata(url, timeout=PATIENCE).commit_hash
-            except (errors.RevisionNotFoundError, errors.HFValidationError) as error:
-                raise ModelError(
-                    f"the hub has no {repo} at {wanted.revision}: {describe(error)}"
-                ) from error
-            except Exception as error:  # refusals, and every failure of the HTTP client
-                if not (config := wanted.cached("config.json")):
-                    raise wanted._out_of_reach(error) from error
-                commit = config.parent.name
-            else:
-                wanted.fetch("config.json")  # by name, so that the cache learns the branch's commit
-            return cls(repo, commit or wanted.revision)
-        return wanted
+        try:
+            # timm's own downloads leave the weights in the cache without their config.
+            held = next(filter(None, map(wanted.cached, (_CONFIG, *_WEIGHTS))), None)
+        except errors.HFValidationError as error:
+            raise ModelError(f"{repo!r} is not the name of a repository: {error}") from error
+        if held and (wanted.pinned or not wanted._has_moved(held.parent.name)):
+            return cls(repo, held.parent.name)
+        # By the revision's name, so that the cache learns its commit.
+        if not (config := wanted.fetch(_CONFIG)):
+            raise ModelError(f"{repo} has no {_CONFIG} at {wanted.revision}")
+        return cls(repo, config.parent.name)
+
+    @property
+    def pinned(self) -> bool:
+        return bool(re.fullmatch(r"[0-9a-f]{40}", self.revision))
 
     def cached(self, name: str) -> Path | None:
         found = hub.try_to_load_from_cache(self.repo, name, revision=self.revision)
@@ -51,23 +63,27 @@ class Snapshot:
     def fetch(self, name: str) -> Path | None:
         """The local copy of a file; None if the repository has no such file."""
         known = hub.try_to_load_from_cache(self.repo, name, revision=self.revision)
-        if known is not None and re.fullmatch(r"[0-9a-f]{40}", self.revision):
+        if known is not None and self.pinned:
             return self.cached(name)
         try:
+            # The download would try a dead connection again for minutes. A refusal it handles well.
+            with suppress(errors.HfHubHTTPError):
+                self._commit(name, hub.constants.HF_HUB_ETAG_TIMEOUT)
             return Path(hub.hf_hub_download(self.repo, name, revision=self.revision))
         except errors.RemoteEntryNotFoundError:
             return None
-        except Exception as error:
-            raise self._out_of_reach(error) from error
+        except errors.RevisionNotFoundError as error:
+            raise ModelError(f"the hub has no revision {self.revision} of {self.repo}") from error
+        except Exception as error:  # refusals, and every failure of the HTTP client
+            raise UnavailableError(
+                f"{name} of {self.repo} is not cached and could not be downloaded "
+                f"({describe(error)[:160]}). Check the name and the connection; for a gated model, "
+                "accept its licence and run `hf auth login`."
+            ) from error
 
     def weights(self) -> Path:
         """Fetch the weights, with any shards, and give their main file."""
-        names = [
-            f"{n}{i}"
-            for n in ("model.safetensors", "pytorch_model.bin")
-            for i in ("", ".index.json")
-        ]
-        for name in sorted(names, key=lambda name: self.cached(name) is None):
+        for name in sorted(_WEIGHTS, key=lambda name: self.cached(name) is None):
             if path := self.fetch(name):
                 if path.suffix == ".json":
                     for shard in set(json.loads(path.read_bytes())["weight_map"].values()):
@@ -75,8 +91,19 @@ class Snapshot:
                 return path
         raise ModelError(f"{self.repo} holds no PyTorch weights")
 
-    def _out_of_reach(self, error: Exception) -> UnavailableError:
-        return UnavailableError(
-            f"{self.repo} could not be downloaded ({describe(error)[:160]}). Check the name and the "
-            "connection; for a gated model, accept its licence and run `hf auth login`."
-        )
+    def _commit(self, name: str, timeout: float) -> str | None:
+        url = hub.hf_hub_url(self.repo, name, revision=self.revision)
+        return hub.get_hf_file_metadata(url, timeout=timeout).commit_hash
+
+    def _has_moved(self, commit: str) -> bool:
+        """False also where the hub does not say."""
+        endpoint = hub.constants.ENDPOINT
+        if time.monotonic() - _silent_at.get(endpoint, -math.inf) < RESPITE:
+            return False
+        try:
+            return self._commit(_CONFIG, PATIENCE) not in (commit, None)
+        except errors.HfHubHTTPError:
+            return False
+        except Exception:  # every failure of the HTTP client
+            _silent_at[endpoint] = time.monotonic()
+            return False

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,13 +15,15 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from vitcheck.errors import SuiteError
+from vitcheck.errors import SuiteError, describe
+from vitcheck.options import WINDOWS_PATH
 
 Key = tuple[str | int, ...]
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
+MAX_SHOWN = 20
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}")
 _TAG = "tag:yaml.org,2002:"
 
@@ -37,6 +41,10 @@ class Document:
         known = (key[:end] for end in range(len(key), -1, -1) if key[:end] in self.lines)
         return self.lines.get(next(known, ()), 0)
 
+    def owner(self, keys: Sequence[Key], *inner: str | int) -> Key:
+        """Of mappings that are merged in this order, the one that gives `inner` its value."""
+        return next((key for key in reversed(keys) if (*key, *inner) in self.lines), keys[-1])
+
     def locate(self, key: Key, problem: str) -> str:
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)
         place = f"{self.origin}:{self.line(key)}" if self.line(key) else self.origin
@@ -46,8 +54,11 @@ class Document:
         self.problems[self.locate(key, problem)] = self.line(key)
 
     def raise_problems(self) -> None:
-        if self.problems:
-            raise SuiteError("\n".join(sorted(self.problems, key=self.problems.__getitem__)[:20]))
+        lines = sorted(self.problems, key=self.problems.__getitem__)
+        if len(lines) > MAX_SHOWN:
+            lines[MAX_SHOWN:] = [f"and {len(lines) - MAX_SHOWN} more"]
+        if lines:
+            raise SuiteError("\n".join(lines))
 
 
 def read(path: Path, *, overridden: Collection[Key] = ()) -> Document:
@@ -63,11 +74,14 @@ def read(path: Path, *, overridden: Collection[Key] = ()) -> Document:
     try:
         root = YAML(typ="safe", pure=True).compose(content)
     except MarkedYAMLError as error:
-        raise SuiteError(_syntax(path, error)) from error
+        pasted = ". It holds no-break spaces, as pasted text may; use plain ones"
+        raise SuiteError(_syntax(path, error) + pasted * (b"\xc2\xa0" in content)) from error
     except YAMLError as error:
         raise SuiteError(f"{path}: this is not UTF-8 or UTF-16 text; save it as UTF-8") from error
     except RecursionError as error:
         raise SuiteError(f"{path}: nested deeper than the limit of {MAX_DEPTH}") from error
+    except Exception as error:  # ruamel lets some slip through, as for "\Uffffffff"
+        raise SuiteError(f"{path}: not valid YAML: {describe(error)}") from error
     if root is None:
         raise SuiteError(f"{path}:1: the suite is empty; `vitcheck init` writes a starter")
     document.lines[()] = root.start_mark.line + 1
@@ -85,7 +99,9 @@ def _syntax(path: Path, error: MarkedYAMLError) -> str:
         return f"{path}:{line}: YAML does not allow a tab here; use spaces"
     hint = ""
     if "double-quoted" in context:
-        hint = ". Put a Windows path in single quotes, or use forward slashes"
+        hint = f". {WINDOWS_PATH}"
+    elif "mapping values" in problem:
+        hint = ". Check the indentation, and write a source with no space, as hf:name"
     elif "alias" in problem + context or ("flow" in context and "'{'" in problem):
         hint = ". Quote a value that starts with *, or that holds ${...} inside { } or [ ]"
     return f"{path}:{line}: not valid YAML: {f'{context}, ' if context else ''}{problem}{hint}"
@@ -97,15 +113,16 @@ class _Walk:
     overridden: Collection[Key]
     visited: int = 0
 
-    def spend(self, key: Key, depth: int) -> None:
-        self.visited += 1
+    def spend(self, node: Node, key: Key, depth: int) -> None:
+        # Long text counts as many values, or an alias to it could be repeated almost for free.
+        self.visited += 1 + (len(node.value) // 256 if isinstance(node, ScalarNode) else 0)
         if self.visited > MAX_VALUES or depth > MAX_DEPTH:
             limit = f"{MAX_DEPTH} levels" if depth > MAX_DEPTH else f"{MAX_VALUES:,} values"
             problem = f"with its aliases expanded, the suite passes the limit of {limit}"
             raise SuiteError(self.document.locate(key[:2], problem))
 
     def value(self, node: Node, key: Key) -> Any:
-        self.spend(key, len(key))
+        self.spend(node, key, len(key))
         if isinstance(node, ScalarNode):
             return None if key in self.overridden else self.scalar(node, key)
         children: dict[Any, tuple[Node, Node]] = (
@@ -124,7 +141,7 @@ class _Walk:
         own: dict[str, tuple[Node, Node]] = {}
         merged: dict[str, tuple[Node, Node]] = {}
         for name, child in node.value:
-            self.spend(key, depth)
+            self.spend(name, key, depth)
             where = f"{self.document.origin}:{name.start_mark.line + 1}"
             if not isinstance(name, ScalarNode):
                 raise SuiteError(f"{where}: a key must be plain text")
@@ -153,17 +170,27 @@ class _Walk:
         text = _VARIABLE.sub(lambda match: self.variable(match, key), node.value)
         # A factory's arguments have no schema, so they keep YAML's own types.
         if key[:1] == ("models",) and key[2:3] == ("args",) and not node.style:
-            yaml = YAML(typ="safe", pure=True)
-            tag = yaml.resolver.resolve(ScalarNode, text, (True, False))
-            if str(tag).removeprefix(_TAG) in ("int", "float", "bool"):
-                return yaml.load(text)
+            return _typed(text)
         return text
 
     def variable(self, match: re.Match[str], key: Key) -> str:
         name, default = match.groups()
         value = os.environ.get(name) or default
         if value is None:
-            self.document.complain(
-                key, f"the variable {name} is not set; set it, or write ${{{name}:-default}}"
-            )
+            state = "empty" if name in os.environ else "not set"
+            cure = f"set it, or write ${{{name}:-default}}"
+            if key[:1] == ("models",) and key[2:] == ("checkpoint",):
+                cure = f"set it, or pass --checkpoint {key[1]}=PATH"
+            self.document.complain(key, f"the variable {name} is {state}; {cure}")
         return value or ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _typed(text: str) -> Any:
+    """A number or a boolean where YAML 1.2 reads one; else the text."""
+    yaml = YAML(typ="safe", pure=True)
+    tag = yaml.resolver.resolve(ScalarNode, text, (True, False))
+    if str(tag).removeprefix(_TAG) in ("int", "float", "bool"):
+        with suppress(ValueError):  # ruamel takes `0x_` for a number, and then cannot read it
+            return yaml.load(text)
+    return text

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError, create_model, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic_core import ErrorDetails
 
 from vitcheck.errors import UsageError, suggest
 from vitcheck.options import Images, Options, Text
-from vitcheck.registry import CHECKS, SOURCES
+from vitcheck.registry import SOURCES
 from vitcheck.spec import MAX_SIZE, MIN_SIZE, Fit, Interpolation, Tolerance
 from vitcheck.suite.document import Document, Key
 
@@ -16,11 +18,15 @@ T = TypeVar("T", bound=Options)
 
 
 def _three(value: Any) -> Any:
-    if not isinstance(value, list | tuple):
-        return [value] * 3
-    if len(value) != 3:
-        raise ValueError("give one number, or three for red, green and blue")
-    return value
+    values = value if isinstance(value, list | tuple) else [value] * 3
+    if len(values) != 3 or (isinstance(value, str) and re.search("[, ]", value)):
+        raise ValueError("give one number, or three in brackets, such as [0.485, 0.456, 0.406]")
+    return values
+
+
+def _mapping(kind: Any) -> BeforeValidator:
+    """A mapping whose lines are all commented out reads as null, and means an empty one."""
+    return BeforeValidator(lambda value: {} if value is None else value, kind | None)
 
 
 def _by_name(value: Any) -> Any:
@@ -52,7 +58,7 @@ class ModelEntry(Options):
     """A hub commit, tag or branch, for `hf:` and `timm:`."""
     weights: Text | None = None
     """The name of `torchvision:` weights, such as IMAGENET1K_V1."""
-    args: dict[str, Any] = Field(default_factory=dict)
+    args: Annotated[dict[str, Any], _mapping(dict[str, Any])] = Field(default_factory=dict)
     """Passed to the architecture or factory."""
     checkpoint: Text | None = None
     """Your weights: a file, or a training run's folder."""
@@ -60,7 +66,7 @@ class ModelEntry(Options):
     """Which part of the checkpoint to load, where several fit."""
     size: Size | None = None
     images: Images | None = None
-    preprocess: Preprocess = Field(default_factory=Preprocess)
+    preprocess: Annotated[Preprocess, _mapping(Preprocess)] = Field(default_factory=Preprocess)
     checks: Checks | None = None
     """Merged over the suite's, by name; false removes one."""
     optional: bool = False
@@ -108,32 +114,32 @@ def validate(schema: type[T], data: Any, document: Document, *keys: Key) -> T | 
         return schema.model_validate(data)
     except ValidationError as failure:
         for error in failure.errors():
-            inner, problem = error["loc"], error["msg"].removeprefix("Value error, ")
-            got, details = error["input"], error.get("ctx", {})
-            if error["type"] == "unknown_key":
-                inner += (details["key"],)
-            elif error["type"] == "missing":
-                problem = "this key is required"
-            elif error["type"] in ("model_type", "dict_type"):
-                problem = "expected a mapping of keys to values (`key: value`, with the space)"
-            elif error["type"] == "literal_error":
-                choices = details["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-                problem = f"unknown value {got!r}. {suggest(str(got), choices)}"
-            elif got is None or got == "":
-                problem = "this needs a value"
-            elif isinstance(got, str | int | float):
-                problem = f"{problem[0].lower()}{problem[1:]} (got {str(got)[:80]!r})"
-            owners = [key for key in keys if (*key, *inner[:1]) in document.lines] or list(keys)
-            document.complain((*owners[-1], *inner), problem)
+            for inner, problem in _problems(error).items():
+                document.complain((*document.owner(keys, *inner[:1]), *inner), problem)
         return None
 
 
-def json_schema() -> dict[str, Any]:
-    """The JSON Schema of a suite, with the options of every installed check."""
-    fields: dict[str, Any] = {
-        name: (CHECKS.load(name).Settings | bool | None, None) for name in CHECKS.targets()
-    }
-    checks = (create_model("Checks", __base__=Options, **fields) | list[str] | None, None)
-    model: Any = create_model("Model", __base__=ModelEntry, checks=checks)
-    suite = create_model("Suite", __base__=SuiteFile, checks=checks, models=(dict[str, model], ...))
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **suite.model_json_schema()}
+def _problems(error: ErrorDetails) -> dict[Key, str]:
+    """One of pydantic's errors in a suite's words."""
+    inner = tuple(part for part in error["loc"] if part != "[key]")
+    got, details, problem = error["input"], error.get("ctx", {}), error["msg"]
+    match error["type"]:
+        case "unknown_keys":
+            return {(*inner, key): problem for key, problem in details["problems"].items()}
+        case "value_error":
+            problem = problem.removeprefix("Value error, ")
+        case "missing":
+            problem = "this key is required"
+        case "too_short":
+            problem = "this needs at least one entry"
+        case "model_type" | "dict_type":
+            problem = "expected a mapping of keys to values (`key: value`, with the space)"
+        case _ if got is None or got == "":
+            problem = "this needs a value"
+        case "literal_error":
+            choices = re.findall(r"'([^']*)'", details["expected"])
+            problem = f"unknown value {str(got)[:80]!r}. {suggest(str(got), choices)}"
+        case _:
+            shown = f" (got {str(got)[:80]!r})" * isinstance(got, str | int | float)
+            problem = f"{problem[0].lower()}{problem[1:]}{shown}"
+    return {inner: problem}

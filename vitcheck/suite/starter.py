@@ -9,9 +9,9 @@ from pathlib import Path
 
 from vitcheck import probes
 from vitcheck.checks.support.ratchet import MIN_IMAGES
-from vitcheck.errors import UsageError
+from vitcheck.errors import SuiteError, UsageError
 from vitcheck.images import PHOTOS
-from vitcheck.suite.build import make_suite
+from vitcheck.suite.build import make_suite, model_entry
 
 _MODEL = """\
 # `vitcheck record` stores this model's outputs; `vitcheck run` fails when they change.
@@ -21,8 +21,7 @@ images:  # files, globs or folders, relative to this file
 # With no `checks:`, a model gets health and every golden check that it supports.
 models:
   model:
-    source: {source}
-    # checkpoint: ../weights/best.pt
+{model}
 """
 
 _STUDENT = """\
@@ -38,22 +37,25 @@ checks:
 
 models:
   teacher:
-    source: {teacher}
+{teacher}
     reference: true  # not checked, and its outputs are cached
   student:
-    source: {source}
-    checkpoint: ${{STUDENT:-../out/student}}
+{model}
     optional: true  # quality waits for its first baseline; a named checkpoint must load
 """
 
+_QUALITY_HINT = """\
+  # To fail a checkpoint that is worse than the last, name 48 or more held-out photos:
+  # quality: {{images: {photos}}}"""
+
 
 def _quoted(text: str) -> str:
-    plain = re.fullmatch(r"[\w.][\w./:-]*[\w/]", text, re.ASCII)
+    plain = re.fullmatch(r"[\w.$][\w./:${}-]*[\w/}]", text, re.ASCII)
     return text if plain else json.dumps(text, ensure_ascii=False)
 
 
 def _from(folder: Path, path: str) -> str:
-    return Path(os.path.relpath(Path(path).expanduser(), folder)).as_posix()
+    return Path(os.path.relpath(probes.resolve(path, Path.cwd()), folder)).as_posix()
 
 
 def _moved(source: str, folder: Path) -> str:
@@ -61,30 +63,55 @@ def _moved(source: str, folder: Path) -> str:
     prefix, _, target = source.partition(":")
     file, colon, factory = target.rpartition(":") if prefix == "python" else (target, "", "")
     is_path = prefix == "onnx" or file.endswith(".py") or (prefix == "hf" and Path(file).is_dir())
-    return _quoted(f"{prefix}:{_from(folder, file)}{colon}{factory}" if is_path else source)
+    return f"{prefix}:{_from(folder, file)}{colon}{factory}" if is_path else source
+
+
+def _entry(text: str, folder: Path) -> dict[str, str]:
+    """A model from the command line, with its paths starting from the suite's folder."""
+    entry = model_entry(text)
+    try:
+        make_suite({"models": {"model": entry | {"reference": True}}})
+    except SuiteError as error:
+        raise UsageError(f"{text}: {str(error).removeprefix('suite: models.model.')}") from error
+    entry["source"] = _moved(entry["source"], folder)
+    if "checkpoint" in entry:
+        entry["checkpoint"] = _from(folder, entry["checkpoint"])
+    return entry
+
+
+def _lines(entry: dict[str, str]) -> str:
+    return "\n".join(f"    {key}: {_quoted(value)}" for key, value in entry.items())
 
 
 def write(path: Path, source: str | None, teacher: str | None, images: str | None) -> bool:
     """Write a starter suite, never over a file. True if it waits for a student's checkpoint."""
-    source = source or ("lightly:dinov3/vits16" if teacher else "hf:facebook/dinov2-small")
-    entries = [images] if images else [f"sample:{name}" for name in PHOTOS]
-    for name in filter(None, (source, teacher)):
-        make_suite({"images": entries, "models": {"model": {"source": name}}})
-    if images and not images.startswith("sample:"):
-        entries = [_from(path.parent, images)]
-    enough = images and len(probes.find(images, Path.cwd())) >= MIN_IMAGES
-    text = (_STUDENT if teacher else _MODEL).format(
-        images="\n".join(f"  - {_quoted(entry)}" for entry in entries),
-        source=_moved(source, path.parent),
-        teacher=teacher and _moved(teacher, path.parent),
-        quality="  quality: {}"
-        if enough
-        else "  # To fail a checkpoint that is worse than the last, name 48 or more held-out photos:\n  # quality: {images: ../photos}",
-    )
+    folder = path.parent
+    default = "lightly:dinov3/vits16" if teacher else "hf:facebook/dinov2-small"
+    model = _entry(source or default, folder)
+    has_weights = "checkpoint" in model
+    entries, count = [f"sample:{name}" for name in PHOTOS], len(PHOTOS)
+    if images:
+        count = len(probes.find(images, Path.cwd()))
+        entries = [images if images.startswith("sample:") else _from(folder, images)]
+    listed = "\n".join(f"  - {_quoted(entry)}" for entry in entries)
+    if teacher:
+        model["checkpoint"] = (
+            f"${{STUDENT:-{model.get('checkpoint', _from(folder, 'out/student'))}}}"
+        )
+        hint = _QUALITY_HINT.format(photos=_quoted(_from(folder, "photos")))
+        text = _STUDENT.format(
+            images=listed,
+            model=_lines(model),
+            teacher=_lines(_entry(teacher, folder)),
+            quality="  quality: {}" if count >= MIN_IMAGES else hint,
+        )
+    else:
+        hint = f"\n    # checkpoint: {_quoted(_from(folder, 'weights/best.pt'))}"
+        text = _MODEL.format(images=listed, model=_lines(model) + hint * (not has_weights))
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError as error:
         raise UsageError(f"{path} exists already; name another file with --output") from error
-    return teacher is not None
+    return bool(teacher) and not has_weights

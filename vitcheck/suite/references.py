@@ -1,0 +1,59 @@
+"""What a suite's models say of each other: teachers, `golden_of`, and clashing names."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Mapping
+
+from vitcheck.errors import suggest
+from vitcheck.names import file_name
+from vitcheck.spec import ModelSpec
+from vitcheck.suite.document import Document, Key
+
+
+def verify(models: Mapping[str, ModelSpec], document: Document) -> None:
+    folders: dict[str, str] = {}
+    for name, model in models.items():
+        if (twin := folders.setdefault(file_name(name).casefold(), name)) != name:
+            document.complain(
+                ("models", name),
+                f"it differs from {twin!r} only in case, so on macOS and Windows they would share "
+                "goldens; rename one",
+            )
+        _verify_names(model, models, document)
+    if not document.problems:
+        _verify_order(models, document)
+
+
+def _verify_names(model: ModelSpec, models: Mapping[str, ModelSpec], document: Document) -> None:
+    key: Key = ("models", model.name)
+    uses: list[tuple[Key, str | None]] = [((*key, "golden_of"), model.golden_of)]
+    for check in model.checks:
+        own, shared = (*key, "checks", check.name), ("checks", check.name)
+        inherited = own not in document.lines and shared in document.lines
+        uses.append((shared if inherited else own, check.teacher))
+    for place, other in uses:
+        if other == model.name:
+            document.complain(
+                place,
+                f"{other!r} compared with itself always passes; name another model, or make it "
+                "`reference: true`",
+            )
+        elif other and other not in models:
+            document.complain(place, f"unknown model {other!r}. {suggest(other, models)}")
+    original = models.get(model.golden_of or "")
+    if original and original is not model and (original.golden_of or original.reference):
+        document.complain((*key, "golden_of"), f"{original.name!r} has no goldens of its own")
+
+
+def _verify_order(models: Mapping[str, ModelSpec], document: Document) -> None:
+    needs = {
+        name: sorted(model.teachers | ({model.golden_owner} - {name}))
+        for name, model in models.items()
+    }
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        circle = error.args[1]
+        problem = f"models depend on each other in a circle: {' -> '.join(circle)}"
+        document.complain(("models", circle[0]), problem)
