@@ -14,7 +14,8 @@ from PIL import Image
 from rich.console import Console
 
 from vitcheck import images
-from vitcheck.reports.show import captions, matching, png, rasters
+from vitcheck.reports import colours
+from vitcheck.reports.show import captions, png, rasters
 from vitcheck.reports.show.terminal import print_showing
 from vitcheck.results import Prediction
 from vitcheck.show_results import Guesses
@@ -104,7 +105,7 @@ def test_it_shows_the_pixels_and_the_probabilities_of_a_plain_forward_pass(proje
     assert {g.index: g.probability for g in sight.guesses.top} == pytest.approx(
         dict(enumerate(expected)), abs=1e-5
     )
-    assert sight.region == pytest.approx((0.875, 0.875 * 300 / 451))
+    assert sight.panel.region == pytest.approx((0.875, 0.875 * 300 / 451))
 
 
 @pytest.fixture
@@ -122,8 +123,8 @@ def untrained(project):
 def test_a_convolutional_network_is_not_given_tokens(untrained):
     sources = [untrained("test_convnext"), untrained("test_resnet")]
     convnext, resnet = map(steps, show(sources, "sample:chelsea", size=64).sights)
-    assert convnext["patches"].startswith("16 x 16 = 256") and convnext["stages"] == "4"
-    assert not convnext.keys() & {"blocks", "tokens"}
+    assert convnext["patches"].startswith("16 x 16 = 256") and convnext["blocks"] == "9"
+    assert "tokens" not in convnext
     assert resnet["stem"].startswith("no patches: a 3 x 3 convolution with stride 2")
     assert not resnet.keys() & {"patches", "tokens"}
 
@@ -155,7 +156,7 @@ def test_outliers_are_marked_only_on_request(project, own):
 
 def test_the_picture_outlines_the_outlier_on_a_bilinear_map(own):
     (sight,) = show(own("Unfolded"), "sample:chelsea", size=64, outliers=True).sights
-    (rgb,) = matching.maps([sight])
+    (rgb,) = colours.maps([sight.panel])
     drawn = np.array(png._Pen(448).map(sight, rgb))[:448].astype(int)
     smooth = np.array(Image.fromarray(rgb).resize((448, 448), Image.Resampling.BILINEAR))
     rows, columns = (abs(drawn - smooth).max(-1) > 2).nonzero()
@@ -170,7 +171,7 @@ def test_colours_match_between_models_that_crop_different_regions():
     turned = view(1, 32) @ np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
 
     def gap(regions):
-        narrow, wide = matching.align([view(0.5, 16), turned], regions)
+        narrow, wide = colours.align([view(0.5, 16), turned], regions)
         return abs(narrow.astype(int) - wide[8:24, 8:24]).mean()
 
     assert gap([(0.5, 0.5), (1, 1)]) < 2

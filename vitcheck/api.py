@@ -94,7 +94,7 @@ def prepare(suites: Suites, selection: Selection) -> list[Suite]:
     loaded: dict[str, Suite] = {}
     for each in given:
         suite = each if isinstance(each, Suite) else load_suite(each, checkpoints=checkpoints)
-        twin = loaded.setdefault(suite.name, suite)
+        twin = loaded.setdefault(suite.name.casefold(), suite)
         if twin is not suite and not (twin.path and suite.path and twin.path.samefile(suite.path)):
             raise UsageError(
                 f"{twin.path} and {suite.path} are both called {suite.name!r}; give one a `name:`"

@@ -106,8 +106,6 @@ def labels(source: str, word: str = "") -> dict[int, str]:
 
 
 def _labels(spec: ModelSpec) -> list[str]:
-    if spec.prefix == "lightly":  # it holds backbones only, and loading one would download it
-        return []
     source = SOURCES.load(spec.prefix)
     if hasattr(source, "labels"):
         return list(source.labels(spec))

@@ -125,6 +125,8 @@ class Panel(Value):
     image: str
     jpeg: bytes
     """The model's input, at most 224 px a side."""
+    region: tuple[float, float] = (1.0, 1.0)
+    """The centred part of the image that the model sees, as shares of its height and width."""
     rows: int = 0
     columns: int = 0
     components: bytes = b""

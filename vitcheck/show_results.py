@@ -30,8 +30,6 @@ class Route(Value):
     special: dict[str, int] = {}
     """The tokens that are not patches, such as `CLS` and `register`, with their counts."""
     blocks: int = 0
-    staged: bool = False
-    """The blocks are stages, each with blocks of its own, as in Swin and ConvNeXt."""
     features: tuple[int, int, int] | None = None
     """Rows, columns and width of the output grid."""
     classes: int | None = None
@@ -57,8 +55,6 @@ class Sight(Value):
     png: bytes
     """Its input, at full size and before normalisation."""
     recipe: str
-    region: tuple[float, float]
-    """The share of the image's height and width that it sees, about the centre."""
     route: Route
     panel: Panel
     outliers: tuple[tuple[int, int], ...] | None = None
@@ -81,6 +77,10 @@ class Showing(Value):
     height: int
     sights: tuple[Sight, ...] = ()
     failures: tuple[Failure, ...] = ()
+
+    @property
+    def panels(self) -> list[Panel]:
+        return [sight.panel for sight in self.sights]
 
     @property
     def exit_code(self) -> int:

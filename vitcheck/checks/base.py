@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from vitcheck import devices
 from vitcheck.golden import Goldens, Origin
+from vitcheck.golden.manifest import CURE, NAME
 from vitcheck.images import Pixels, View
 from vitcheck.lazy import torch
 from vitcheck.options import Options
@@ -182,6 +183,12 @@ class Check(Generic[S]):
             thresholds=applied,
             **fields,
         )
+
+    def incomplete(self, probe: Probe | None, **fields: Any) -> Result:
+        """For an entry that parses but lacks a part, as after a merge resolved by hand."""
+        manifest = self.context.goldens.folder / NAME
+        why = f"the golden {manifest} lacks data that {self.spec.name} needs. {CURE}"
+        return self.result(probe, "error", why, **fields)
 
     def without_golden(self, probe: Probe | None, **fields: Any) -> Result:
         if self.model.spec.optional and not self.context.goldens.manifest.checks:

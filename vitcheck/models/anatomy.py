@@ -34,6 +34,8 @@ def _members(stack: nn.Module) -> Iterator[nn.Module]:
     for child in stack.children():
         if _is_stack(child):  # a stage, or one of DINOv2's chunks, which Identity pads
             yield from (block for block in _members(child) if not isinstance(block, nn.Identity))
+        elif "Stage" in type(child).__name__ and (inner := blocks(child)):  # as in Swin, ConvNeXt
+            yield from inner
         else:
             yield child
 

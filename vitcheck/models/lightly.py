@@ -35,6 +35,11 @@ def names() -> list[str]:
     return [name for name in _helpers().list_model_names() if name.startswith(tuple(_SIBLINGS))]
 
 
+def labels(spec: ModelSpec) -> list[str]:
+    """It holds backbones only."""
+    return []
+
+
 def load(spec: ModelSpec) -> Network:
     try:
         with downloading("lightly-train"):

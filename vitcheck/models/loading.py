@@ -41,6 +41,8 @@ def open_model(
     try:
         yield _load(spec, device, precision, inherited)
     finally:
+        if modes:
+            spec.module.train(modes[spec.module])  # it may do more than set flags, as LoRA's does
         for part, training in modes.items():
             part.training = training
 

@@ -15,6 +15,10 @@ from vitcheck.results import Panel
 
 Grid = NDArray[np.float64]
 Rgb = NDArray[np.uint8]
+Region = tuple[float, float]
+
+_WHOLE = (1.0, 1.0)
+_POINTS = 64  # a side; the places at which two maps are compared
 
 FITTED_COMPONENTS = 8
 """With many more, any model could copy the first one's map, whatever it sees."""
@@ -50,28 +54,42 @@ def resample(grid: Grid, rows: int, columns: int) -> Grid:
     return grid
 
 
-def fit(grid: Grid, target: Grid) -> Grid:
-    """`(h, w, k), (H, W, 3) -> (h, w, 3)`: the affine map of `grid` nearest to `target`."""
-    rows, columns, _ = grid.shape
-    leading = grid[..., :FITTED_COMPONENTS].reshape(rows * columns, -1)
-    design = np.column_stack([leading, np.ones(len(leading))])
-    wanted = resample(target, rows, columns).reshape(-1, 3)
-    # Not stretched again: a model that sees little of the first one's parts should look pale.
-    fitted: Grid = design @ np.linalg.lstsq(design, wanted)[0]
-    return fitted.reshape(rows, columns, 3).clip(0, 1)
-
-
-def align(grids: Sequence[Grid | None]) -> list[Rgb | None]:
+def align(grids: Sequence[Grid | None], regions: Sequence[Region] = ()) -> list[Rgb | None]:
     """Each `(h, w, k)` grid of principal components as `(h, w, 3)`, in the first one's colours.
 
+    Models may crop different `regions`, so each fit uses the part of the image that both saw.
     A grid with no variation, as from a collapsed model, cannot set the colours.
     """
-    first = next((grid for grid in grids if grid is not None and np.ptp(grid)), None)
-    target = np.full((1, 1, 3), 0.5) if first is None else stretch(first)
+    pairs = list(zip(grids, regions or [_WHOLE] * len(grids), strict=True))
+    lead, seen = next(((g, r) for g, r in pairs if g is not None and np.ptp(g)), (None, _WHOLE))
+    target = np.full((1, 1, 3), 0.5) if lead is None else stretch(lead)
     return [
-        None if grid is None else _to_bytes(target if grid is first else fit(grid, target))
-        for grid in grids
+        None
+        if grid is None
+        else _to_bytes(target if grid is lead else _fit(grid, region, target, seen))
+        for grid, region in pairs
     ]
+
+
+def _fit(grid: Grid, region: Region, target: Grid, seen: Region) -> Grid:
+    shared = min(region[0], seen[0]), min(region[1], seen[1])
+    leading = grid[..., :FITTED_COMPONENTS]
+    design = np.concatenate([leading, np.ones((*grid.shape[:2], 1))], axis=2)
+    weights = np.linalg.lstsq(_sample(design, region, shared), _sample(target, seen, shared))[0]
+    # Not stretched again: a model that sees little of the first one's parts should look pale.
+    fitted: Grid = design @ weights
+    return fitted.clip(0, 1)
+
+
+def _sample(grid: Grid, region: Region, shared: Region) -> Grid:
+    """`(h, w, c) -> (points, c)`: the patches under an even lattice over the shared region."""
+    lattice = (np.arange(_POINTS) + 0.5) / _POINTS - 0.5
+    rows, columns = (
+        ((lattice * part / whole + 0.5) * count).astype(int)
+        for part, whole, count in zip(shared, region, grid.shape[:2], strict=True)
+    )
+    points: Grid = grid[rows][:, columns].reshape(-1, grid.shape[2])
+    return points
 
 
 def maps(panels: Sequence[Panel], *, lead: str | None = None) -> list[Rgb | None]:
@@ -80,7 +98,7 @@ def maps(panels: Sequence[Panel], *, lead: str | None = None) -> list[Rgb | None
     The model called `lead` sets the colours, if it is there; else the first one does.
     """
     order = sorted(range(len(panels)), key=lambda index: panels[index].model != lead)
-    aligned = align([components(panels[index]) for index in order])
+    aligned = align([components(panels[i]) for i in order], [panels[i].region for i in order])
     return [aligned[order.index(index)] for index in range(len(panels))]
 
 

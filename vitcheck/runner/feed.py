@@ -37,11 +37,12 @@ class Stack:
 class Decoded:
     digests: dict[Path, str]
     """The images that could be read, in order."""
+    sizes: dict[Path, tuple[int, int]]
     failures: dict[Path, ImageError]
     stacks: dict[View, Stack]
 
 
-_Image = tuple[str, dict[View, Pixels]] | ImageError
+_Image = tuple[str, tuple[int, int], dict[View, Pixels]] | ImageError
 
 
 def batches(model: Model, wanted: Mapping[Path, Collection[View]], size: int) -> Generator[Decoded]:
@@ -61,7 +62,7 @@ def batches(model: Model, wanted: Mapping[Path, Collection[View]], size: int) ->
             image, digest = images.decode(path)
         except ImageError as error:
             return error
-        return digest, {view: model.render(image, view) for view in wanted[path]}
+        return digest, image.size, {view: model.render(image, view) for view in wanted[path]}
 
     def ready(future: Future[Decoded]) -> Decoded:
         decoded = future.result()
@@ -86,23 +87,23 @@ def batches(model: Model, wanted: Mapping[Path, Collection[View]], size: int) ->
 def _stack(
     jobs: Mapping[Path, Future[_Image]], device: torch.device, stream: torch.cuda.Stream | None
 ) -> Decoded:
-    digests, failures = {}, {}
+    digests, sizes, failures = {}, {}, {}
     views: dict[View, dict[Path, Pixels]] = {}
     for path, job in jobs.items():
         found = job.result()
         if isinstance(found, ImageError):
             failures[path] = found
             continue
-        digests[path] = found[0]
-        for view, pixels in found[1].items():
+        digests[path], sizes[path], rendered = found
+        for view, pixels in rendered.items():
             views.setdefault(view, {})[path] = pixels
     stacks = {}
-    for view, rendered in views.items():
-        host = list(rendered.values())
+    for view, by_path in views.items():
+        host = list(by_path.values())
         batch = torch.from_numpy(np.stack(host))
         if stream:  # a copy overlaps compute only from pinned memory, on a stream of its own
             with torch.cuda.stream(stream):
                 batch = batch.pin_memory().to(device, non_blocking=True)
             stream.synchronize()  # this thread waits; the model's does not
-        stacks[view] = Stack({path: row for row, path in enumerate(rendered)}, host, batch)
-    return Decoded(digests, failures, stacks)
+        stacks[view] = Stack({path: row for row, path in enumerate(by_path)}, host, batch)
+    return Decoded(digests, sizes, failures, stacks)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image
@@ -12,14 +12,25 @@ from vitcheck.checks.base import Seen
 from vitcheck.metrics import pca
 from vitcheck.metrics.basics import TINY, centred
 from vitcheck.results import Panel
+from vitcheck.spec import Recipe
 
 BUDGET = 12_288
 """Bytes of components in a panel; finer grids keep fewer of them."""
 
 
-def panels(suite: str, model: str, ids: Sequence[str], seen: Seen) -> list[Panel]:
+def _region(size: tuple[int, int], recipe: Recipe) -> tuple[float, float]:
+    (width, height), kept = size, recipe.crop_fraction
+    if recipe.fit == "squash":
+        return kept, kept
+    return kept * min(size) / height, kept * min(size) / width
+
+
+def panels(
+    suite: str, model: str, sizes: Mapping[str, tuple[int, int]], recipe: Recipe, seen: Seen
+) -> list[Panel]:
+    """`sizes` gives each image's width and height by its id, in the order of `seen`."""
     made = []
-    for name, pixels in zip(ids, seen.host_pixels, strict=True):
+    for (name, size), pixels in zip(sizes.items(), seen.host_pixels, strict=True):
         small = Image.fromarray(pixels)
         small.thumbnail((224, 224))
         made.append(
@@ -27,6 +38,7 @@ def panels(suite: str, model: str, ids: Sequence[str], seen: Seen) -> list[Panel
                 suite=suite,
                 model=model,
                 image=name,
+                region=_region(size, recipe),
                 jpeg=images.encode(np.asarray(small), "JPEG", quality=80),
             )
         )

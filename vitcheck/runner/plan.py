@@ -107,7 +107,9 @@ def split(items: list[Item], index: int, count: int) -> tuple[list[Item], Shard]
     # A model that is held to another's goldens goes with it: they may be recorded in this run.
     owners = [(item.suite.name, item.model.golden_owner) for item in items]
     turn = {owner: position % count + 1 for position, owner in enumerate(dict.fromkeys(owners))}
-    whole = hashlib.sha256(repr([(item.suite.name, item.id) for item in items]).encode())
+    whole = hashlib.sha256(
+        repr([(item.suite.name, item.id, item.model.required) for item in items]).encode()
+    )
     mine = [item for item, owner in zip(items, owners, strict=True) if turn[owner] == index]
     return mine, Shard(index=index, count=count, plan=whole.hexdigest()[:16])
 

@@ -191,7 +191,7 @@ class Trial:
             if probes := probes[: max(0, MAX_PANELS - len(drawn))]:
                 view = task.views[0]
                 shown = seen[view].take([decoded.stacks[view].rows[probe.path] for probe in probes])
-                self.ledger.panels += panels(
-                    self.context.suite, self.model.spec.name, [probe.id for probe in probes], shown
-                )
+                sizes = {probe.id: decoded.sizes[probe.path] for probe in probes}
+                name = self.model.spec.name
+                self.ledger.panels += panels(self.context.suite, name, sizes, view.recipe, shown)
                 drawn.update(probe.id for probe in probes)

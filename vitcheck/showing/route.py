@@ -48,7 +48,6 @@ def follow(model: Model, pixels: torch.Tensor) -> tuple[Outputs, Route]:
         stem=stems[0] if stems else None,
         tokens=shape[1] if len(shape) == 3 and shape[0] == 1 else None,
         blocks=len(model.blocks),
-        staged=any(map(anatomy.blocks, model.blocks)),
         features=None if outputs.features is None else (*outputs.grid, outputs.features.shape[2]),
         classes=None if outputs.logits is None else outputs.logits.shape[1],
     )

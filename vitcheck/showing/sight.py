@@ -16,7 +16,6 @@ from vitcheck.results import ModelInfo
 from vitcheck.runner.panels import panels
 from vitcheck.show_results import Guesses, Sight
 from vitcheck.showing.route import follow
-from vitcheck.spec import Recipe
 
 
 def at_size(model: Model, size: int | None, *, insist: bool) -> Model:
@@ -62,19 +61,13 @@ def look(model: Model, name: str, image: Image.Image, *, top: int, outliers: boo
         ),
         png=images.encode(host, "PNG"),
         recipe=str(model.recipe),
-        region=_region(image, model.recipe),
         route=route,
-        panel=panels("show", spec.name, [name], Seen([host], pixels, outputs))[0],
+        panel=panels(
+            "show", spec.name, {name: image.size}, model.recipe, Seen([host], pixels, outputs)
+        )[0],
         outliers=marked,
         guesses=None if outputs.logits is None else _guesses(model, outputs.logits, top),
     )
-
-
-def _region(image: Image.Image, recipe: Recipe) -> tuple[float, float]:
-    kept, short = recipe.crop_fraction, min(image.size)
-    if recipe.fit == "squash":
-        return kept, kept
-    return kept * short / image.height, kept * short / image.width
 
 
 def _guesses(model: Model, logits: torch.Tensor, top: int) -> Guesses:

@@ -14,7 +14,6 @@ from vitcheck.checks.support.diagnosis import Doctor
 from vitcheck.checks.support.inputs import InputChange
 from vitcheck.errors import GoldenError
 from vitcheck.golden import Arrays, Entry, Origin
-from vitcheck.golden.manifest import CURE
 from vitcheck.lazy import torch
 from vitcheck.names import file_name
 from vitcheck.outputs import Outputs
@@ -90,13 +89,11 @@ class GoldenCheck(Check[S]):
         if cases:
             try:
                 measured = self.measure(batch.outputs.take(list(cases)), list(cases.values()))
-            except (KeyError, TypeError) as error:
-                raise GoldenError(
-                    f"the golden in {self.context.goldens.folder} lacks data that "
-                    f"{self.spec.name} needs. {CURE}"
-                ) from error
-            for (row, case), metrics in zip(cases.items(), measured, strict=True):
-                results[row] = self._verdict(batch.outputs, row, case, metrics, finite[row])
+            except (KeyError, TypeError):
+                results |= {row: self.incomplete(case.probe) for row, case in cases.items()}
+            else:
+                for (row, case), metrics in zip(cases.items(), measured, strict=True):
+                    results[row] = self._verdict(batch.outputs, row, case, metrics, finite[row])
         for row, result in results.items():
             if not finite[row] and row not in cases and result.status != "error":
                 results[row] = self.result(batch.probes[row], "fail", NON_FINITE)
@@ -131,6 +128,8 @@ class GoldenCheck(Check[S]):
             doctor = self.doctor(entry)
         except GoldenError as error:
             return self.result(probe, "error", str(error))
+        except KeyError:
+            return self.incomplete(probe)
         change = (
             InputChange("same")
             if same_pixels

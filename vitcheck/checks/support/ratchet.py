@@ -99,6 +99,8 @@ class RatchetCheck(Check[R]):
         old: Arrays = {}
         if entry is None:
             result = self.without_golden(None, metrics=means, causes=(f"It scores {summary}.",))
+        elif "basis" not in entry.data or "scores" not in entry.files:
+            result = self.incomplete(None, metrics=means)
         elif changed := [
             key
             for key in sorted(basis.keys() | entry.data["basis"].keys())

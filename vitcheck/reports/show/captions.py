@@ -38,7 +38,7 @@ def map_title(sight: Sight) -> str:
 
 def steps(sight: Sight) -> list[tuple[str, str]]:
     """The way from pixels to outputs, as pairs of a stage and what happens there."""
-    height, width = sight.region
+    height, width = sight.panel.region
     whole = math.isclose(height * width, 1)
     part = "all of the image" if whole else f"the middle {width:.0%} x {height:.0%} of the image"
     found = [("input", f"{sight.recipe}; {part}"), *_inside(sight.route)]
@@ -70,7 +70,7 @@ def _inside(route: Route) -> list[tuple[str, str]]:
         kinds = [k if k == "CLS" else words.counted(n, k) for k, n in route.special.items()]
         found.append(("tokens", f"{route.tokens:,}" + f" with {' and '.join(kinds)}" * bool(kinds)))
     if route.blocks:
-        found.append(("stages" if route.staged else "blocks", str(route.blocks)))
+        found.append(("blocks", str(route.blocks)))
     outputs = []
     if route.features:
         outputs.append(f"{_by(route.features[:2])} grid of {route.features[2]:,} features")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from vitcheck.reports import colours
 from vitcheck.reports.gallery import Tile
 from vitcheck.reports.pages import render_template
-from vitcheck.reports.show import captions, matching
+from vitcheck.reports.show import captions
 from vitcheck.show_results import Showing
 
 
 def render(showing: Showing) -> bytes:
-    found = zip(showing.sights, matching.maps(showing.sights), strict=True)
+    found = zip(showing.sights, colours.maps(showing.panels), strict=True)
     tiles = [
         (sight, Tile(f"t{index}", sight.panel, rgb, captions.size(sight)))
         for index, (sight, rgb) in enumerate(found)

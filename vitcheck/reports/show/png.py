@@ -9,7 +9,7 @@ from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps
 
 from vitcheck.reports import charts, colours, words
 from vitcheck.reports.colours import Rgb
-from vitcheck.reports.show import captions, matching, rasters
+from vitcheck.reports.show import captions, rasters
 from vitcheck.show_results import Guesses, Showing, Sight
 
 _PAPER, _INK, _MUTED, _BAR, _NOTE, _ERROR = (
@@ -29,7 +29,7 @@ def render(showing: Showing) -> bytes:
     pen = _Pen(min(max(largest, _SIDES[0]), _SIDES[1]))
     columns = [
         [pen.title(sight), pen.input(sight), pen.map(sight, rgb), pen.facts(sight)]
-        for sight, rgb in zip(showing.sights, matching.maps(showing.sights), strict=True)
+        for sight, rgb in zip(showing.sights, colours.maps(showing.panels), strict=True)
     ]
     if len(columns) == 1:
         title, *parts = columns[0]

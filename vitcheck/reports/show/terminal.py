@@ -14,7 +14,7 @@ from rich.text import Text
 
 from vitcheck.reports import colours, words
 from vitcheck.reports.colours import Rgb
-from vitcheck.reports.show import captions, matching, rasters
+from vitcheck.reports.show import captions, rasters
 from vitcheck.reports.terminal import drawing
 from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs, show
 from vitcheck.show_results import Showing, Sight
@@ -83,7 +83,7 @@ def _draw(rgb: Rgb, screen: Screen) -> list[Text]:
 
 
 def _maps(showing: Showing, screen: Screen) -> list[list[Text]]:
-    found = zip(showing.sights, matching.maps(showing.sights), strict=True)
+    found = zip(showing.sights, colours.maps(showing.panels), strict=True)
     mapped = [(sight, rgb) for sight, rgb in found if rgb is not None]
     if not mapped:
         return []
