@@ -49,7 +49,9 @@ def run_once(suite, seed):
         "batch_size": batch_size,
         "ok": report.ok,
         "results": len(report.results),
-        "failures": [f"{result.id}: {result.message}" for result in report.results if not result.ok],
+        "failures": [
+            f"{result.id}: {result.message}" for result in report.results if not result.ok
+        ],
         "limited": limited,
     }
 

@@ -195,10 +195,10 @@ def test_models_load_once_and_a_teacher_is_never_changed(project, write, referen
 
 def test_a_ratchet_is_audited_against_the_unchanged_scores(project):
     project.photos(16)
-    checks = {"quality": {"max_unseen_drop": 1}}
+    checks = {"quality": {"gate": ["rank_share"]}}
     suite = project.write(images="../photos", checks=checks)
-    audit = vitcheck.audit(suite, changes=["collapse-constant", "image-order"])
-    assert outcomes(audit) == {"collapse-constant": "caught", "image-order": "passed"}
+    audit = vitcheck.audit(suite, changes=["collapse-rank", "image-order"])
+    assert outcomes(audit) == {"collapse-rank": "caught", "image-order": "passed"}
 
 
 def test_a_copy_is_held_to_the_original_under_its_tolerance(project, write):

@@ -23,15 +23,16 @@ def hf_dinov2():
 
 
 def timm_rotary():
-    from timm.models.eva import Eva
+    import timm
 
-    return Eva(32, 8, embed_dim=32, depth=2, num_heads=2, use_rot_pos_emb=True, num_classes=0)
+    sizes = {"img_size": 48, "patch_size": 8, "embed_dim": 32, "depth": 2, "num_heads": 2}
+    return timm.create_model("eva02_tiny_patch14_224", **sizes)
 
 
 def torchvision_vit():
     from torchvision.models import VisionTransformer
 
-    return VisionTransformer(32, 8, 2, 2, 32, 64)
+    return VisionTransformer(48, 8, 2, 2, 32, 64)
 
 
 def torchvision_resnet():
@@ -54,7 +55,7 @@ def lightly_dinov3():
     ("build", "expected"),
     [
         (hf_dinov2, EVERY_VIT | REGISTERS | {"layerscale-lost", "position-filter"}),
-        (timm_rotary, EVERY_VIT | {"rotary-layout", "attention-scale", "position-lost"}),
+        (timm_rotary, {"cls-as-patch", "rotary-layout", "attention-scale", "position-lost"}),
         (torchvision_vit, EVERY_VIT | {"position-lost"}),
         (torchvision_resnet, {"relu-leaky", "block-skipped", "train-mode", "norm-eps-large"}),
         (lightly_dinov3, EVERY_VIT | REGISTERS | {"rotary-layout", "layerscale-lost"}),
@@ -65,7 +66,7 @@ def test_faults_move_the_output_and_leave_the_original_alone(build, expected):
     module = build()
     for weight in module.parameters():  # zeros and ones would hide some faults
         weight.data += 0.1 * torch.randn_like(weight)
-    spec = vitcheck.ModelSpec("model", "python:unused:build", size=32, module=module)
+    spec = vitcheck.ModelSpec("model", "python:unused:build", size=48, module=module)
     moved = set()
     with open_model(spec, torch.device("cpu")) as model, torch.no_grad():
         subject, before = Subject(model), model.canary.features
@@ -83,7 +84,13 @@ def test_faults_move_the_output_and_leave_the_original_alone(build, expected):
 
 @pytest.mark.hub
 def test_the_defaults_catch_the_faintest_faults_in_dinov2():
-    faults = ["gelu-tanh", "norm-eps-small", "position-antialias", "layerscale-lost", "filter-hidden"]
+    faults = [
+        "gelu-tanh",
+        "norm-eps-small",
+        "position-antialias",
+        "layerscale-lost",
+        "filter-hidden",
+    ]
     harmless = ["attention-kernel", "pixel-noise-0.05", "resize-library"]
     suite = vitcheck.make_suite(
         {

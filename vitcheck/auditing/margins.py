@@ -53,7 +53,7 @@ def _of_limit(evidence: Evidence, limit: Limit, golden: bool) -> Iterator[Margin
             conditions=tuple(dict.fromkeys(r.conditions for _, r in widths[value] if r.conditions)),
             worst_harmless=worst,
             mildest_fault=mildest,
-            room=mildest and (moved(mildest.value) / reach if reach > 0 else math.inf),
+            room=(moved(mildest.value) / reach if reach else math.inf) if mildest else None,
             faults=len(faults),
             catches=sum(moved(each.value) > moved(value) for each in faults),
         )

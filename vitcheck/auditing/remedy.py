@@ -25,7 +25,7 @@ def find(evidence: Evidence, checks: Mapping[str, CheckSpec], spare: Collection[
 
     # Defaults come first, because they follow the conditions; a stated limit holds under all.
     plan = search.tighten(search.restore(search.loosen(start)), golden)
-    added = []
+    added: list[str] = []
     for name in spare:
         wider = search.tighten(search.loosen(replace(plan, checks=plan.checks | {name})), golden)
         if search.problems(wider) < search.problems(plan):

@@ -13,13 +13,14 @@ from typing import Any
 
 from vitcheck import devices
 from vitcheck.api import prepare
-from vitcheck.audit_results import Audit, Baseline, ModelAudit, Remedy
+from vitcheck.audit_results import Audit, ModelAudit, Remedy, Row
 from vitcheck.auditing import changes as catalogue
 from vitcheck.auditing import remedy, snippet
 from vitcheck.auditing.changes.base import Change
 from vitcheck.auditing.examination import Examination, Witness
 from vitcheck.auditing.margins import margins
 from vitcheck.auditing.stage import Stage
+from vitcheck.auditing.verdicts import baselines
 from vitcheck.registry import CHECKS
 from vitcheck.runner import Item, plan
 from vitcheck.runner.plan import select
@@ -105,29 +106,33 @@ class _Session:
         """None for a model that has no selected check, though another may need its goldens."""
         own = [item for item in self.items if item.model.name == name]
         spare = _spare(own)
-        needed = {item.key for item in self.items if item.model.golden_owner == name}
-        recorded = [i for i in planned if i.key in needed and i.check.kind != "absolute"] + spare
-        if not (own or recorded):
+        keys = {item.key for item in own}
+        borrowed = {
+            item.key
+            for item in self.items
+            if item.model.golden_of == name and item.check.kind != "absolute"
+        }
+        recorded = [item for item in planned if item.key in keys or item.key in borrowed]
+        if not recorded:
             return None
         if why := self.skipped.get(planned[0].model.golden_of or ""):
-            return _unloaded(
-                name, own, "skip", f"the model whose goldens it uses is skipped: {why}"
-            )
+            skips = [item.result("skip", f"its original is skipped: {why}") for item in own]
+            return ModelAudit(name=name, baseline=tuple(baselines(skips)))
         report = self.progress or (lambda *_: None)
         report(name, 0, 0)
         self.stage.turn_to(name)
-        loaded = self.stage.load(own, recorded)
-        if self.stage.model is None:
-            worst = max(loaded.results, key=lambda result: result.status == "error")
-            if worst.status == "skip":
-                self.skipped[name] = worst.message
-            return _unloaded(name, own, worst.status, worst.message) if own else None
+        loaded = self.stage.load(recorded + spare)
+        if self.stage.model is None and loaded.counts["skip"]:
+            self.skipped[name] = loaded.results[0].message
         if not own:
             return None
+        if self.stage.model is None:
+            results = (result for result in loaded.results if (result.check, result.image) in keys)
+            return ModelAudit(name=name, baseline=tuple(baselines(results)))
         self.environment |= loaded.environment
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             exam = Examination(self.stage, self.stage.model, own, spare, Path(folder))
-            rows = []
+            rows: list[Row] = []
             for change in self.changes if exam.answers else ():
                 report(name, len(rows), len(self.changes))
                 rows.append(exam.attempt(change, self.witness))
@@ -141,14 +146,6 @@ class _Session:
                 margins=tuple(margins(exam.evidence, suite_checks)),
             )
             return audited.model_copy(update={"remedy": _remedy(exam, audited)})
-
-
-def _unloaded(name: str, items: Sequence[Item], status: Any, message: str) -> ModelAudit:
-    checks = dict.fromkeys(item.check.name for item in items)
-    return ModelAudit(
-        name=name,
-        baseline=tuple(Baseline(check=check, status=status, message=message) for check in checks),
-    )
 
 
 def _spare(items: Sequence[Item]) -> list[Item]:

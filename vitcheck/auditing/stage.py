@@ -73,10 +73,9 @@ class Stage:
         if held:
             gc.collect()  # a module in a cycle would share the memory with the next model
 
-    def load(self, items: Sequence[Item], recorded: Sequence[Item]) -> Report:
+    def load(self, items: Sequence[Item]) -> Report:
         """Load the model, and record its goldens. Where it does not load, the results say why."""
-        # An absolute check stores nothing, but it does make the runner load the model.
-        return self._run(recorded or items[:1], replace(self.settings, mode="record", force=True))
+        return self._run(items, replace(self.settings, mode="record", force=True))
 
     def judge(
         self, items: Sequence[Item], model: Model, batch_size: int | None = None

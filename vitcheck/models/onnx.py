@@ -10,7 +10,7 @@ from typing import Any, Self
 import onnxruntime
 import torch
 
-from vitcheck.errors import ModelError, UnavailableError, suggest
+from vitcheck.errors import ModelError, UnavailableError, describe, suggest
 from vitcheck.models.network import Network, Raw, tokens_to_grid
 from vitcheck.probes import resolve
 from vitcheck.spec import ModelSpec, Recipe
@@ -20,27 +20,20 @@ _ROLES = {
     "cls_token": ("cls_token", "x_norm_clstoken"),
     "logits": ("logits",),
 }
+_INPUT_TYPES = {
+    "tensor(float)": torch.float32,
+    "tensor(float16)": torch.float16,
+    "tensor(double)": torch.float64,
+}
 
 
 class Exported(torch.nn.Module):
-    """An ONNX file behind the `python:` contract. It always runs on ONNX Runtime's CPU provider."""
+    """An ONNX file behind the `python:` contract. It runs on ONNX Runtime's CPU provider."""
 
     def __init__(self, path: Path, chosen: dict[str, Any]) -> None:
         super().__init__()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 4  # its errors arrive as exceptions too
-        self.session = onnxruntime.InferenceSession(
-            path, options, providers=["CPUExecutionProvider"]
-        )
-        inputs = self.session.get_inputs()
-        if (
-            len(inputs) != 1
-            or len(inputs[0].shape) != 4
-            or (inputs[0].shape[1] != 3 and isinstance(inputs[0].shape[1], int))
-        ):
-            raise ModelError("the export must take one input of shape (batch, 3, height, width)")
-        self.input = inputs[0]
+        self.session = _open(path)
+        self.input = _input(self.session.get_inputs())
         self.outputs = _outputs(
             {output.name: len(output.shape) for output in self.session.get_outputs()}, chosen
         )
@@ -61,8 +54,10 @@ class Exported(torch.nn.Module):
         return twin
 
     def forward(self, images: torch.Tensor) -> Raw:
-        fixed = self.input.shape[0] if isinstance(self.input.shape[0], int) else len(images)
-        batch = images.cpu().to(torch.float16 if "float16" in self.input.type else torch.float32)
+        # One image at a time where the file allows: dynamic quantisation takes its scales from the
+        # whole batch, and a verdict must not depend on batching.
+        fixed = self.input.shape[0] if isinstance(self.input.shape[0], int) else 1
+        batch = images.cpu().to(_INPUT_TYPES[self.input.type])
         batch = torch.cat([batch, batch[:1].expand(-len(batch) % fixed, -1, -1, -1)])
         names = list(self.outputs.values())
         runs = [
@@ -80,12 +75,47 @@ class Exported(torch.nn.Module):
         return raw
 
 
+def _open(path: Path) -> Any:
+    if path.is_dir():
+        raise ModelError(f"{path} is a folder; name the .onnx file in it")
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer. Run `git lfs pull`.")
+    if start.startswith(b"PK"):
+        raise ModelError(f"{path} is a zip file, not ONNX. PyTorch weights go in `checkpoint:`.")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # its errors arrive as exceptions too
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no base class
+        raise ModelError(
+            f"ONNX Runtime cannot read {path}. It must be a whole ONNX file, with its .data file "
+            f"beside it if it has one. {describe(error)}"
+        ) from error
+
+
+def _input(inputs: list[Any]) -> Any:
+    shape = inputs[0].shape if len(inputs) == 1 else []
+    known = [side if isinstance(side, int) else None for side in shape]
+    if len(known) != 4 or known[1] not in (3, None) or inputs[0].type not in _INPUT_TYPES:
+        takes = ", ".join(f"{each.name} {each.type} {each.shape}" for each in inputs) or "nothing"
+        raise ModelError(
+            "the export must take one float input of shape (batch, 3, height, width), "
+            f"but takes {takes}"
+        )
+    if known[2] != known[3]:
+        raise ModelError(f"the export takes {shape[2]} x {shape[3]} px, and images are square here")
+    return inputs[0]
+
+
 def _outputs(ranks: dict[str, int], chosen: dict[str, Any]) -> dict[str, str]:
     """Which output plays which role: as `args:` says, else by its usual name, else by its rank."""
     for role, name in chosen.items():
         if role not in _ROLES:
             raise ModelError(f"args: unknown output role {role!r}. {suggest(role, _ROLES)}")
-        if name not in ranks:
+        if not isinstance(name, str) or name not in ranks:
             raise ModelError(
                 f"args: the export has no output {name!r}. {suggest(str(name), ranks)}"
             )

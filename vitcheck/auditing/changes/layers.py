@@ -17,6 +17,8 @@ from vitcheck.models import anatomy
 from vitcheck.models.model import Model
 
 _RELUS: tuple[Function, ...] = (F.relu, torch.relu, Tensor.relu)
+_SWAPS: dict[Function, Function] = dict.fromkeys((*_RELUS, F.silu), F.gelu)
+_SWAPS[F.gelu] = F.relu
 
 
 def _with_first(value: Any, tensor: Tensor) -> Any:
@@ -219,7 +221,7 @@ CHANGES = (
         "ReLU for GELU, and GELU for ReLU or SiLU",
         partial(
             _instead,
-            {F.gelu: F.relu, **dict.fromkeys((*_RELUS, F.silu), F.gelu)},
+            _SWAPS,
             "GELU, ReLU or SiLU",
         ),
     ),
