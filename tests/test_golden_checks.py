@@ -237,3 +237,90 @@ def test_golden_of_holds_a_model_to_anothers_goldens(project):
     assert not vitcheck.run(
         project.write(models=models(args={"seed": 1}, tolerance="quantized"))
     ).ok
+
+
+def test_a_confident_classifier_with_no_grid_cannot_hide_behind_its_probabilities(project):
+    suite = project.write(checks={"topk": {}})
+    vitcheck.record(suite, modules={"tiny": Fixed([30.0, 0])})
+    assert statuses(vitcheck.run(suite, modules={"tiny": Fixed([20.0, 0])})) == {"fail"}
+
+
+def test_two_factories_each_get_their_own_helper_module(project):
+    for folder, eps in (("old", 1e-6), ("new", 1.0)):
+        (project.root / folder).mkdir()
+        (project.root / folder / "own_settings.py").write_text(f"EPS = {eps}")
+        code = "import own_settings, tiny\ndef build(): return tiny.build(eps=own_settings.EPS)"
+        (project.root / folder / "model.py").write_text(code)
+    models = {name: {"source": f"python:../{name}/model.py:build"} for name in ("old", "new")}
+    models["new"]["golden_of"] = "old"
+    report = vitcheck.record(project.write(models=models))
+    assert {(r.model, r.status) for r in report.results} == {("old", "pass"), ("new", "fail")}
+
+
+def test_a_copy_that_shares_no_output_with_its_original_is_an_error(project):
+    def outcome(original, copy):
+        models = {"tiny": {"args": original}, "copy": {"args": copy, "golden_of": "tiny"}}
+        models = {
+            k: v | {"source": project.tiny, "checks": {"health": False}} for k, v in models.items()
+        }
+        report = vitcheck.record(project.write(models=models, checks=None))
+        return {result.status for result in report.results if result.model == "copy"}
+
+    assert outcome({"head": False}, {"grid": False}) == {"error", "missing"}
+    assert outcome({}, {"grid": False}) == {"pass", "skip"}
+
+
+def test_a_half_precision_module_runs_in_its_own_precision(recorded):
+    model = tiny.build()
+    model.blocks[0].mlp[0].weight.data *= 2e5
+    assert "not finite" in vitcheck.run(recorded, modules={"tiny": model.half()}).results[0].message
+
+
+def test_recording_new_weights_under_pixel_noise_replaces_every_golden(
+    project, recorded, alter_pixels
+):
+    project.write({"args": {"eps": 1e-3}})
+    alter_pixels("noise")
+    assert {result.change for result in vitcheck.record(recorded).results} == {"updated"}
+
+
+def test_a_block_that_is_called_by_keyword_keeps_its_number(project):
+    def by_keyword(**fault):
+        model = tiny.build(**fault)
+        for block in model.blocks:
+            block.register_forward_pre_hook(
+                lambda _, given, __: ((), {"x": given[0]}), with_kwargs=True
+            )
+        return {"tiny": model}
+
+    vitcheck.record(project.write(), modules=by_keyword())
+    report = vitcheck.run(project.suite, modules=by_keyword(fault="nudge", block=2))
+    assert first(report, "features").evidence.begins == "block 2"
+
+
+def test_swapped_blocks_are_not_called_the_same_weights(recorded):
+    model = tiny.build()
+    model.blocks[1], model.blocks[2] = model.blocks[2], model.blocks[1]
+    message = first(vitcheck.run(recorded, modules={"tiny": model}), "features").message
+    assert "changed places: blocks.1, blocks.2" in message
+
+
+def test_a_refused_record_prunes_nothing(project, recorded):
+    before = project.files()
+    project.write(models={"renamed": {"source": project.tiny, "args": {"fault": "nan"}}})
+    assert not vitcheck.record(recorded, prune=True).ok
+    assert project.files() == before
+
+
+def test_a_suite_never_prunes_another_that_shares_its_folder(project, recorded):
+    project.write(name="other", golden="../golden/tiny", images=["sample:rocket"])
+    assert vitcheck.record(recorded, prune=True).ok
+    assert vitcheck.run(project.write()).ok
+
+
+def test_a_filtered_force_does_not_discard_a_damaged_manifest(project, recorded):
+    (project.golden / "tiny" / "manifest.json").write_text("{")
+    before = project.files()
+    assert vitcheck.record(recorded, force=True, k="topk").exit_code == 2
+    assert project.files() == before
+    assert vitcheck.record(recorded, force=True).ok

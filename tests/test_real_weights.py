@@ -148,6 +148,9 @@ def spoil(model, how):
     fresh = transformers.AutoModel.from_config(model.config)
     if how == "half-loaded":
         model.encoder.layer[6:].load_state_dict(fresh.encoder.layer[6:].state_dict())
+    elif how == "no MLPs":
+        for layer, untrained in zip(model.encoder.layer[:2], fresh.encoder.layer, strict=False):
+            layer.mlp = untrained.mlp
     elif how == "collapsed":
         model.layernorm.weight.data *= 1e-3
     elif how == "nan":
@@ -160,6 +163,7 @@ def spoil(model, how):
     [
         ("random", "untrained", "fail"),
         ("half-loaded", "blocks 6, 7, 8, 9, 10, 11", None),
+        ("no MLPs", "blocks 0, 1.", None),
         ("collapsed", "collapsed", None),
         ("nan", "NaN", "fail"),
     ],

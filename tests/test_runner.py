@@ -298,3 +298,21 @@ def test_the_committed_goldens_pass_on_cuda(request, precision):
     assert vitcheck.run(
         request.config.rootpath / "suites/quickstart.yaml", device="cuda", precision=precision
     ).ok
+
+
+def test_a_model_may_use_torchs_older_tf32_switches(project):
+    def read(*_):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            assert not torch.backends.cuda.matmul.allow_tf32
+
+    model = tiny.build()
+    model.register_forward_pre_hook(read)
+    assert vitcheck.record(project.write(), modules={"tiny": model}).ok
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_no_selection_excuses_a_named_model_or_an_empty_shard(project):
+    suite = project.write(models={name: {"source": project.tiny} for name in ("first", "second")})
+    vitcheck.record(suite)
+    assert project.cli("run", suite, "-k", "first", "--checkpoint", "second=absent.pt").code == 2
+    assert project.cli("run", suite, "-k", "nothing", "--shard", "1/2").code == 2

@@ -281,3 +281,11 @@ def test_compare_needs_no_suite_and_marks_the_better_model(project):
     assert any(
         result.check == "teacher" and result.metrics["cka"] < 0.9 for result in report.results
     )
+
+
+def test_a_baseline_survives_a_move_of_its_images(project):
+    photos = project.photos(16, "aa")
+    extra = str(shutil.copy(images.sample_path("coins"), project.root / "mm.png"))
+    vitcheck.record(project.write(checks={"quality": {}}, images=[str(photos), extra]))
+    moved = photos.rename(project.root / "zz")
+    assert vitcheck.run(project.write(checks={"quality": {}}, images=[str(moved), extra])).ok

@@ -14,7 +14,7 @@ from vitcheck import probes
 from vitcheck.errors import UsageError, suggest
 from vitcheck.golden import Goldens
 from vitcheck.results import Interrupted, Report
-from vitcheck.runner import Runner, Settings, plan
+from vitcheck.runner import Item, Runner, Settings, plan
 from vitcheck.runner.plan import select, split, unused_goldens
 from vitcheck.runner.session import Progress
 from vitcheck.runner.summary import summarise
@@ -145,7 +145,8 @@ def execute(
     k, kinds = selection.get("k"), selection.get("kinds")
     items, shard = select(planned, k, kinds), None
     notes = [f"The selection matches none of the {len(planned)} checks."] * (not items)
-    if part := selection.get("shard"):
+    _verify_used(loaded, items)
+    if items and (part := selection.get("shard")):
         items, shard = split(items, *part)
     interrupted = False
     with ExitStack() as stack:
@@ -161,8 +162,10 @@ def execute(
                     runner.check(name)
         except KeyboardInterrupt:
             interrupted = True
-        for suite in loaded if settings.mode != "score" and not interrupted else ():
-            notes += tend_unused(suite, prune=prune)
+        for runner in runners if settings.mode != "score" and not interrupted else ():
+            # After a refusal, the unused goldens may be the only ones left of a renamed model.
+            sound = all(result.ok for result in runner.results)
+            notes += tend_unused(runner.suite, prune=prune and sound)
         report = summarise(
             runners,
             notes=notes,
@@ -177,13 +180,22 @@ def execute(
     return report
 
 
+def _verify_used(suites: Sequence[Suite], items: Sequence[Item]) -> None:
+    """A model that must load is not excused by a selection that leaves it out."""
+    used = {name for item in items for name in (item.model.name, item.check.teacher)}
+    for model in (model for suite in suites for model in suite.models.values()):
+        if items and model.required and model.name not in used:
+            raise UsageError(
+                f"{model.name!r} was named, but the selection holds none of its checks"
+            )
+
+
 def tend_unused(suite: Suite, *, prune: bool) -> list[str]:
     """Report the goldens that the suite no longer uses, or remove them."""
     notes = []
     for model, keys in unused_goldens(suite).items():
-        listed = ", ".join("::".join(filter(None, key)) for key in sorted(keys)[:3]) + ", ..." * (
-            len(keys) > 3
-        )
+        listed = ", ".join("::".join(filter(None, key)) for key in sorted(keys)[:3])
+        listed += ", ..." * (len(keys) > 3)
         count = f"{len(keys)} unused golden{'s' * (len(keys) > 1)} of {model} ({listed})"
         if prune:
             Goldens(suite, model).commit(remove=keys)

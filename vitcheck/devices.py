@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from vitcheck.errors import UsageError
@@ -65,16 +65,22 @@ def exact() -> Iterator[None]:
         backends.mkldnn.matmul,
         backends.mkldnn.conv,
     ]
-    before = [switch.fp32_precision for switch in switches]
-    try:
+    with ExitStack() as undo:
+        for switch in switches:
+            undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+        # torch's older switches raise when read while they disagree with the newer, so they are
+        # set too, unless the user's own settings disagree already.
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+            backends.cudnn.allow_tf32 = False
         for switch in switches:
             switch.fp32_precision = "ieee"
         # Not inference_mode: a table that a user's model caches under it would break its training.
         with torch.no_grad():
             yield
-    finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
 
 
 def out_of_memory(error: RuntimeError) -> bool:

@@ -70,7 +70,7 @@ def sweep(
         raise UsageError(
             f"there is nothing to rank {model} by; give it a teacher, quality or knn check"
         )
-    models = {name: replace(spec, checks=()) for name, spec in suite.models.items()}
+    models = {name: replace(spec, checks=(), required=False) for name, spec in suite.models.items()}
     root = Path(os.path.commonpath([path.parent for path in paths]))
     names = []
     for path in paths:

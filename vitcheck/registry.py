@@ -58,7 +58,7 @@ SOURCES = Registry(
     "source",
     "vitcheck.sources",
     {
-        name: f"vitcheck.models.{name}"
+        name: f"vitcheck.models.{name}:"
         for name in ("hf", "torchvision", "lightly", "timm", "python", "onnx")
     },
 )

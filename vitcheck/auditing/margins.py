@@ -45,7 +45,9 @@ def _of_limit(evidence: Evidence, limit: Limit, golden: bool) -> Iterator[Margin
             (Extreme(change=change, value=each.worst[name]) for change, each in widths[value]),
             key=lambda each: moved(each.value),
         )
-        reach = max(moved(worst.value), ROUNDING * abs(origin))
+        # A harmless change that happens to improve a score shows how far it can stray.
+        strays = (abs(moved(each.worst[name])) for _, each in widths[value])
+        reach = max(ROUNDING * abs(origin), *strays)
         yield Margin(
             check=limit[0],
             threshold=name,

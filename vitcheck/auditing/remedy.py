@@ -82,7 +82,7 @@ class _Search:
             {change: way * (v - origin) for change, v in evidence.values(changes, limit).items()}
             for changes in (evidence.harmless, evidence.faults)
         )
-        return origin, max(0.0, *harmless.values()), faults
+        return origin, max(map(abs, harmless.values())), faults
 
     def between(self, limit: Limit, origin: float, near: float, far: float) -> float | None:
         """The shortest valid number well inside those two distances from the origin."""

@@ -104,7 +104,7 @@ class Context:
 
 
 class Check(Generic[S]):
-    """A check takes batches as they come, sorted by path, and keeps only what it must.
+    """A check takes batches as they come, sorted by image id, and keeps only what it must.
 
     Its module must import without torch: use `vitcheck.lazy.torch`.
     """

@@ -99,15 +99,13 @@ class Health(Check[HealthOptions]):
             name[4:] for name in breaches(metrics, defaults) if name not in self.options.limits()
         ]
         samples = [images.sample_path(name) for name in images.PHOTOS]
-        if (not doubts and self.symptoms.count > 1) or {
-            probe.path for probe in self.spec.probes
-        } == set(samples):
+        own = {probe.path for probe in self.spec.probes}
+        if (not doubts and self.symptoms.count > 1) or own == set(samples):
             return {}
         other = symptoms.Symptoms()
         for path in samples:
-            pixels = torch.from_numpy(self.model.render(images.decode(path)[0], self.model.view))[
-                None
-            ].to(self.model.device)
+            rendered = self.model.render(images.decode(path)[0], self.model.view)
+            pixels = torch.from_numpy(rendered)[None].to(self.model.device)
             other.add(pixels, self.model.run(pixels))
         values = other.values()
         failing = {name[4:] for name in breaches(values, defaults)}
@@ -119,7 +117,8 @@ class Health(Check[HealthOptions]):
 
     def finish(self) -> Iterable[Result]:
         model, defaults = self.model, self._defaults()
-        damaged, untrained = symptoms.non_finite_weights(model), symptoms.untrained_blocks(model)
+        damaged, blocks = symptoms.non_finite_weights(model), symptoms.untrained_blocks(model)
+        untrained = [index for index, is_untrained in blocks.items() if is_untrained]
         metrics: dict[str, float] = {}
         others: dict[str, float] = {}
         if not self.non_finite:
@@ -128,7 +127,7 @@ class Health(Check[HealthOptions]):
             again = model.forward(model.canary_input(model.recipe), "fp32")
             metrics |= others | {"repeat_error": canary.drift(model.canary, again)}
         metrics |= {"non_finite_images": self.non_finite, "non_finite_weights": len(damaged)}
-        if model.blocks:
+        if blocks:
             metrics["untrained_blocks"] = len(untrained)
         limits = defaults | self.options.limits()
 
@@ -137,7 +136,7 @@ class Health(Check[HealthOptions]):
                 "Weights hold NaN or infinity: "
                 f"{', '.join(damaged[:3])}{', ...' * (len(damaged) > 3)}."
             ),
-            "untrained_blocks": _untrained(untrained, len(model.blocks)),
+            "untrained_blocks": _untrained(untrained, len(blocks)),
         }
         causes = [meanings[name[4:]] for name in breaches(metrics, limits)]
         if others:

@@ -104,18 +104,11 @@ class Teacher(Check[TeacherOptions]):
         )
         if result.ok:
             return [result]
-        how = (
-            "about as little as an untrained (random) network does"
-            if metrics["content_cka"] < self.floor
-            else "less than the suite asks"
-        )
-        return [
-            result.model_copy(
-                update={
-                    "causes": (
-                        f"It agrees with {name} {how}. The maps show its worst image, "
-                        f"{self.worst[1]}.",
-                    )
-                }
+        cause = f"It agrees with {name} less than the suite asks."
+        if metrics["content_cka"] < self.floor:
+            cause = (
+                f"It agrees with {name} as little as an untrained (random) network would: one of "
+                "the two has learnt little, or is not loaded."
             )
-        ]
+        causes = (cause, f"The maps show its worst image, {self.worst[1]}.")
+        return [result.model_copy(update={"causes": causes})]

@@ -100,7 +100,7 @@ class TopK(GoldenCheck[TopKOptions]):
                     each["label"] not in (names[each["index"]], labels.unnamed(each["index"]))
                     for each in top
                 )
-            if outputs.features is None and case.noisy:
+            if outputs.features is None:
                 metrics["canary_error"] = self.doctor(case.entry).canary_error
         return rows
 

@@ -133,7 +133,8 @@ class Goldens:
         known = old.origins | self._origins
         latest = next((known[entry.origin] for entry in self.staged.values()), None)
         return Manifest(
-            suite=self.suite,
+            # No suite may prune a folder that several of them write.
+            suite=self.suite if old.suite == self.suite or entries == self.staged else "",
             model=self.model,
             outputs=sorted(latest.outputs) if latest else old.outputs,
             origins={

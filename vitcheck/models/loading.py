@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import torch
@@ -42,7 +42,8 @@ def open_model(
         yield _load(spec, device, precision, inherited)
     finally:
         if modes:
-            spec.module.train(modes[spec.module])  # it may do more than set flags, as LoRA's does
+            with suppress(NotImplementedError):
+                spec.module.train(modes[spec.module])  # it may do more than set flags, as in LoRA
         for part, training in modes.items():
             part.training = training
 
@@ -55,10 +56,12 @@ def _load(
         network = (
             SOURCES.load(spec.prefix).load(spec) if spec.module is None else _adopt(spec, device)
         )
-        recipe, assumed = (
-            network.recipe or Recipe(),
-            network.recipe is None or network.recipe_assumed,
-        )
+        recipe = network.recipe or Recipe()
+        assumed = network.recipe is None or network.recipe_assumed
+        # Running a half-precision model in fp32 would hide its overflows.
+        if precision == "fp32" and (own := _precision_of(network.module)) != "fp32":
+            precision = own
+            notes.append(f"its weights are {own}, so it runs as with --precision {own}")
         if inherited and assumed:
             recipe = replace(inherited, size=recipe.size) if network.fixed_size else inherited
             if spec.prefix == "python":  # its contract fixes the normalisation
@@ -78,7 +81,9 @@ def _load(
             notes.append(loaded.note)
             if loaded.mean and loaded.std:
                 recipe, assumed = replace(recipe, mean=loaded.mean, std=loaded.std), False
-        network.module.eval().float().to(device)
+        with suppress(NotImplementedError):  # an exported program's mode is fixed
+            network.module.eval()
+        network.module.float().to(device)
     except VitcheckError:
         raise
     except (Exception, SystemExit) as error:  # a library's failure, or the user's factory's
@@ -89,6 +94,11 @@ def _load(
     if assumed and not {"mean", "std"} <= spec.preprocess.keys():
         notes.append(f"preprocessing assumed: {recipe}")
     return Model(spec, network, recipe, device, precision, tuple(notes))
+
+
+def _precision_of(module: torch.nn.Module) -> Precision:
+    dtypes = {weight.dtype for weight in module.parameters()}
+    return "fp16" if torch.float16 in dtypes else "bf16" if torch.bfloat16 in dtypes else "fp32"
 
 
 def _adopt(spec: ModelSpec, device: torch.device) -> Network:

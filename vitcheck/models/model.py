@@ -80,8 +80,9 @@ class Model:
     def normalise(self, pixels: torch.Tensor, recipe: Recipe) -> torch.Tensor:
         """uint8 `(B, H, W, 3)` to fp32 `(B, 3, H, W)` on the device."""
         values = torch.tensor([recipe.mean, recipe.std], dtype=torch.float32)[..., None, None]
-        # Not blocking: a blocking copy would wait for all the work that the device has queued.
-        values = values.to(self.device, non_blocking=True)
+        # On CUDA a blocking copy would wait for all the queued work. On MPS, one that does not
+        # block may read its source after it is freed.
+        values = values.to(self.device, non_blocking=self.device.type == "cuda")
         scaled = pixels.to(self.device).permute(0, 3, 1, 2).contiguous().float() / 255
         return (scaled - values[0]) / values[1]
 
@@ -132,20 +133,23 @@ class _Trace:
         self.blocks = blocks
         self.sketches: list[torch.Tensor] = []
         self.last: torch.Tensor | None = None
+        self.aligned = False
+        """The first sketch is the embedding's, so the others count the blocks."""
 
     @contextmanager
     def listen(self) -> Iterator[_Trace]:
         with ExitStack() as hooks:
             for block in self.blocks:
-                hooks.enter_context(block.register_forward_pre_hook(self._enter))
+                hooks.enter_context(block.register_forward_pre_hook(self._enter, with_kwargs=True))
                 hooks.enter_context(
                     block.register_forward_hook(lambda _, __, output: self._add(output))
                 )
             yield self
 
-    def _enter(self, _: torch.nn.Module, inputs: Any) -> None:
+    def _enter(self, _: torch.nn.Module, inputs: tuple[Any, ...], named: dict[str, Any]) -> None:
         if not self.sketches:
-            self._add(inputs)
+            self._add(inputs or tuple(named.values()))
+            self.aligned = bool(self.sketches)
 
     def _add(self, value: Any) -> None:
         tokens = anatomy.first_tensor(value)
@@ -181,7 +185,7 @@ def _outputs(raw: object, trace: _Trace, count: int) -> Outputs:
             )
     given = {name: value.float() for name, value in given.items()}
     sketches = [each for each in trace.sketches if len(each) == count]
-    stages = torch.stack(sketches, 1) if sketches else None
+    stages = torch.stack(sketches, 1) if sketches and trace.aligned else None
     if "features" not in given:
         return Outputs(cls=given.get("cls_token"), logits=given["logits"], stages=stages)
     rows, columns = given["features"].shape[2:]

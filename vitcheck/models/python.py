@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -43,14 +43,32 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
     )
 
 
+_IMPORTED_FROM: dict[str, Path] = {}
+"""Top-level modules that a factory took from a folder beside it."""
+
+
 @contextmanager
 def _importable(*folders: Path) -> Iterator[None]:
+    """Two models may each have a `layers.py`. Sharing the first would leave the second untested."""
+    for name, folder in list(_IMPORTED_FROM.items()):
+        if folder not in folders and _beside(name, folders):
+            del _IMPORTED_FROM[name]
+            for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[loaded]
+    before = set(sys.modules)
     sys.path[:0] = map(str, folders)
     try:
         yield
     finally:
         for folder in folders:
             sys.path.remove(str(folder))
+        for name in sys.modules.keys() - before:
+            if "." not in name and (home := _beside(name, folders)):
+                _IMPORTED_FROM[name] = home
+
+
+def _beside(name: str, folders: Sequence[Path]) -> Path | None:
+    return next((f for f in folders if (f / f"{name}.py").is_file() or (f / name).is_dir()), None)
 
 
 def _execute(file: Path) -> ModuleType:

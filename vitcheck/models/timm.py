@@ -69,7 +69,7 @@ def load(spec: ModelSpec) -> Network:
 
 
 def adopt(module: Any, spec: ModelSpec) -> Network:
-    return _network(module, assumed=False)
+    return _network(module, assumed=not hasattr(module, "pretrained_cfg"))
 
 
 def _network(module: Any, *, assumed: bool) -> Network:
@@ -91,7 +91,7 @@ def _network(module: Any, *, assumed: bool) -> Network:
         ),
         recipe_assumed=assumed,
         patch_size=patch[0] if isinstance(patch, tuple) else None,
-        fixed_size=bool(module.pretrained_cfg.get("fixed_input_size"))
+        fixed_size=bool(getattr(module, "pretrained_cfg", {}).get("fixed_input_size"))
         and not getattr(module, "dynamic_img_size", False),
         labels=_imagenet(module),
         libraries=("timm",),

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from vitcheck.reports.summary import Section, sections
 from vitcheck.results import Report, Result
@@ -87,8 +88,9 @@ def _unsound(result: Result) -> bool:
 
 
 def _only(models: list[str], section: Section, arguments: list[str]) -> list[str]:
-    """`arguments`, narrowed to `models` where a -k expression can name them."""
-    terms = [_term(model, section.results) for model in models]
+    """`arguments`, narrowed by -k to `models` and those with a checkpoint, which must load."""
+    named = [word.partition("=")[0] for flag, word in pairwise(arguments) if flag == "--checkpoint"]
+    terms = [_term(model, section.results) for model in dict.fromkeys([*models, *named])]
     if None in terms:
         return arguments
     expression = " or ".join(term for term in terms if term)

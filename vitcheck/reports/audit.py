@@ -15,7 +15,7 @@ from vitcheck.errors import UsageError
 from vitcheck.reports import words
 from vitcheck.reports.json import SCHEMA
 from vitcheck.reports.terminal.screen import STYLES, Screen, name, paragraphs, show
-from vitcheck.reports.terminal.tables import _lay_out
+from vitcheck.reports.terminal.tables import lay_out
 from vitcheck.results import Status
 
 _STATUSES: dict[Outcome, Status] = {
@@ -157,7 +157,7 @@ def counsel(model: ModelAudit) -> list[str]:
         said.append(f"By the measured metrics, the advice mends {', '.join(remedy.mended)}.")
     if added := [edit.check for edit in remedy.edits if edit.threshold is None]:
         said.append(
-            "No threshold of its golden checks can catch every miss, so the advice adds "
+            "No threshold of a golden check that it has can catch every miss, so the advice adds "
             f"{' and '.join(added)}. That holds it to these weights, and needs `vitcheck record`."
         )
     if remedy.remaining:
@@ -221,7 +221,7 @@ def _changes(model: ModelAudit, screen: Screen) -> list[Text]:
                 ),
             ]
         )
-    return _lay_out(rows, screen)
+    return lay_out(rows, screen)
 
 
 def _margins(model: ModelAudit, screen: Screen) -> list[Text]:
@@ -243,4 +243,4 @@ def _margins(model: ModelAudit, screen: Screen) -> list[Text]:
         )
         rows.append([name(wider, "dim") if title == last else name(title), *map(Text, cells)])
         last = title
-    return _lay_out(rows, screen)
+    return lay_out(rows, screen)

@@ -65,6 +65,10 @@ class _Failure:
     excused: bool
 
 
+def _awaited(spec: ModelSpec) -> bool:
+    return spec.checkpoint is not None and spec.module is None and not spec.checkpoint.exists()
+
+
 class Runner:
     """Gives the verdicts of the selected items of one suite, computing each model's on demand."""
 
@@ -146,7 +150,7 @@ class Runner:
     def _check(self, spec: ModelSpec, ledger: Ledger) -> None:
         settings = self.settings
         # This much is known before any library is imported, or any teacher run.
-        if spec.checkpoint and spec.module is None and not spec.checkpoint.exists():
+        if spec.checkpoint and _awaited(spec):
             raise UnavailableError(
                 f"its checkpoint is not there yet: {shortest(spec.checkpoint)}. Train one, or "
                 f"name yours with --checkpoint {spec.name}=PATH."
@@ -205,7 +209,9 @@ class Runner:
 
     def _taught(self, teacher: str) -> set[Path]:
         """The images on which other models' selected checks need this one's features."""
-        items = (item for chosen in self.items.values() for item in chosen)
+        items = (
+            item for chosen in self.items.values() for item in chosen if not _awaited(item.model)
+        )
         return {
             probe.path for item in items if item.check.teacher == teacher for probe in item.probes
         }
@@ -232,9 +238,15 @@ class Runner:
         readers = [item for item in ledger.open.values() if item.check.kind != "absolute"]
         try:
             if spec.golden_of or (readers and self.settings.mode != "score"):
-                goldens.load(discard_damaged=self.settings.force)
+                goldens.load(discard_damaged=self.settings.force and self._is_whole(spec))
         except GoldenError as error:
             ledger.close(readers, "error", str(error))
+
+    def _is_whole(self, spec: ModelSpec) -> bool:
+        """Whether all of a model's goldens are selected, so that none would be lost unasked."""
+        chosen = {item.key for item in self.items.get(spec.name, ())}
+        own = (item for item in plan(self.suite, recording=True) if item.model.name == spec.name)
+        return all(item.key in chosen for item in own if item.check.kind != "absolute")
 
     def _settle_imageless(self, goldens: Goldens, ledger: Ledger) -> None:
         """An optional model is here, but some check's images are not."""

@@ -80,12 +80,17 @@ class Trial:
         progress: Callable[[int, int], None],
     ) -> None:
         """Judge the open items, and keep the features of `taught` in `lesson`."""
-        wanted: dict[Path, set[View]] = {path: {self.model.view} for path in taught}
+        wanted: dict[Path, set[View]] = {path: {self.model.view} for path in sorted(taught)}
         for task in self.tasks:
             for path in task.probes:
                 wanted.setdefault(path, set()).update(task.views)
-        # One fixed order, so that no verdict depends on what else was selected.
-        wanted = {path: wanted[path] for path in sorted(wanted, key=Path.as_posix)}
+        # By id, so that no verdict depends on the selection or on where the files lie.
+        ids = {
+            probe.path: probe.id
+            for check in reversed(self.model.spec.checks)
+            for probe in check.probes
+        }
+        wanted = {path: wanted[path] for path in sorted(wanted, key=lambda path: ids.get(path, ""))}
         done = 0
         size = batch_size or devices.batch_size(self.model.device, self.model.recipe.size)
         with closing(feed.batches(self.model, wanted, size)) as batches:
@@ -159,7 +164,15 @@ class Trial:
                 "error",
                 f"{lacks}, so {spec.name} cannot apply; put `{spec.name}: false` in its checks",
             )
-        elif recorded and self.context.mode == "run" and not self.model.spec.golden_of:
+        elif recorded and (original := self.model.spec.golden_of):
+            # An export may leave out the head or the grid, but not all that its original gives.
+            shares = outputs.shapes.keys() & {*self.context.goldens.manifest.outputs} - {
+                "cls_token"
+            }
+            self.ledger.close(
+                task.items, "skip" if shares else "error", f"{lacks}, though {original} has one"
+            )
+        elif recorded and self.context.mode == "run":
             self.ledger.close(
                 task.items, "fail", f"{lacks}, but it had one when its golden was recorded"
             )

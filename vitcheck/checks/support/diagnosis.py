@@ -34,6 +34,8 @@ _NORMALISATIONS: dict[str, tuple[Rgb, Rgb]] = {
         (0.48145466, 0.4578275, 0.40821073),
         (0.26862954, 0.26130258, 0.27577711),
     ),
+    "no mean subtracted": ((0, 0, 0), IMAGENET_STD),
+    "no division by the std": (IMAGENET_MEAN, (1, 1, 1)),
     "bare pixels in 0 to 1": ((0, 0, 0), (1, 1, 1)),
     "bare pixels in 0 to 255": ((0, 0, 0), (1 / 255, 1 / 255, 1 / 255)),
 }
@@ -207,7 +209,7 @@ class Doctor:
                 "that is undone"
             )
         for name, (other_mean, other_std) in _NORMALISATIONS.items():
-            if other_mean != recipe.mean and self._matches_with(
+            if (other_mean, other_std) != (recipe.mean, recipe.std) and self._matches_with(
                 (right * column(other_std) + column(other_mean) - mean) / std
             ):
                 return (
@@ -244,8 +246,8 @@ class Doctor:
                 "embedding."
             )
         return (
-            "It is the same for every image, which points to the position embedding or how it is "
-            "resized."
+            "It is the same for every image, as from a change to the position embedding or how it "
+            "is resized, or from an offset added to the input."
         )
 
     @functools.cached_property
@@ -263,11 +265,20 @@ class Doctor:
         """Whether the weights changed, and every difference of library, device and precision."""
         model, origin, parts = self.model, self.origin, self.changed_parts
         if not parts:
-            weights = "The weights are the same."
+            moved = [
+                part
+                for part, digest in model.parts.items()
+                if origin.weight_parts.get(part, digest) != digest
+            ]
+            weights = (
+                f"The weights changed places: {', '.join(moved[:4])}."
+                if moved
+                else "The weights are the same."
+            )
         elif (
             model.spec.module is None
             and model.spec.prefix != origin.source.partition(":")[0]
-            and len(parts) > 3
+            and len(parts) > min(3, len(model.parts) - 1)
         ):
             weights = (
                 f"The golden came from {origin.source}, whose weights are laid out differently."

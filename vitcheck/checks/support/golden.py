@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
-from vitcheck.checks.base import Batch, Check, S
+from vitcheck.checks.base import Batch, Check, S, breaches
 from vitcheck.checks.support import canary, inputs
 from vitcheck.checks.support.diagnosis import Doctor
 from vitcheck.checks.support.inputs import InputChange
@@ -209,9 +209,18 @@ class GoldenCheck(Check[S]):
                     "finding": "; ".join(filter(None, (finding, result.finding))),
                 }
             )
+        elif result.ok and case.noisy and compares_input and self.context.recording:
+            # Wide limits would leave this golden behind, while the model's others are replaced.
+            doctor = self.doctor(case.entry)
+            if doctor.canary_error > doctor.limit:
+                result = result.model_copy(
+                    update={"status": "fail", "finding": "the canary changed"}
+                )
         if finite and (result.status == "fail" or self.context.pictures):
             result = self.illustrate(outputs.take([row]), case, result)
-        if result.status == "fail" and compares_input:
+        # Renamed labels are no change of any output, so there is no place where they begin.
+        moved = breaches(metrics, result.thresholds) != ["max_changed_labels"]
+        if result.status == "fail" and compares_input and moved:
             found = self.doctor(case.entry).explain(
                 case.change, outputs.take([row]), case.arrays.get("stages"), case.noisy
             )

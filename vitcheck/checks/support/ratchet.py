@@ -154,8 +154,12 @@ class RatchetCheck(Check[R]):
         better = [name for name, change in gates.items() if change.mean - change.reach > RAISE_BY]
         worse = [name for name, change in gates.items() if -change.mean - change.reach > margin]
         reach = f"These {self.seen} images can show a drop of {metrics['detectable_drop']:.3f}."
-        slipped = any(change.mean + change.reach < 0 for change in gates.values())
-        verdict = "better than" if better and not slipped else "no worse than"
+        if any(change.mean < -margin for change in gates.values()):
+            verdict = "lower, but within chance of"
+        elif any(change.mean + change.reach < 0 for change in gates.values()):
+            verdict = "lower, but within the margin of"
+        else:
+            verdict = "better than" if better else "no worse than"
         limits = {
             name: limit
             for name, limit in self.options.limits().items()
@@ -213,4 +217,12 @@ class RatchetCheck(Check[R]):
             "new" if entry is None else "unchanged" if staged == entry and result.ok else "updated"
         )
         update = {"finding": f"recorded {summary}", "causes": ()} if entry is None else {}
+        if entry and result.status == "stale":  # no comparison can vouch for the new baseline
+            before = entry.data.get("means", {})
+            moves = (
+                f"{name} {before[name]:.3f} to {means[name]:.3f}"
+                for name in self.gates()
+                if name in before and name in means
+            )
+            update = {"finding": f"{result.finding}; it starts afresh: {', '.join(moves)}"}
         return result.model_copy(update={"status": "pass", "change": change, **update})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from vitcheck.lazy import torch
@@ -86,16 +87,24 @@ def non_finite_weights(model: Model) -> list[str]:
     return [name for name, sound in zip(weights, finite, strict=True) if not sound]
 
 
-def untrained_blocks(model: Model) -> list[int]:
-    """The blocks whose every large matrix is still independent noise, or constant."""
+def untrained_blocks(model: Model) -> dict[int, bool]:
+    """For each block that has large matrices, whether they are still as they were initialised."""
+    found = {}
+    for index, block in enumerate(model.blocks):
+        matrices = [w for w in block.parameters() if w.ndim > 1 and min(w.flatten(1).shape) >= 64]
+        if matrices:
+            found[index] = _is_untrained(matrices)
+    return found
 
-    def is_noise(weight: torch.Tensor) -> bool:
-        rows, columns = weight.flatten(1)[:256, :512].shape
+
+def _is_untrained(matrices: Sequence[torch.Tensor]) -> bool:
+    """One matrix proves nothing: trained value and output projections are as even as noise."""
+    structures = torch.stack([health.weight_structure(weight) for weight in matrices]).tolist()
+    even, noise = 0, 0
+    for weight, structure in zip(matrices, structures, strict=True):
         # By chance alone the structure strays from 1 by about 2 / (rows + columns).
-        return float(health.weight_structure(weight)) < 1.01 + 16 / (rows + columns)
-
-    matrices = [
-        [w for w in block.parameters() if w.ndim > 1 and min(w.flatten(1).shape) >= 64]
-        for block in model.blocks
-    ]
-    return [index for index, own in enumerate(matrices) if own and all(map(is_noise, own))]
+        chance = 0.01 + 16 / sum(weight.flatten(1)[:256, :512].shape)
+        even += structure < 1 + chance  # also a constant or orthogonal start
+        noise += weight.numel() * (abs(structure - 1) < chance)
+    # A transformer's MLP holds two thirds of its block.
+    return even == len(matrices) or noise > 0.6 * sum(weight.numel() for weight in matrices)

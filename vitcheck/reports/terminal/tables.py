@@ -31,7 +31,7 @@ def check_table(section: summary.Section, screen: Screen) -> list[Text]:
 
     full = [header, *rows(counts=True)]
     fits = len("model") + sum(width + _GAP for width in _widths(full)[1:]) <= screen.width
-    return _lay_out(full if fits else [header, *rows(counts=False)], screen)
+    return lay_out(full if fits else [header, *rows(counts=False)], screen)
 
 
 def ranking_table(report: Report, screen: Screen) -> list[Text]:
@@ -53,14 +53,14 @@ def ranking_table(report: Report, screen: Screen) -> list[Text]:
                 *(Text(words.score(rank.scores.get(score)), style) for score in scores),
             ]
         )
-    return _lay_out(rows, screen)
+    return lay_out(rows, screen)
 
 
 def _widths(rows: list[list[Text]]) -> list[int]:
     return [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
 
 
-def _lay_out(rows: list[list[Text]], screen: Screen) -> list[Text]:
+def lay_out(rows: list[list[Text]], screen: Screen) -> list[Text]:
     """Columns that do not fit go on in a table below; a long name gets a line of its own."""
     names, *widths = _widths(rows)
     least = min(names, max(row[0].cell_len for row in rows[:2] if row[0].style == "dim"))
