@@ -73,6 +73,8 @@ def audit(
         notes = ["The selection leaves no change to plant."]
     if edits and len(chosen) < len(catalogue.CHANGES):
         notes.append("The advice was tried on the selected changes only.")
+    if edits and any(change.harmless and change not in chosen for change in catalogue.CHANGES):
+        notes.append("A number in it may fail on the harmless changes that were left out.")
     return Audit(
         suite=given.name,
         models=tuple(models),
