@@ -32,6 +32,15 @@ def test_a_format_1_golden_still_finds_a_change_and_its_block(monkeypatch):
     assert (result.status, result.evidence.begins) == ("fail", "block 1")
 
 
+def test_format_1_baselines_open_and_still_find_a_worse_model(monkeypatch):
+    suite = SUITE.with_name("ratchets.yaml")
+    results = vitcheck.run(suite).results
+    assert {r.check: r.status for r in results} == {"quality": "pass", "knn": "pass"}
+    assert results[0].metrics["content_cka_change"] == pytest.approx(0, abs=1e-3)
+    monkeypatch.setenv("FROZEN_SCALE", "30")
+    assert vitcheck.run(suite, k="quality").results[0].status == "fail"
+
+
 @pytest.mark.parametrize(
     ("size", "expected"), [(224, "cd2dd4114f6657fc"), (518, "69d7c8ae15d540f6")]
 )

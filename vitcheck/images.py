@@ -18,6 +18,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 
 from vitcheck.errors import ImageError, describe, suggest
 from vitcheck.spec import Recipe
+from vitcheck.storage import LFS_POINTER
 
 Pixels: TypeAlias = NDArray[np.uint8]
 
@@ -76,7 +77,7 @@ def decode(path: Path, *, background: str = "white") -> tuple[Image.Image, str]:
     """The picture that a viewer shows, as RGB, and the SHA-256 of its file."""
     try:
         with path.open("rb") as file:
-            if file.read(24) == b"version https://git-lfs.":
+            if file.read(len(LFS_POINTER)) == LFS_POINTER:
                 raise ImageError("it is a Git LFS pointer; run `git lfs pull`")
             image = Image.open(file)
             if image.width * image.height > MAX_PIXELS:

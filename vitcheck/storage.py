@@ -9,6 +9,8 @@ from pathlib import Path
 import platformdirs
 
 PARTIAL = ".partial"
+LFS_POINTER = b"version https://git-lfs"
+"""How the stand-in for a file that Git LFS has not fetched begins."""
 
 
 def cache_folder() -> Path:

@@ -156,11 +156,11 @@ def test_record_says_what_changed():
     assert "UPDATED student / dog / features" in text
 
 
-def test_a_sweep_marks_the_best_and_leaves_out_expected_failures():
+def test_a_sweep_marks_the_best_and_says_why_the_others_fail():
     text = printed(samples.sweep())
     assert [line.split()[0] for line in text.splitlines() if "1 best" in line] == ["epoch-2"]
-    assert "CKA is too low" not in text
-    assert "CKA is too low" in printed(samples.sweep(), verbose=True)
+    assert "CKA is too low" in text
+    assert "Passed: 2 of 3 checkpoints passed" in text
 
 
 def test_a_sweep_says_its_checkpoints_shared_note_once():

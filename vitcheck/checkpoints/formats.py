@@ -7,6 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from vitcheck.errors import CheckpointError
+from vitcheck.storage import LFS_POINTER
 
 # torch.save's format before the zip starts with this number, pickled.
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
@@ -28,7 +29,7 @@ def sniff(file: Path) -> Format:
 
     if not head:
         raise CheckpointError(f"{file} is empty (0 bytes). {_AGAIN}")
-    if text.startswith(b"version https://git-lfs"):
+    if text.startswith(LFS_POINTER):
         raise CheckpointError(f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
     if text.startswith((b"<!doctype", b"<html", b"<head", b"<?xml")):
         raise CheckpointError(

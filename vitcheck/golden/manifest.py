@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from vitcheck import names
 from vitcheck.errors import GoldenError
 from vitcheck.spec import Precision, Recipe
+from vitcheck.storage import LFS_POINTER
 
 FORMAT = 1
 NAME = names.MANIFEST
@@ -99,7 +100,7 @@ def content_of(path: Path) -> bytes:
         content = path.read_bytes()
     except OSError as error:
         raise GoldenError(f"cannot read the golden {path}: {error.strerror}. {CURE}") from error
-    if content.startswith(b"version https://git-lfs"):
+    if content.startswith(LFS_POINTER):
         raise GoldenError(f"the golden {path} is a Git LFS pointer. Run `git lfs pull`.")
     return content
 

@@ -14,6 +14,7 @@ from vitcheck.errors import ModelError, UnavailableError, describe, suggest
 from vitcheck.models.network import Network, Raw, tokens_to_grid
 from vitcheck.probes import resolve
 from vitcheck.spec import ModelSpec, Recipe
+from vitcheck.storage import LFS_POINTER
 
 _ROLES = {
     "features": ("features", "last_hidden_state", "x_norm_patchtokens"),
@@ -80,7 +81,7 @@ def _open(path: Path) -> Any:
         raise ModelError(f"{path} is a folder; name the .onnx file in it")
     with path.open("rb") as file:
         start = file.read(32)
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER):
         raise ModelError(f"{path} is a Git LFS pointer. Run `git lfs pull`.")
     if start.startswith(b"PK"):
         raise ModelError(f"{path} is a zip file, not ONNX. PyTorch weights go in `checkpoint:`.")

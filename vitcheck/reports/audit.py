@@ -11,8 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from vitcheck.audit_results import Audit, Extreme, Margin, ModelAudit, Outcome, Row
-from vitcheck.errors import UsageError
-from vitcheck.reports import words
+from vitcheck.reports import save, words
 from vitcheck.reports.json import SCHEMA
 from vitcheck.reports.terminal.screen import STYLES, Screen, name, paragraphs, show
 from vitcheck.reports.terminal.tables import lay_out
@@ -36,16 +35,8 @@ _BASELINES = {
 
 def write(audit: Audit, *, json: Path | None = None, html: Path | None = None) -> None:
     """Write each report that is given a path. One that fails does not cost the other."""
-    failures = []
-    for kind, path, render in (("json", json, render_json), ("html", html, render_html)):
-        try:
-            if path:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(render(audit), "utf-8", "backslashreplace", "\n")
-        except OSError as error:
-            failures.append(f"Cannot write the {kind} report to {path}: {error.strerror}.")
-    if failures:
-        raise UsageError("\n".join(failures))
+    renderers = {"json": render_json, "html": render_html}
+    save({"json": json, "html": html}, lambda name: renderers[name](audit))
 
 
 def render_json(audit: Audit) -> str:

@@ -104,19 +104,14 @@ def group(results: Iterable[Result]) -> list[Group]:
     return sorted(groups, key=lambda found: GRAVEST_FIRST.index(found.worst.status))
 
 
-def problems(report: Report, results: Iterable[Result], *, every: bool = False) -> list[Group]:
-    """What a report explains among `results`: failures, and goldens that `record` replaced.
+def problems(results: Iterable[Result]) -> list[Group]:
+    """What a report explains: failures, and goldens that `record` replaced."""
+    return group(r for r in results if not r.ok or (r.change == "updated" and r.message))
 
-    Early checkpoints of a sweep are expected to fail, so unless `every` is set only errors
-    and the failures of the best one count there.
-    """
-    expected = {r.name for r in report.ranking if r.place != 1 and report.command == "sweep"}
-    return group(
-        result
-        for result in results
-        if (not result.ok or (result.change == "updated" and result.message))
-        and (every or result.status == "error" or result.model not in expected)
-    )
+
+def outranked(report: Report) -> set[str]:
+    """All but the best of a sweep. Early checkpoints often fail, so words are enough for them."""
+    return {r.name for r in report.ranking if r.place != 1 and report.command == "sweep"}
 
 
 def skips(results: Iterable[Result]) -> list[Group]:

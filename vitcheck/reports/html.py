@@ -8,7 +8,7 @@ from vitcheck.results import Evidence, Report
 
 
 def render(report: Report) -> str:
-    problems = groups.problems(report, report.results, every=True)
+    problems = groups.problems(report.results)
     explained = {id(result) for group in problems for result in group.results}
     passed = [r for r in report.results if r.status == "pass" and id(r) not in explained]
     # The first checkpoint of a sweep has seen the least, so the best one sets the colours.

@@ -71,8 +71,11 @@ def _details(report: Report) -> Iterator[str]:
         yield _ranking(report)
     else:
         yield from (_checks(section) for section in sections)
-    for place, group in enumerate(groups.problems(report, report.results)):
-        drawn = _drawn(failures.explain(group, _SCREEN, pictures=place < _MOST_DRAWN))
+    outranked = groups.outranked(report)
+    found = sorted(groups.problems(report.results), key=lambda g: g.worst.model in outranked)
+    for place, group in enumerate(found):
+        pictures = place < _MOST_DRAWN and group.worst.model not in outranked
+        drawn = _drawn(failures.explain(group, _SCREEN, pictures=pictures))
         yield f"In {_code(group.worst.suite)}:\n\n{drawn}" if len(sections) > 1 else drawn
     for group in groups.skips(report.results):
         yield _drawn(failures.explain(group, _SCREEN, pictures=False))

@@ -181,7 +181,12 @@ def verdict(report: Report) -> str:
 
 def outcome(report: Report) -> str:
     """The sentence that follows the verdict."""
-    parts = [f"{tally(report) or 'no results'} in {report.seconds:.1f} s"]
+    told = tally(report) or "no results"
+    if report.ranking:  # its verdict is the best one's, whatever the others' checks say
+        subject = "checkpoint" if report.command == "sweep" else "model"
+        passed = sum(rank.passed for rank in report.ranking)
+        told = f"{passed} of {words.counted(len(report.ranking), subject)} passed"
+    parts = [f"{told} in {report.seconds:.1f} s"]
     if changes := _changes(report.results):
         parts.append(f"goldens: {changes}")
     if report.shard:

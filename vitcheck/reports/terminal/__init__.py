@@ -79,9 +79,11 @@ def _section(
     for group in groups.skips(section.results):
         yield failures.explain(group, screen, pictures=False)
     drawn: Counter[str] = Counter()
-    for group in groups.problems(report, section.results, every=verbose):
-        drawn[group.worst.model] += bool(group.worst.evidence)
-        pictures = verbose or drawn[group.worst.model] <= _MOST_DRAWN
+    outranked = groups.outranked(report)
+    for group in groups.problems(section.results):
+        model = group.worst.model
+        drawn[model] += bool(group.worst.evidence)
+        pictures = verbose or (drawn[model] <= _MOST_DRAWN and model not in outranked)
         yield failures.explain(group, screen, pictures=pictures, every=verbose)
 
 
