@@ -3,7 +3,7 @@
     python examples/distill.py PHOTOS
     python examples/distill.py PHOTOS --student dinov3/vitt16 --epochs 1 --steps 3
 
-The first takes 11 to 15 minutes on one CPU core for a thousand photos. It writes:
+The first takes 10 to 15 minutes on one CPU core for a thousand photos. It writes:
 
     out/distill/holdout/    photos that the student never sees, to judge it on
     out/distill/run/        lightly-train's output folder
