@@ -22,6 +22,8 @@ from vitcheck.runner import Settings
 
 SMALL = "facebook/dinov2-small"
 TEACHER = "hf:facebook/dinov2-with-registers-small"
+ITSELF = "DINOv2-S with registers"
+"""The teacher agrees with itself whatever its quality, so its row is in no correlation."""
 
 
 def block_matrices(model):
@@ -81,6 +83,7 @@ def candidates(distilled, barely):
     yield "DINOv2-S, last 6 blocks random", small, random_from(6)
     yield "ResNet-18", {"source": "timm:resnet18.a1_in1k"}, None
     yield "DINOv2-S", small, None
+    yield ITSELF, {"source": TEACHER}, None
     yield "ViT-B classifier", {"source": "hf:google/vit-base-patch16-224"}, None
     yield "DINOv2-B", {"source": "hf:facebook/dinov2-base"}, None
     for share in (0.1, 0.2, 0.3, 0.45):
@@ -128,8 +131,8 @@ def print_table(rows, check):
     for name in names:
         pairs = [
             (row[name], row["knn.accuracy"])
-            for row in rows.values()
-            if isinstance(row.get(name), float)
+            for model, row in rows.items()
+            if model != ITSELF and isinstance(row.get(name), float)
         ]
         varied = len(pairs) >= 15 and len({value for value, _ in pairs}) > 1
         cells.append(f"{spearmanr(*zip(*pairs, strict=True)).statistic:.2f}" if varied else "")

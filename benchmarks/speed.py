@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from vitcheck import images, probes
@@ -24,6 +25,11 @@ VITCHECK = [sys.executable, "-m", "vitcheck"]
 SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 VIT = "google/vit-base-patch16-224@3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"
 BASE = "facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415"
+WITHOUT_COLLECTOR = (
+    "import gc, runpy, sys; gc.disable(); del sys.argv[0]; "
+    "runpy.run_path(sys.argv[0], run_name='__main__'); gc.freeze()"
+)
+"""The command line spares itself most garbage collection. This gives the floor the same start."""
 
 
 def entry(name):
@@ -97,6 +103,12 @@ class Bench:
 
     def against_baselines(self, title, run, size, models, paths):
         others = {kind: baseline(kind, size, models, paths) for kind in ("bare", "notebook")}
+        others["bare, no collector"] = [
+            sys.executable,
+            "-c",
+            WITHOUT_COLLECTOR,
+            *others["bare"][1:],
+        ]
         self.race(title, {"vitcheck": run, **others})
 
 
@@ -125,15 +137,17 @@ def bf16(bench):
         paths = bench.photos[:count]
         file = bench.suite(f"bf16-{size}", paths, {"small": entry(SMALL)}, size=size)[-1]
         vitcheck.run(file, precision="bf16")  # pays for the imports; loading the weights is timed
-        ours = statistics.median(
-            vitcheck.run(file, precision="bf16").seconds for _ in range(bench.runs)
-        )
-        theirs = json.loads(subprocess.check_output(baseline("notebook", size, [SMALL], paths)))[
-            "seconds_without_start_up"
-        ]
+        ours, theirs = [], []
+        for _ in range(bench.runs):
+            ours.append(vitcheck.run(file, precision="bf16").seconds)
+            printed = subprocess.check_output(baseline("notebook", size, [SMALL], paths))
+            theirs.append(json.loads(printed)["seconds_without_start_up"])
+        gains = sorted(b / a for a, b in zip(ours, theirs, strict=True))
         print(
-            f"\nbf16, {count} images at {size} px, without start-up: {ours:.2f} s; notebook "
-            f"{theirs:.2f} s"
+            f"\nbf16, {count} images at {size} px, without start-up: "
+            f"{statistics.median(ours):.2f} s; notebook {statistics.median(theirs):.2f} s; "
+            f"{statistics.median(gains):.2f} times faster ({gains[0]:.2f} to {gains[-1]:.2f})",
+            flush=True,
         )
 
 
@@ -160,19 +174,17 @@ def plugin(bench):
     bench.race(
         "pytest with one test and no suite",
         {"plugin": pytest, "no plugin": [*pytest, "-p", "no:vitcheck"]},
-        runs=10 * bench.runs,
+        runs=50 * bench.runs,
     )
 
 
 def scale(bench):
     paths = (bench.photos * 10)[:2000]
     runs = {
-        f"{count} images": bench.suite(
-            f"scale{count}", paths[:count], {"small": entry(SMALL)}, size=112
-        )
+        f"{count} images": bench.suite(f"scale{count}", paths[:count], {"small": entry(SMALL)})
         for count in (2000, 200)
     }
-    bench.race("DINOv2-S at 112 px", runs, runs=1)
+    bench.race("DINOv2-S at 224 px", runs, runs=1)
 
 
 def models(bench):
@@ -196,8 +208,9 @@ def main():
     arguments = parser.parse_args()
     photos = probes.find(arguments.photos, Path.cwd())
     for name in arguments.cases or cases:
-        with tempfile.TemporaryDirectory() as folder:
-            cases[name](Bench(photos, Path(folder), arguments.runs))
+        # A child's peak memory starts at its parent's, so no case may leave torch in this process.
+        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as pool:
+            pool.submit(cases[name], Bench(photos, Path(folder), arguments.runs)).result()
 
 
 if __name__ == "__main__":
