@@ -119,11 +119,14 @@ def quickstart(bench):
     )
 
 
-def golden(bench):
-    for count, size in ((64, 224), (8, 756)):
-        paths = bench.photos[:count]
-        run = bench.suite(f"golden{size}", paths, {"small": entry(SMALL)}, size=size)
-        bench.against_baselines(f"{count} images at {size} px", run, size, [SMALL], paths)
+def golden(bench, count=64, size=224):
+    paths = bench.photos[:count]
+    run = bench.suite("golden", paths, {"small": entry(SMALL)}, size=size)
+    bench.against_baselines(f"{count} images at {size} px", run, size, [SMALL], paths)
+
+
+def large(bench):
+    golden(bench, 8, 756)
 
 
 def bf16(bench):
@@ -199,7 +202,8 @@ def models(bench):
 
 def main():
     cases = {
-        case.__name__: case for case in (quickstart, golden, bf16, teacher, plugin, scale, models)
+        case.__name__: case
+        for case in (quickstart, golden, large, bf16, teacher, plugin, scale, models)
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos")
