@@ -166,6 +166,8 @@ def test_a_sweep_marks_the_best_and_says_why_the_others_fail():
 def test_a_sweep_says_its_checkpoints_shared_note_once():
     models = [samples.info(f"epoch-{n}", notes=(f"loaded epoch-{n}; renamed",)) for n in (1, 2)]
     assert printed(samples.sweep().model_copy(update={"models": models})).count("renamed") == 1
+    models = [samples.info(f"epoch-{n}", notes=(f"loaded epoch-{n}",)) for n in (1, 2)]
+    assert "loaded" not in printed(samples.sweep().model_copy(update={"models": models}))
 
 
 def test_an_empty_or_interrupted_run_says_so():

@@ -125,6 +125,7 @@ class Section:
             own_name = re.compile(rf"(?<!\S){re.escape(model.name)}(?=[;,:]|$)")
             for note in model.notes:
                 owners[own_name.sub("the checkpoint", note)].append(model.name)
+        owners.pop("loaded the checkpoint", None)  # it says nothing unless it names a part
         return [
             note if len(names) == len(self.models) else f"{words.listed(names, most=3)}: {note}"
             for note, names in owners.items()
