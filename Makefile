@@ -9,8 +9,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: setup
 	$(BIN)/vitcheck run suites/quickstart.yaml
 
+# Two workers of one thread each fit a two-core runner. A file stays on one worker, which
+# then builds its fixtures once.
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
