@@ -36,7 +36,7 @@ _BASELINES = {
 def write(audit: Audit, *, json: Path | None = None, html: Path | None = None) -> None:
     """Write each report that is given a path. One that fails does not cost the other."""
     renderers = {"json": render_json, "html": render_html}
-    save({"json": json, "html": html}, lambda name: renderers[name](audit))
+    save({"json": json, "html": html}, lambda kind: renderers[kind](audit))
 
 
 def render_json(audit: Audit) -> str:

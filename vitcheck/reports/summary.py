@@ -145,6 +145,11 @@ def sections(report: Report) -> list[Section]:
     ]
 
 
+def ranked(report: Report) -> str:
+    """What a row of the ranking table is."""
+    return "checkpoint" if report.command == "sweep" else "model"
+
+
 def score_names(report: Report) -> list[str]:
     """The columns of the ranking table."""
     return list(dict.fromkeys(name for rank in report.ranking for name in rank.scores))
@@ -184,9 +189,8 @@ def outcome(report: Report) -> str:
     """The sentence that follows the verdict."""
     told = tally(report) or "no results"
     if report.ranking:  # its verdict is the best one's, whatever the others' checks say
-        subject = "checkpoint" if report.command == "sweep" else "model"
         passed = sum(rank.passed for rank in report.ranking)
-        told = f"{passed} of {words.counted(len(report.ranking), subject)} passed"
+        told = f"{passed} of {words.counted(len(report.ranking), ranked(report))} passed"
     parts = [f"{told} in {report.seconds:.1f} s"]
     if changes := _changes(report.results):
         parts.append(f"goldens: {changes}")

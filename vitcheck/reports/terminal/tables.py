@@ -37,7 +37,7 @@ def check_table(section: summary.Section, screen: Screen) -> list[Text]:
 def ranking_table(report: Report, screen: Screen) -> list[Text]:
     scores = summary.score_names(report)
     parts = [score.rpartition(".") for score in scores]
-    subject = "checkpoint" if report.command == "sweep" else "model"
+    subject = summary.ranked(report)
     rows = [
         [name(cell, "dim") for cell in ("", "", "", *(check for check, _, _ in parts))],
         [name(cell, "dim") for cell in (subject, "place", "checks", *(m for _, _, m in parts))],
