@@ -3,6 +3,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import crops
 import pytest
 
 TINY = f"python:{Path(__file__).with_name('tiny.py').as_posix()}:build"
@@ -78,24 +79,7 @@ class Project:
         return Ran(stop.value.code, *self.capsys.readouterr())
 
     def photos(self, count, folder="photos"):
-        """A folder of distinct small photos, cut from scikit-image's."""
-        from PIL import Image
-
-        from vitcheck.images import sample_path
-
-        target = self.root / folder
-        target.mkdir(parents=True)
-        names = ("astronaut", "chelsea", "coffee", "rocket", "motorcycle_left", "camera")
-        sources = [
-            Image.open(sample_path(name)).convert("RGB").resize((480, 360)) for name in names
-        ]
-        for index in range(count):
-            tile = index // len(names) % 12
-            left, top = tile % 4 * 100, tile // 4 * 90
-            sources[index % len(names)].crop((left, top, left + 180, top + 180)).save(
-                target / f"{index:03}.png"
-            )
-        return target
+        return crops.cut(self.root / folder, count)
 
     def files(self):
         """Every golden file, by name, with its bytes."""

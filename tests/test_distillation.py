@@ -4,11 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import crops
 import pytest
 import torch
 
 import vitcheck
-from vitcheck import devices, images
+from vitcheck import devices
 from vitcheck.errors import UnavailableError
 from vitcheck.models.hub import Snapshot
 from vitcheck.models.loading import open_model
@@ -26,13 +27,9 @@ def trained(tmp_path_factory):
         Snapshot.open("facebook/dinov2-with-registers-small", None).weights()
     except UnavailableError:
         pytest.skip("the example's teacher is out of reach")
-    out, photos = tmp_path_factory.mktemp("distill"), tmp_path_factory.mktemp("photos")
-    for name in images.PHOTOS:  # half are held out, and `quality` needs 16
-        photo, _ = images.decode(images.sample_path(name))
-        for step in range(6):
-            photo.crop((35 * step, 15 * step, 35 * step + 224, 15 * step + 224)).save(
-                photos / f"{name}{step}.png"
-            )
+    out = tmp_path_factory.mktemp("distill")
+    # Half are held out, and `quality` needs 16.
+    photos = crops.cut(tmp_path_factory.mktemp("data") / "photos", 36)
     options = ["--out", out, "--student", "dinov3/vitt16", "--epochs", "1", "--steps", "3"]
     command = [sys.executable, ROOT / "examples/distill.py", photos, *options]
     return out, subprocess.run(command, capture_output=True, text=True, check=False)
