@@ -147,4 +147,5 @@ def test_markdown_of_a_huge_run_fits_a_comment_and_keeps_its_ends():
 
 def test_markdown_marks_the_best_checkpoint():
     text = markdown.render(samples.sweep())
+    assert "| checkpoint | place |" in text
     assert "| `epoch-2` | **1, best** |" in text and "CKA is too low" in text

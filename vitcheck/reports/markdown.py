@@ -110,7 +110,8 @@ def _ranking(report: Report) -> str:
         for rank in report.ranking
     ]
     best = [f"The best is {_code(rank.name)}." for rank in report.ranking if rank.place == 1]
-    return "\n\n".join([*best, _table(["model", "place", "checks", *map(_code, scores)], rows)])
+    header = [summary.ranked(report), "place", "checks", *map(_code, scores)]
+    return "\n\n".join([*best, _table(header, rows)])
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
