@@ -47,6 +47,16 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Correction:
+    """A way in which vitcheck 0.1.0 misread a model. The goldens that it recorded are stale."""
+
+    what: str
+    """A clause such as `it read the features before the final norm`."""
+    recipe_only: bool = False
+    """Only the `Recipe` differs, so a golden that has today's recipe is not affected."""
+
+
+@dataclass(frozen=True)
 class Probe:
     """A probe image."""
 
@@ -98,6 +108,7 @@ class ModelSpec:
     checks: tuple[CheckSpec, ...] = ()
     module: Any = field(default=None, repr=False, compare=False)
     """A `torch.nn.Module` in memory, which stands in for what `source` would load."""
+    adapter: Path | None = None
 
     @property
     def prefix(self) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from vitcheck.errors import ModelError, UnavailableError, describe
-from vitcheck.spec import Recipe
+from vitcheck.spec import Correction, Recipe
 
 Raw = Mapping[str, torch.Tensor]
 """`features` `(B, D, h, w)` and/or `logits` `(B, C)`, and optionally `cls_token` `(B, D)`."""
@@ -43,6 +43,11 @@ class Network:
     """Renames another valid checkpoint layout into the module's own."""
     siblings: Callable[[], Iterator[tuple[str, Mapping[str, tuple[int, ...]]]]] | None = None
     """Related architectures and their weights' shapes, to name the one that a checkpoint fits."""
+    channels: int | None = None
+    """How many input channels it takes, where the source knows."""
+    notes: tuple[str, ...] = ()
+    """What the report should say of it, such as a preprocessing step that is not reproduced."""
+    corrections: tuple[Correction, ...] = ()
 
 
 def tokens_to_grid(tokens: torch.Tensor, rows: int, columns: int) -> dict[str, torch.Tensor]:

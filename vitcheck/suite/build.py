@@ -63,6 +63,7 @@ def _build(document: Document, base: Path, path: Path | None, weights: Mapping[s
             args=entry.args,
             checkpoint=weights.get(name, own),
             checkpoint_key=entry.checkpoint_key,
+            adapter=resolve(entry.adapter, base) if entry.adapter else None,
             size=entry.size or file.size,
             preprocess=entry.preprocess.model_dump(exclude_none=True),
             optional=entry.optional,
@@ -90,3 +91,5 @@ def _verify_weights(name: str, entry: ModelEntry, overridden: bool, document: Do
             document.complain(("models", name, option), problem)
     if "checkpoint" in entry.model_fields_set and not (entry.checkpoint or overridden):
         document.complain(("models", name, "checkpoint"), "this needs a path")
+    if "adapter" in entry.model_fields_set and not entry.adapter:
+        document.complain(("models", name, "adapter"), "this needs a path")

@@ -64,6 +64,8 @@ class ModelEntry(Options):
     """Your weights: a file, or a training run's folder."""
     checkpoint_key: Text | None = None
     """Which part of the checkpoint to load, where several fit."""
+    adapter: Text | None = None
+    """A PEFT adapter's folder, such as LoRA, applied over the source's or checkpoint's weights."""
     size: Size | None = None
     images: Images | None = None
     preprocess: Annotated[Preprocess, _mapping(Preprocess)] = Field(default_factory=Preprocess)
