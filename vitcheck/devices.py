@@ -78,6 +78,8 @@ def exact() -> Iterator[None]:
             backends.cudnn.allow_tf32 = False
         for switch in switches:
             switch.fp32_precision = "ieee"
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):  # the caller's
+            undo.enter_context(torch.autocast(kind, enabled=False))
         # Not inference_mode: a table that a user's model caches under it would break its training.
         with torch.no_grad():
             yield

@@ -8,19 +8,21 @@ import io
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 
+from vitcheck import bands
 from vitcheck.errors import ImageError, describe, suggest
 from vitcheck.spec import Recipe
 from vitcheck.storage import LFS_POINTER
 
 Pixels: TypeAlias = NDArray[np.uint8]
+_Decoded: TypeAlias = tuple[tuple[Image.Image, ...], str | None]
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = frozenset(
@@ -50,6 +52,18 @@ class View:
     """Applied after the recipe's resize and crop; it keeps the size."""
 
 
+@dataclass(frozen=True)
+class Photo:
+    """A decoded file."""
+
+    layers: tuple[Image.Image, ...]
+    """Its bands, three to an RGB image."""
+    digest: str
+    """The SHA-256 of the file."""
+    warning: str | None = None
+    """How the model's view of it may not be what the user meant."""
+
+
 def sample_path(name: str) -> Path:
     """The file behind `sample:<name>`, found without importing scikit-image."""
     package = importlib.util.find_spec("skimage")
@@ -75,46 +89,104 @@ def whole_files_only() -> Iterator[None]:
 
 def decode(path: Path, *, background: str = "white") -> tuple[Image.Image, str]:
     """The picture that a viewer shows, as RGB, and the SHA-256 of its file."""
+    photo = read(path, Recipe(), background=background)
+    return photo.layers[0], photo.digest
+
+
+def read(path: Path, recipe: Recipe, *, background: str = "white") -> Photo:
+    """A file's bands as the recipe asks for them, upright."""
     try:
         with path.open("rb") as file:
             if file.read(len(LFS_POINTER)) == LFS_POINTER:
                 raise ImageError("it is a Git LFS pointer; run `git lfs pull`")
-            image = Image.open(file)
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            image.load()
-            rgb = _to_rgb(_upright(image), background)
+            layers, warning = _layers(file, recipe, background)
             file.seek(0)
-            return rgb, hashlib.file_digest(file, "sha256").hexdigest()
+            return Photo(layers, hashlib.file_digest(file, "sha256").hexdigest(), warning)
     except UnidentifiedImageError:
         why = "it is not an image in a format that Pillow reads"
     except Image.DecompressionBombError:
         why = f"it has more than the limit of {MAX_PIXELS:,} pixels"
-    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+    except Exception as error:  # the decoders raise many kinds on damaged files
         why = getattr(error, "strerror", None) or describe(error)
     raise ImageError(f"cannot read the image {path}: {why}")
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _layers(file: IO[bytes], recipe: Recipe, background: str) -> _Decoded:
+    file.seek(0)
+    is_tiff = file.read(4) in bands.TIFF_STARTS
+    file.seek(0)
+    tiff = bands.Tiff(file) if is_tiff else None
+    if tiff and not tiff.palette and (recipe.bands or _beyond_pillow(tiff, recipe)):
+        return _from_samples(tiff.samples(), recipe, tiff.orientation)
+    image = Image.open(file)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    deep = tiff.deep if tiff else bands.is_deep(image)
+    image.load()
+    grey = image.mode.startswith(("I", "F"))
+    scaled = recipe.max_value and (deep or recipe.max_value < 255)
+    if recipe.bands or scaled or grey:
+        stated = replace(recipe, max_value=65535) if grey and not deep else recipe
+        samples = bands.samples_of(image, file, deep=deep)
+        layers, warning = _from_samples(samples, stated, _orientation(image))
+    else:
+        layers, warning = (_to_rgb(_turned(image, _orientation(image)), background),), None
+        if deep:  # Pillow's 8 bits serve, if the file uses its whole range
+            samples = (tiff.samples() if tiff else bands.samples_of(image, file, deep=True))[
+                ..., :3
+            ]
+            warning = bands.range_warning(samples, bands.to_levels(samples, None))
+    return layers, warning or (None if recipe.bands else _unseen_bands(image, tiff))
+
+
+def _beyond_pillow(tiff: bands.Tiff, recipe: Recipe) -> bool:
+    if tiff.bands > 4 and not tiff.paged:
+        raise bands.too_many(tiff.bands)
+    return not tiff.paged and (not tiff.is_photo or (tiff.deep and recipe.max_value is not None))
+
+
+def _unseen_bands(image: Image.Image, tiff: bands.Tiff | None) -> str | None:
+    cure = "`preprocess: {bands: [...]}` feeds bands as they are stored"
+    if image.mode == "RGBA" and image.getchannel("A").getextrema() != (255, 255):
+        return f"the fourth band was read as transparency; {cure}"
+    if tiff and tiff.paged and tiff.bands > 1:
+        return f"only the first page was read; {cure}"
+    if tiff and tiff.bands == 4 and image.mode.startswith("RGB") and image.mode != "RGBA":
+        return f"the fourth band was left out; {cure}"
+    return None
+
+
+def _from_samples(samples: bands.Samples, recipe: Recipe, orientation: int) -> _Decoded:
+    chosen = bands.choose(samples, recipe.bands)
+    levels = bands.to_levels(chosen, recipe.max_value)
+    layers = tuple(
+        _turned(Image.fromarray(channels(levels[..., first : first + 3], 3)), orientation)
+        for first in range(0, levels.shape[2], 3)
+    )
+    return layers, None if chosen.dtype.itemsize == 1 else bands.range_warning(chosen, levels)
+
+
+def channels(pixels: Pixels, count: int) -> Pixels:
+    """`(H, W, count)`: the first channels, repeated where there are too few."""
+    return pixels if pixels.shape[2] == count else pixels.take(range(count), 2, mode="wrap")
+
+
+def _orientation(image: Image.Image) -> int:
     """`ImageOps.exif_transpose` also writes the tags back, and fails on a camera's odd ones."""
     try:
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        found: int = image.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, struct.error):  # damaged tags, which a viewer passes over
-        return image
-    return image if turn is None else image.transpose(turn)
+        return 1
+    return found
+
+
+def _turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 
 def _to_rgb(image: Image.Image, background: str) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips at 255, which turns a 16-bit photo white.
-        values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
-        if not 0 <= values.min() <= values.max() <= white:
-            raise ImageError(f"its values leave 0 to {white}, so white is unknown; save it as PNG")
-        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
     # A file that was converted from RGB may still carry its RGB profile.
-    elif (
-        image.mode == "CMYK" and (profile := image.info.get("icc_profile") or b"")[16:20] == b"CMYK"
-    ):
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile") or b"")[16:20] == b"CMYK":
         srgb = ImageCms.createProfile("sRGB")
         image = (
             ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
@@ -149,7 +221,7 @@ def _centre(image: Image.Image, width: int, height: int, recipe: Recipe) -> Imag
     return image.crop((left, top, left + width, top + height))
 
 
-def canary(size: int) -> Pixels:
+def canary(size: int, count: int = 3) -> Pixels:
     """An input made from integers alone: ramps, rings, discs and grain, unlike in each channel.
 
     Stored goldens hold the models' answers to exactly these pixels, so they must never change.
@@ -167,12 +239,13 @@ def canary(size: int) -> Pixels:
         image[disc if index % 2 else bar] = colour
     grain = hashlib.shake_256(b"vitcheck canary grain").digest(size * size)
     image += np.frombuffer(grain, np.uint8).reshape(size, size, 1).astype(np.int64) // 16 - 8
-    return image.clip(0, 255).astype(np.uint8)
+    rgb = image.clip(0, 255).astype(np.uint8)
+    return np.dstack([np.rot90(rgb, turns) for turns in range((count + 2) // 3)])[..., :count]
 
 
 def encode(pixels: Pixels, format: str, **options: int) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, format, **options)
+    Image.fromarray(channels(pixels, 3)).save(buffer, format, **options)
     return buffer.getvalue()
 
 

@@ -15,10 +15,10 @@ Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "ham
 Precision = Literal["fp32", "bf16", "fp16"]
 Tolerance = Literal["exact", "reduced", "quantized"]
 StrPath = str | os.PathLike[str]
-Rgb = tuple[float, float, float]
+PerChannel = tuple[float, ...]
 
-IMAGENET_MEAN: Rgb = (0.485, 0.456, 0.406)
-IMAGENET_STD: Rgb = (0.229, 0.224, 0.225)
+IMAGENET_MEAN: PerChannel = (0.485, 0.456, 0.406)
+IMAGENET_STD: PerChannel = (0.229, 0.224, 0.225)
 MIN_SIZE, MAX_SIZE = 8, 4096
 
 
@@ -33,12 +33,22 @@ class Recipe:
     rounding: Literal["floor", "round"] = "floor"
     """An odd margin is halved downwards by transformers, and to even by torchvision and timm."""
     interpolation: Interpolation = "bicubic"
-    mean: Rgb = IMAGENET_MEAN
-    std: Rgb = IMAGENET_STD
+    mean: PerChannel = IMAGENET_MEAN
+    std: PerChannel = IMAGENET_STD
+    max_value: float | None = None
+    """The stored value that means white; by default the largest of the file's type."""
+    bands: tuple[int, ...] | None = None
+    """The file's bands that the model sees; by default the RGB picture that a viewer shows."""
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
 
     def __str__(self) -> str:
         kept = f" to {self.crop_fraction:.1%}" if self.crop_fraction != 1 else ""
-        return f"{self.size} px, {self.fit}{kept}, {self.interpolation}, {self.normalisation}"
+        text = f"{self.size} px, {self.fit}{kept}, {self.interpolation}, {self.normalisation}"
+        text += f", white at {self.max_value:g}" if self.max_value else ""
+        return text + (f", bands {list(self.bands)}" if self.bands else "")
 
     @property
     def normalisation(self) -> str:
@@ -48,7 +58,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Correction:
-    """A way in which vitcheck 0.1.0 misread a model. The goldens that it recorded are stale."""
+    """A way in which the first release misread a model. The goldens that it recorded are stale."""
 
     what: str
     """A clause such as `it read the features before the final norm`."""

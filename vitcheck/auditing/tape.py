@@ -49,7 +49,7 @@ class Taped(Model):
 
     def answer(self, image: Path) -> Path:
         """The file of its output for an image, which is computed if no check asked for it."""
-        pixels = self.render(images.decode(image)[0], self.view)
+        pixels = self.pixels(images.read(image, self.recipe), self.view)
         file = self.folder / inputs.digest(pixels)
         if not file.exists():
             self.run(torch.from_numpy(pixels)[None])

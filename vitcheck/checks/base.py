@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
@@ -17,7 +17,7 @@ from vitcheck.lazy import torch
 from vitcheck.options import Options
 from vitcheck.outputs import Outputs, take
 from vitcheck.results import Kind, Result, Status
-from vitcheck.spec import CheckSpec, Probe, Recipe
+from vitcheck.spec import CheckSpec, Correction, Probe, Recipe
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
@@ -63,6 +63,15 @@ class TeacherInfo:
     name: str
     recipe: Recipe
     weights_sha256: str
+    corrections: tuple[Correction, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a model is read today, and where that differs from the first release."""
+
+    recipe: Recipe
+    corrections: tuple[Correction, ...]
 
 
 @dataclass(eq=False)
@@ -76,6 +85,21 @@ class Context:
     force: bool = False
     pictures: bool = False
     """Passing results should carry their maps too."""
+    original: Callable[[], Reading | None] | None = None
+    """Loads the model whose goldens this one is held to, if it is another."""
+
+    @functools.cached_property
+    def _reading(self) -> Reading | None:
+        own = Reading(self.model.recipe, self.model.corrections)
+        return self.original() if self.original else own
+
+    def misreading(self, origin: Origin) -> str | None:
+        """Why a golden is stale, if vitcheck misread the model when it recorded that."""
+        if not origin.predates_corrections or self._reading is None:
+            return None
+        other_recipe = origin.preprocessing != self._reading.recipe
+        found = [c.what for c in self._reading.corrections if other_recipe or not c.recipe_only]
+        return corrected(self.model.spec.golden_owner, found) if found else None
 
     @property
     def recording(self) -> bool:
@@ -195,6 +219,14 @@ class Check(Generic[S]):
             why = "this optional model has no golden yet; `vitcheck record` stores one"
             return self.result(probe, "skip", why, **fields)
         return self.result(probe, "missing", "no golden has been recorded", **fields)
+
+
+def corrected(model: str, mistakes: Sequence[str]) -> str:
+    return (
+        f"vitcheck's reading of {model} has been corrected since this was recorded "
+        f"({'; '.join(mistakes)}). That is no change of your model: run `vitcheck record` on "
+        "weights that you trust"
+    )
 
 
 def breaches(metrics: Mapping[str, float], limits: Mapping[str, float]) -> list[str]:

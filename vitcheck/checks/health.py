@@ -13,6 +13,7 @@ from vitcheck.checks.support import canary, symptoms
 from vitcheck.lazy import torch
 from vitcheck.options import Amount, Fraction, Options
 from vitcheck.results import Result
+from vitcheck.spec import Recipe
 
 Cosine = Annotated[float, Field(ge=-1, le=1)]
 
@@ -104,7 +105,7 @@ class Health(Check[HealthOptions]):
             return {}
         other = symptoms.Symptoms()
         for path in samples:
-            rendered = self.model.render(images.decode(path)[0], self.model.view)
+            rendered = self.model.pixels(images.read(path, Recipe()), self.model.view)
             pixels = torch.from_numpy(rendered)[None].to(self.model.device)
             other.add(pixels, self.model.run(pixels))
         values = other.values()

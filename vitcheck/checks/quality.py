@@ -124,7 +124,7 @@ class Quality(RatchetCheck[QualityOptions]):
         assert probe.mask is not None
         mask, digest = images.decode(probe.mask, background="black")
         self.masks.update(digest.encode())
-        photo, _ = images.decode(probe.path)
+        photo = images.read(probe.path, self.model.recipe).layers[0]
         if abs(math.log(mask.width * photo.height / (mask.height * photo.width))) > 0.03:
             raise ImageError(
                 f"the mask {probe.mask} is {mask.width} x {mask.height}, which is not the shape "

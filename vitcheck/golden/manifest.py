@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import json
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_serializer,
+    model_validator,
+)
 
 from vitcheck import names
 from vitcheck.errors import GoldenError
@@ -45,6 +53,18 @@ class Origin(_Record):
     precision: Precision
     outputs: dict[str, list[int]]
     canary: FileName | None = None
+
+    @field_serializer("preprocessing")
+    def _without_unset(self, recipe: Recipe) -> dict[str, Any]:
+        """So that a golden which uses no later setting opens in the first release too."""
+        return {
+            key: value for key, value in dataclasses.asdict(recipe).items() if value is not None
+        }
+
+    @property
+    def predates_corrections(self) -> bool:
+        """The first release, which misread some models, did not list itself."""
+        return "vitcheck" not in self.libraries
 
     @property
     def key(self) -> str:

@@ -14,7 +14,7 @@ from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
 from vitcheck.registry import SOURCES
-from vitcheck.spec import ModelSpec, Precision, Recipe
+from vitcheck.spec import Correction, ModelSpec, Precision, Recipe
 
 _SOURCE_OF_PACKAGE = {
     "transformers": "hf",
@@ -56,7 +56,8 @@ def _load(
         network = (
             SOURCES.load(spec.prefix).load(spec) if spec.module is None else _adopt(spec, device)
         )
-        recipe = network.recipe or Recipe()
+        recipe, corrections = network.recipe or Recipe(), network.corrections
+        notes += network.notes
         assumed = network.recipe is None or network.recipe_assumed
         # Running a half-precision model in fp32 would hide its overflows.
         if precision == "fp32" and (own := _precision_of(network.module)) != "fp32":
@@ -64,7 +65,9 @@ def _load(
             notes.append(f"its weights are {own}, so it runs as with --precision {own}")
         if inherited and assumed:
             recipe = replace(inherited, size=recipe.size) if network.fixed_size else inherited
-            if spec.prefix == "python":  # its contract fixes the normalisation
+            if (
+                spec.prefix == "python" and recipe.channels == 3
+            ):  # its contract fixes the normalisation
                 recipe = replace(recipe, mean=Recipe.mean, std=Recipe.std)
             notes.append(f"preprocessing as {spec.golden_of}")
             assumed = False
@@ -79,8 +82,15 @@ def _load(
                 architectures=network.siblings,
             )
             notes.append(loaded.note)
+            corrections += getattr(loaded, "corrections", ())
             if loaded.mean and loaded.std:
                 recipe, assumed = replace(recipe, mean=loaded.mean, std=loaded.std), False
+        if spec.adapter and spec.module is None:
+            from vitcheck.checkpoints.adapter import apply_adapter
+
+            merged, note = apply_adapter(network.module, spec.adapter)
+            network = replace(network, module=merged)
+            notes.append(note)
         with suppress(NotImplementedError):  # an exported program's mode is fixed
             network.module.eval()
         network.module.float().to(device)
@@ -93,7 +103,12 @@ def _load(
         notes.append(f"size {spec.size} rounded down to {recipe.size}, a multiple of its patch")
     if assumed and not {"mean", "std"} <= spec.preprocess.keys():
         notes.append(f"preprocessing assumed: {recipe}")
-    return Model(spec, network, recipe, device, precision, tuple(notes))
+    if recipe.max_value or recipe.bands:
+        what = "it read every image as RGB over the whole range of its file's type"
+        corrections += (Correction(what, recipe_only=True),)
+    model = Model(spec, network, recipe, device, precision, tuple(notes))
+    model.corrections = corrections
+    return model
 
 
 def _precision_of(module: torch.nn.Module) -> Precision:
@@ -125,6 +140,22 @@ def _customise(recipe: Recipe, spec: ModelSpec, network: Network) -> Recipe:
         raise ModelError(f"size {size} is smaller than one of its {patch} px patches")
     if spec.preprocess.get("fit") == "squash":
         recipe = replace(recipe, crop_fraction=1.0)
-    return replace(
+    recipe = replace(
         recipe, size=recipe.size if network.fixed_size else size - size % patch, **spec.preprocess
     )
+    _verify_channels(recipe, network.channels)
+    return recipe
+
+
+def _verify_channels(recipe: Recipe, taken: int | None) -> None:
+    given = len(recipe.bands or "RGB")
+    if taken and taken != given:
+        raise ModelError(
+            f"it takes {taken} input channel{'s' * (taken > 1)}, not {given}. Name the file's bands "
+            f"that it sees, as in `preprocess: {{bands: {list(range(taken))}}}`"
+        )
+    if {len(recipe.mean), len(recipe.std)} != {given}:
+        raise ModelError(
+            f"its mean and std are for {len(recipe.mean)} channels, and it sees {given}. Give "
+            "`mean` and `std` in `preprocess`, with one number for each band"
+        )

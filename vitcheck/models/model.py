@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -19,7 +20,7 @@ from vitcheck.metrics import sketch
 from vitcheck.models import anatomy
 from vitcheck.models.network import Network
 from vitcheck.outputs import Outputs
-from vitcheck.spec import ModelSpec, Precision, Recipe
+from vitcheck.spec import Correction, ModelSpec, Precision, Recipe
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _RANKS = {"features": (4, "(B, D, h, w)"), "cls_token": (2, "(B, D)"), "logits": (2, "(B, C)")}
@@ -36,6 +37,7 @@ class Model:
     render: Callable[[Image.Image, images.View], images.Pixels] = images.render
     most: int | None = None
     """The largest batch worth trying, once a larger one has run out of memory."""
+    corrections: tuple[Correction, ...] = ()
 
     @property
     def view(self) -> images.View:
@@ -60,7 +62,8 @@ class Model:
 
     @functools.cached_property
     def libraries(self) -> dict[str, str]:
-        return {name: version(name) for name in ("torch", "pillow", *self.network.libraries)}
+        names = ("vitcheck", "torch", "pillow", *self.network.libraries)
+        return {name: version(name) for name in names}
 
     @functools.cached_property
     def canary(self) -> Outputs:
@@ -68,7 +71,14 @@ class Model:
         return self.forward(self.canary_input(self.recipe), "fp32")
 
     def canary_input(self, recipe: Recipe) -> torch.Tensor:
-        return self.normalise(torch.from_numpy(images.canary(self.recipe.size))[None], recipe)
+        pixels = images.canary(self.recipe.size, self.recipe.channels)
+        return self.normalise(torch.from_numpy(pixels)[None], recipe)
+
+    def pixels(self, photo: images.Photo, view: images.View) -> images.Pixels:
+        """`(H, W, channels)`: one view of a decoded file, before normalisation."""
+        layers = [self.render(layer, view) for layer in photo.layers]
+        joined = layers[0] if len(layers) == 1 else np.dstack(layers)
+        return images.channels(joined, view.recipe.channels)
 
     def labels(self, classes: int) -> list[str] | None:
         """The classes' names, if the source knows that many."""
@@ -78,7 +88,7 @@ class Model:
         )
 
     def normalise(self, pixels: torch.Tensor, recipe: Recipe) -> torch.Tensor:
-        """uint8 `(B, H, W, 3)` to fp32 `(B, 3, H, W)` on the device."""
+        """uint8 `(B, H, W, C)` to fp32 `(B, C, H, W)` on the device."""
         values = torch.tensor([recipe.mean, recipe.std], dtype=torch.float32)[..., None, None]
         # On CUDA a blocking copy would wait for all the queued work. On MPS, one that does not
         # block may read its source after it is freed.
@@ -107,8 +117,9 @@ class Model:
 
     def forward(self, batch: torch.Tensor, precision: Precision) -> Outputs:
         """Lower precisions use autocast, so the same weights can run the canary in fp32."""
+        # A caller's autocast would keep our casts of its weights, which have no gradients.
         lower = (
-            torch.autocast(self.device.type, _DTYPES[precision])
+            torch.autocast(self.device.type, _DTYPES[precision], cache_enabled=False)
             if precision in _DTYPES
             else ExitStack()
         )

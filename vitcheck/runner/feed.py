@@ -40,9 +40,10 @@ class Decoded:
     sizes: dict[Path, tuple[int, int]]
     failures: dict[Path, ImageError]
     stacks: dict[View, Stack]
+    warnings: dict[Path, str]
 
 
-_Image = tuple[str, tuple[int, int], dict[View, Pixels]] | ImageError
+_Image = tuple[str, tuple[int, int], str | None, dict[View, Pixels]] | ImageError
 
 
 def batches(model: Model, wanted: Mapping[Path, Collection[View]], size: int) -> Generator[Decoded]:
@@ -59,10 +60,11 @@ def batches(model: Model, wanted: Mapping[Path, Collection[View]], size: int) ->
 
     def read(path: Path) -> _Image:
         try:
-            image, digest = images.decode(path)
+            photo = images.read(path, model.recipe)
         except ImageError as error:
             return error
-        return digest, image.size, {view: model.render(image, view) for view in wanted[path]}
+        views = {view: model.pixels(photo, view) for view in wanted[path]}
+        return photo.digest, photo.layers[0].size, photo.warning, views
 
     def ready(future: Future[Decoded]) -> Decoded:
         decoded = future.result()
@@ -87,14 +89,16 @@ def batches(model: Model, wanted: Mapping[Path, Collection[View]], size: int) ->
 def _stack(
     jobs: Mapping[Path, Future[_Image]], device: torch.device, stream: torch.cuda.Stream | None
 ) -> Decoded:
-    digests, sizes, failures = {}, {}, {}
+    digests, sizes, failures, warnings = {}, {}, {}, {}
     views: dict[View, dict[Path, Pixels]] = {}
     for path, job in jobs.items():
         found = job.result()
         if isinstance(found, ImageError):
             failures[path] = found
             continue
-        digests[path], sizes[path], rendered = found
+        digests[path], sizes[path], warning, rendered = found
+        if warning:
+            warnings[path] = warning
         for view, pixels in rendered.items():
             views.setdefault(view, {})[path] = pixels
     stacks = {}
@@ -106,4 +110,4 @@ def _stack(
                 batch = batch.pin_memory().to(device, non_blocking=True)
             stream.synchronize()  # this thread waits; the model's does not
         stacks[view] = Stack({path: row for row, path in enumerate(by_path)}, host, batch)
-    return Decoded(digests, sizes, failures, stacks)
+    return Decoded(digests, sizes, failures, stacks, warnings)

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 class Lesson:
     def __init__(self, model: Model, folder: Path) -> None:
-        self.info = TeacherInfo(model.spec.name, model.recipe, model.weights_sha256)
+        self.info = TeacherInfo(
+            model.spec.name, model.recipe, model.weights_sha256, model.corrections
+        )
         self.folder = folder
         self.fault: str | None = None
         """Why the teacher's outputs cannot serve, if so."""

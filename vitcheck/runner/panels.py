@@ -31,7 +31,7 @@ def panels(
     """`sizes` gives each image's width and height by its id, in the order of `seen`."""
     made = []
     for (name, size), pixels in zip(sizes.items(), seen.host_pixels, strict=True):
-        small = Image.fromarray(pixels)
+        small = Image.fromarray(images.channels(pixels, 3))
         small.thumbnail((224, 224))
         made.append(
             Panel(

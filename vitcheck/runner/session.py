@@ -7,15 +7,22 @@ import gc
 import os
 import weakref
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, get_args
 
 from vitcheck import devices, images
-from vitcheck.checks.base import Context, Mode
-from vitcheck.errors import GoldenError, UnavailableError, UsageError, describe, suggest
+from vitcheck.checks.base import Context, Mode, Reading
+from vitcheck.errors import (
+    GoldenError,
+    UnavailableError,
+    UsageError,
+    VitcheckError,
+    describe,
+    suggest,
+)
 from vitcheck.golden import Goldens
 from vitcheck.lazy import torch
 from vitcheck.names import shortest
@@ -177,7 +184,16 @@ class Runner:
             context = Context(
                 self.suite.name, model, goldens, settings.mode, settings.force, settings.pictures
             )
-            Trial(context, ledger, teachers).run(lesson, taught, settings.batch_size, report)
+            if spec.golden_of:
+                context.original = functools.partial(self._reading, spec.golden_of)
+            trial = Trial(context, ledger, teachers)
+            trial.run(lesson, taught, settings.batch_size, report)
+            warnings = (
+                f"{', '.join(names[:3])}{f' and {len(names) - 3} more' * (len(names) > 3)}: {warning}"
+                for warning, names in trial.warnings.items()
+            )
+            notes = {"notes": (*model.notes, *warnings)}
+            self.models[spec.name] = self.models[spec.name].model_copy(update=notes)
             if lesson and lesson.cache:
                 lesson.cache.trim()
             if goldens.staged:
@@ -206,6 +222,14 @@ class Runner:
             notes=model.notes,
         )
         return model
+
+    def _reading(self, name: str) -> Reading | None:
+        """How a model is read today. Loading it for this is rare: see `Context.misreading`."""
+        from vitcheck.models.loading import open_model
+
+        with suppress(VitcheckError), open_model(self.suite.models[name], self.device) as model:
+            return Reading(model.recipe, model.corrections)
+        return None
 
     def _taught(self, teacher: str) -> set[Path]:
         """The images on which other models' selected checks need this one's features."""

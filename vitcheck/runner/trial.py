@@ -43,6 +43,8 @@ class Trial:
     def __init__(self, context: Context, ledger: Ledger, teachers: Mapping[str, Lesson]) -> None:
         self.context, self.model, self.ledger = context, context.model, ledger
         self.tasks: list[_Task] = []
+        self.warnings: dict[str, list[str]] = {}
+        """The files' names under each warning that reading them gave."""
         by_check: dict[str, list[Item]] = {}
         for item in ledger.open.values():
             by_check.setdefault(item.check.name, []).append(item)
@@ -103,6 +105,8 @@ class Trial:
                 self._finish(task)
 
     def _step(self, decoded: feed.Decoded, lesson: Lesson | None, taught: set[Path]) -> None:
+        for path, warning in decoded.warnings.items():
+            self.warnings.setdefault(warning, []).append(path.name)
         seen: dict[View, Seen] = {}
         for view, stack in decoded.stacks.items():
             if any(

@@ -14,7 +14,7 @@ from vitcheck.errors import UsageError, describe
 from vitcheck.lazy import torch
 from vitcheck.runner.session import Progress
 from vitcheck.show_results import Failure, Showing
-from vitcheck.spec import MAX_SIZE, MIN_SIZE, StrPath
+from vitcheck.spec import MAX_SIZE, MIN_SIZE, Recipe, StrPath
 
 __all__ = ["find_image", "show"]
 
@@ -48,7 +48,7 @@ def show(
         raise UsageError(f"top must be at least 1, not {top}")
     names = [sources] if isinstance(sources, str) else list(sources)
     with images.whole_files_only():
-        photo, _ = images.decode(find_image(image))
+        photo = images.read(find_image(image), Recipe())
     chosen = devices.choose(device)
 
     # Only now, so that a mistyped path does not wait for torch.
@@ -80,8 +80,8 @@ def show(
             torch.cuda.empty_cache()
     return Showing(
         image=os.fspath(image),
-        width=photo.width,
-        height=photo.height,
+        width=photo.layers[0].width,
+        height=photo.layers[0].height,
         sights=tuple(sights),
         failures=tuple(failures),
     )

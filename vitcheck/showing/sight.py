@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 import torch
-from PIL import Image
 
 from vitcheck import images, labels
 from vitcheck.checks.base import Seen
@@ -38,9 +37,9 @@ def at_size(model: Model, size: int | None, *, insist: bool) -> Model:
     return replace(model, recipe=recipe, notes=tuple(notes))
 
 
-def look(model: Model, name: str, image: Image.Image, *, top: int, outliers: bool) -> Sight:
+def look(model: Model, name: str, photo: images.Photo, *, top: int, outliers: bool) -> Sight:
     """`name` is what to call the image."""
-    host = model.render(image, model.view)
+    host = model.pixels(photo, model.view)
     pixels = torch.from_numpy(host)[None]
     outputs, route = follow(model, pixels)
     if not outputs.finite().item():
@@ -57,13 +56,17 @@ def look(model: Model, name: str, image: Image.Image, *, top: int, outliers: boo
             source=spec.source,
             parameters=model.parameters,
             size=model.recipe.size,
-            notes=model.notes,
+            notes=(*model.notes, *filter(None, [photo.warning])),
         ),
         png=images.encode(host, "PNG"),
         recipe=str(model.recipe),
         route=route,
         panel=panels(
-            "show", spec.name, {name: image.size}, model.recipe, Seen([host], pixels, outputs)
+            "show",
+            spec.name,
+            {name: photo.layers[0].size},
+            model.recipe,
+            Seen([host], pixels, outputs),
         )[0],
         outliers=marked,
         guesses=None if outputs.logits is None else _guesses(model, outputs.logits, top),

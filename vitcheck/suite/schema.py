@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
 from vitcheck.errors import UsageError, suggest
@@ -15,13 +15,13 @@ from vitcheck.spec import MAX_SIZE, MIN_SIZE, Fit, Interpolation, Tolerance
 from vitcheck.suite.document import Document, Key
 
 T = TypeVar("T", bound=Options)
+_ONE_OR_THREE = "give one number, or three in brackets, such as [0.485, 0.456, 0.406]"
 
 
-def _three(value: Any) -> Any:
-    values = value if isinstance(value, list | tuple) else [value] * 3
-    if len(values) != 3 or (isinstance(value, str) and re.search("[, ]", value)):
-        raise ValueError("give one number, or three in brackets, such as [0.485, 0.456, 0.406]")
-    return values
+def _per_channel(value: Any) -> Any:
+    if isinstance(value, str) and re.search("[, ]", value):
+        raise ValueError(_ONE_OR_THREE)
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _mapping(kind: Any) -> BeforeValidator:
@@ -34,7 +34,8 @@ def _by_name(value: Any) -> Any:
     return dict.fromkeys(value) if names_only else value
 
 
-_Three = BeforeValidator(_three, json_schema_input_type=float | tuple[float, float, float])
+_PerChannel = BeforeValidator(_per_channel, json_schema_input_type=float | list[float])
+_Band = Annotated[int, Field(ge=0)]
 _Positive = Annotated[float, Field(gt=0)]
 Size = Annotated[int, Field(ge=MIN_SIZE, le=MAX_SIZE)]
 Checks = Annotated[dict[str, Any], BeforeValidator(_by_name)]
@@ -46,9 +47,28 @@ class Preprocess(Options):
     crop_fraction: Annotated[float, Field(ge=0.25, le=1)] | None = None
     """The share of the resized side that is kept."""
     interpolation: Interpolation | None = None
-    mean: Annotated[tuple[float, float, float], _Three] | None = None
+    max_value: _Positive | None = None
+    """The stored value that means white, such as 4095 for 12-bit data in a 16-bit file."""
+    bands: Annotated[tuple[_Band, ...], Field(min_length=1, max_length=1024)] | None = None
+    """The file's bands that the model sees, counted from 0."""
+    mean: Annotated[tuple[float, ...], _PerChannel] | None = None
     """Subtracted from pixels in 0 to 1."""
-    std: Annotated[tuple[_Positive, _Positive, _Positive], _Three] | None = None
+    std: Annotated[tuple[_Positive, ...], _PerChannel] | None = None
+
+    @field_validator("mean", "std")
+    @classmethod
+    def _one_for_each(cls, values: tuple[float, ...] | None, info: ValidationInfo) -> Any:
+        bands = info.data.get("bands")
+        count = len(bands or "RGB")
+        if values is None or len(values) == count or "bands" not in info.data:
+            return values
+        if len(values) != 1:
+            raise ValueError(
+                f"give one number, or one for each of the {count} bands"
+                if bands
+                else f"{_ONE_OR_THREE}; another number of channels needs `bands`"
+            )
+        return values * count
 
 
 class ModelEntry(Options):

@@ -18,8 +18,6 @@ from vitcheck.images import Pixels, View
 from vitcheck.models.model import Model
 from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, Recipe
 
-_HALF = (0.5, 0.5, 0.5)
-
 
 def _declared(edit: Callable[[Recipe], Recipe], subject: Subject) -> Model:
     return replace(subject.model, recipe=edit(subject.model.recipe))
@@ -33,9 +31,11 @@ def _hidden(edit: Callable[[Recipe], Recipe], subject: Subject) -> Model:
 
 
 def _other_statistics(recipe: Recipe) -> Recipe:
-    if recipe.mean == _HALF:
-        return replace(recipe, mean=IMAGENET_MEAN, std=IMAGENET_STD)
-    return replace(recipe, mean=_HALF, std=_HALF)
+    half = (0.5,) * recipe.channels
+    if recipe.mean != half:
+        return replace(recipe, mean=half, std=half)
+    mean, std = ((values * len(half))[: len(half)] for values in (IMAGENET_MEAN, IMAGENET_STD))
+    return replace(recipe, mean=mean, std=std)
 
 
 def _other_filter(recipe: Recipe) -> Recipe:

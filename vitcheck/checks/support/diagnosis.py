@@ -19,7 +19,7 @@ from vitcheck.lazy import torch
 from vitcheck.metrics.basics import relative_error
 from vitcheck.outputs import Outputs
 from vitcheck.results import Stage
-from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, Rgb
+from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # Other kernels and thread counts move a block's output by a few 1e-6.
 CLEAR_CHANGE = 1e-4
 
-_NORMALISATIONS: dict[str, tuple[Rgb, Rgb]] = {
+_NORMALISATIONS: dict[str, tuple[PerChannel, PerChannel]] = {
     "mean and std of 0.5": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
     "ImageNet's mean and std": (IMAGENET_MEAN, IMAGENET_STD),
     "CLIP's mean and std": (
@@ -189,6 +189,8 @@ class Doctor:
     def _input_experiment(self) -> str | None:
         """Undo each usual mistake on the canary; one that brings the golden back is the cause."""
         recipe, golden = self.model.recipe, self.origin.preprocessing
+        if recipe.channels != golden.channels:
+            return None
         if (recipe.mean, recipe.std) != (golden.mean, golden.std):
             alone = self._matches_with(self.model.canary_input(golden))
             how = f"the normalisation went from {golden.normalisation} to {recipe.normalisation}"
@@ -197,7 +199,7 @@ class Doctor:
             return None
         right = self.model.canary_input(recipe)
 
-        def column(values: Rgb) -> torch.Tensor:
+        def column(values: PerChannel) -> torch.Tensor:
             return right.new_tensor(values)[:, None, None]
 
         mean, std = column(recipe.mean), column(recipe.std)
@@ -208,7 +210,7 @@ class Doctor:
                 "the model reverses the channel order (BGR for RGB), and matches the golden once "
                 "that is undone"
             )
-        for name, (other_mean, other_std) in _NORMALISATIONS.items():
+        for name, (other_mean, other_std) in _NORMALISATIONS.items() if len(mean) == 3 else ():
             if (other_mean, other_std) != (recipe.mean, recipe.std) and self._matches_with(
                 (right * column(other_std) + column(other_mean) - mean) / std
             ):

@@ -95,6 +95,14 @@ class GoldenCheck(Check[S]):
                 for (row, case), metrics in zip(cases.items(), measured, strict=True):
                     results[row] = self._verdict(batch.outputs, row, case, metrics, finite[row])
         for row, result in results.items():
+            entry = self.context.goldens.entry(self.spec.name, batch.probes[row].id)
+            if (
+                entry
+                and finite[row]
+                and result.status == "fail"
+                and (why := self.context.misreading(self.context.goldens.origin(entry)))
+            ):
+                results[row] = self.result(batch.probes[row], "stale", why)
             if not finite[row] and row not in cases and result.status != "error":
                 results[row] = self.result(batch.probes[row], "fail", NON_FINITE)
         if self.context.recording:

@@ -45,7 +45,7 @@ def _places(area: int) -> NDArray[np.int64]:
 
 def sample(pixels: Pixels) -> Pixels:
     """Exact values at fixed places: a thumbnail would average away what filters differ in."""
-    flat = pixels.reshape(-1, 3)
+    flat = pixels.reshape(-1, pixels.shape[-1])
     return flat[_places(len(flat))]
 
 
@@ -57,7 +57,15 @@ def _difference(new: Pixels, golden: Pixels) -> tuple[float, bool]:
 
 def compare(pixels: Pixels, recipe: Recipe, golden: Pixels, golden_recipe: Recipe) -> InputChange:
     """How pixels whose digest differs from the golden's have changed."""
+    if recipe.channels != golden_recipe.channels:
+        how = f"the channels went from {golden_recipe.channels} to {recipe.channels}"
+        return InputChange("changed", how, 255)
     rms, is_noise = _difference(sample(pixels), golden)
+    for name in ("max_value", "bands"):
+        then, now = getattr(golden_recipe, name), getattr(recipe, name)
+        if then != now and not is_noise:
+            how = f"{name} went from {then or 'unset'} to {now or 'unset'}"
+            return InputChange("changed", how, rms)
     edits = [
         f"{name} went from {getattr(golden_recipe, name)} to {getattr(recipe, name)}"
         for name in ("size", "fit", "crop_fraction", "interpolation")

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from pydantic import Field
 
-from vitcheck.checks.base import Batch, Check
+from vitcheck.checks.base import Batch, Check, corrected
 from vitcheck.checks.support.golden import NON_FINITE
 from vitcheck.errors import GoldenError
 from vitcheck.golden import ALL_IMAGES, Arrays, Entry
@@ -101,6 +101,8 @@ class RatchetCheck(Check[R]):
             result = self.without_golden(None, metrics=means, causes=(f"It scores {summary}.",))
         elif "basis" not in entry.data or "scores" not in entry.files:
             result = self.incomplete(None, metrics=means)
+        elif why := self._misreading(entry, basis):
+            result = self.result(None, "stale", why, metrics=means)
         elif changed := [
             key
             for key in sorted(basis.keys() | entry.data["basis"].keys())
@@ -123,6 +125,14 @@ class RatchetCheck(Check[R]):
             if self.context.recording
             else result
         ]
+
+    def _misreading(self, entry: Entry, basis: Mapping[str, Any]) -> str | None:
+        origin = self.context.goldens.origin(entry)
+        if self.teacher and origin.predates_corrections:
+            other = basis.get("teacher") != entry.data["basis"].get("teacher")
+            if found := [c.what for c in self.teacher.corrections if other or not c.recipe_only]:
+                return corrected(self.teacher.name, found)
+        return self.context.misreading(origin)
 
     def _compare(
         self, new: Arrays, old: Arrays, means: dict[str, float], gated: list[str]
