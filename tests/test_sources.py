@@ -224,7 +224,7 @@ STAGES = {"depths": [1, 1], "hidden_sizes": [8, 16]}
             {"features": [4, 4, 32], "cls_token": [32]},
         ),
         ("CLIPVisionModel", TINY, {"features": [4, 4, 32], "cls_token": [32]}),
-        ("SiglipVisionModel", TINY, {"features": [4, 4, 32]}),
+        ("SiglipVisionModel", TINY, {"features": [4, 4, 32], "cls_token": [32]}),
         ("ViTMAEModel", TINY | {"mask_ratio": 0.0}, {"features": [4, 4, 32], "cls_token": [32]}),
         (
             "SwinModel",

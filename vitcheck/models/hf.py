@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 import transformers
-from PIL import Image
 
 from vitcheck.errors import ModelError, UnavailableError, suggest
+from vitcheck.models import hf_forward, hf_recipe, recipes
 from vitcheck.models.hub import Snapshot
-from vitcheck.models.network import Network, Raw, tapped, tokens_to_grid
+from vitcheck.models.network import Network, listed
 from vitcheck.probes import resolve
-from vitcheck.spec import Interpolation, ModelSpec, Recipe
+from vitcheck.spec import Correction, ModelSpec, Recipe
+
+_UNCHECKED = ("pooler", "visual_projection", "lm_head")
+"""Layers after the features that the library runs and that no output of ours depends on."""
 
 
 def names() -> list[str]:
@@ -49,7 +54,11 @@ def labels(spec: ModelSpec) -> list[str]:
             _folder(spec, weights=False), trust_remote_code=False
         )
     classifies = any("ForImageClassification" in name for name in config.architectures or ())
-    return [label for _, label in sorted(config.id2label.items())] if classifies else []
+    return _class_names(config) if classifies else []
+
+
+def _class_names(config: Any) -> list[str]:
+    return [label for _, label in sorted((config.id2label or {}).items())]
 
 
 def load(spec: ModelSpec) -> Network:
@@ -63,26 +72,32 @@ def load(spec: ModelSpec) -> Network:
         options: dict[str, Any] = {"dtype": torch.float32}
         if any("ForImageClassification" in name for name in config.architectures or ()):
             auto = transformers.AutoModelForImageClassification
+        elif "BeitForMaskedImageModeling" in (config.architectures or ()):
+            auto = transformers.BeitForMaskedImageModeling  # BeitModel lacks its final norm
         else:
             auto, config = transformers.AutoModel, getattr(config, "vision_config", config)
             architecture = transformers.MODEL_MAPPING[type(config)]
             if "add_pooling_layer" in inspect.signature(architecture).parameters:
                 options["add_pooling_layer"] = False  # never read, and most files hold none
         if spec.checkpoint:
-            return _network(auto.from_config(config, **options), folder, converts=True)
+            build = getattr(auto, "from_config", None) or auto._from_config
+            return _network(build(config, **options), folder, converts=True)
         module, found = auto.from_pretrained(
             folder, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
         _verify(module, found, trimmed=bool(spec.args))
-        return _network(module, folder)
+        network = _network(module, folder)
+    parts = {
+        part for key in (*found["unexpected_keys"], *module.state_dict()) for part in key.split(".")
+    }
+    if not hf_forward.classifies(module) and (unchecked := parts.intersection(_UNCHECKED)):
+        note = f"not checked: {listed(unchecked)}, after the features"
+        return replace(network, notes=(*network.notes, note))
+    return network
 
 
 def _verify(module: Any, found: dict[str, Any], *, trimmed: bool) -> None:
     """transformers only warns about weights that do not fit. `args:` may trim on purpose."""
-
-    def listed(keys: Collection[str]) -> str:
-        return ", ".join(sorted(keys)[:5]) + ", ..." * (len(keys) > 5)
-
     if unfilled := {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}:
         raise ModelError(
             f"{len(unfilled)} weights are missing from the files, or have another shape there, "
@@ -125,7 +140,9 @@ def _folder(spec: ModelSpec, *, weights: bool) -> Path:
             raise ModelError(f"{local} is not a folder with a config.json")
         return local
     snapshot = Snapshot.open(spec.target, spec.revision)
-    snapshot.fetch("preprocessor_config.json")
+    if not snapshot.fetch(hf_recipe.OWN_FILE):
+        with suppress(UnavailableError):  # the report then says that the recipe is assumed
+            snapshot.fetch(hf_recipe.SHARED_FILE)
     if weights:
         snapshot.weights()
     config = snapshot.fetch("config.json")
@@ -148,86 +165,59 @@ def _quiet() -> Iterator[None]:
 
 
 def _network(module: Any, folder: Path | None, *, converts: bool = False) -> Network:
-    config = module.config
     if module.main_input_name != "pixel_values":
         raise ModelError(f"{type(module).__name__} does not take images")
-    if getattr(config, "mask_ratio", 0):
+    config = hf_forward.vision_config(module)
+    masks = config.model_type != "hiera" or "PreTraining" in type(module).__name__
+    if masks and getattr(config, "mask_ratio", 0):
         raise ModelError("it hides random patches from itself; set `args: {mask_ratio: 0.0}`")
-    patch = getattr(config, "patch_size", None)
+    patch, channels = getattr(config, "patch_size", None), getattr(config, "num_channels", None)
     # The models that must be asked to resize their position embedding are trained at one size.
-    fixed = "interpolate_pos_encoding" in inspect.signature(module.forward).parameters
+    asked = module if config is module.config else hf_forward.backbone(module)
+    fixed = "interpolate_pos_encoding" in inspect.signature(asked.forward).parameters
     size = config.image_size if fixed and isinstance(config.image_size, int) else None
-    published = (
-        _recipe(folder, size)
-        if folder and (folder / "preprocessor_config.json").is_file()
-        else None
-    )
+    published = hf_recipe.read(folder, size, channels or 3) if folder else hf_recipe.Preprocessing()
     convert = None
     if converts:
         from vitcheck.checkpoints.transformers_layout import converter
 
         convert = converter(module)
-    classifies = "ForImageClassification" in type(module).__name__
-    return Network(
+    network = Network(
         module,
-        _forward,
-        recipe=published or (Recipe(size=size) if size else None),
-        recipe_assumed=published is None,
+        functools.partial(hf_forward.forward, bgr=published.bgr),
+        recipe=published.recipe or (Recipe(size=size) if size else None),
+        recipe_assumed=published.recipe is None,
         patch_size=patch if isinstance(patch, int) else None,
         fixed_size=size is not None,
-        labels=[label for _, label in sorted(config.id2label.items())] if classifies else None,
+        labels=_class_names(module.config) if hf_forward.classifies(module) else None,
         libraries=("transformers",),
         convert=convert,
+        channels=channels,
+        notes=published.notes,
+        corrections=hf_forward.corrections(module) + published.corrections,
     )
+    if config.model_type == "timm_wrapper":
+        return _as_timm(network)
+    if published.recipe is None and "sat493m" in str(folder):
+        satellite = Recipe(mean=recipes.SATELLITE_MEAN, std=recipes.SATELLITE_STD)
+        corrections = (*network.corrections, recipes.SATELLITE_CORRECTION)
+        return replace(network, recipe=satellite, corrections=corrections)
+    return network
 
 
-def _recipe(folder: Path, fixed: int | None) -> Recipe:
-    # The processor itself is asked, because old configs rely on its class's defaults.
-    found = transformers.AutoImageProcessor.from_pretrained(
-        folder, trust_remote_code=False
-    ).to_dict()
-    target = found["size"]
-    side = target.get("shortest_edge") or target["height"]
-    crops = "shortest_edge" in target
-    size = found["crop_size"]["height"] if found.get("do_center_crop") else side
-    if found.get("crop_pct") and crops:  # ConvNeXt's rule, which ResNets use too
-        crops = side < 384
-        side = int(side / found["crop_pct"]) if crops else side
-    # A recipe's mean and std apply to pixels in 0 to 1, so any other scaling is folded in.
-    scale = 255 * (found.get("rescale_factor", 1 / 255) if found.get("do_rescale", True) else 1)
-    normalises = found.get("do_normalize", True)
-    mean, std = (
-        (torch.tensor(value, dtype=torch.float64).expand(3) / round(scale, 9)).tolist()
-        for value in ((found["image_mean"], found["image_std"]) if normalises else (0, 1))
+def _as_timm(network: Network) -> Network:
+    """A timm model inside transformers, whose preprocessing is in its config.json."""
+    from vitcheck.models import timm
+
+    module: Any = network.module
+    inner = timm.network(module.timm_model, assumed=False, config=module.config.pretrained_cfg)
+    ignored = Correction("it ignored timm's preprocessing in config.json", recipe_only=True)
+    return replace(
+        inner,
+        module=module,
+        forward=lambda wrapper, images: inner.forward(wrapper.timm_model, images),
+        labels=network.labels,
+        libraries=network.libraries,
+        convert=network.convert,
+        corrections=(*inner.corrections, ignored),
     )
-    return Recipe(
-        size=fixed or size,
-        fit="crop" if crops else "squash",
-        crop_fraction=min(1.0, size / side),
-        interpolation=cast(Interpolation, Image.Resampling(found["resample"]).name.lower()),
-        mean=(mean[0], mean[1], mean[2]),
-        std=(std[0], std[1], std[2]),
-    )
-
-
-def _forward(module: Any, images: torch.Tensor) -> Raw:
-    with tapped(module.base_model) as seen:
-        output = module(pixel_values=images)
-    inner = seen[1] if seen else output
-    hidden = inner.last_hidden_state
-    if hidden.ndim == 4:
-        raw = {"features": hidden}
-    elif getattr(inner, "ids_restore", None) is not None:  # MAE shuffles its patches
-        order = inner.ids_restore[..., None].expand(-1, -1, hidden.shape[-1])
-        side = round(order.shape[1] ** 0.5)
-        raw = tokens_to_grid(
-            torch.cat([hidden[:, :1], hidden[:, 1:].gather(1, order)], 1), side, side
-        )
-    else:
-        side = images.shape[-1] // getattr(module.config, "patch_size", images.shape[-1])
-        if not 0 <= hidden.shape[1] - side * side <= 16:  # a hierarchy such as Swin merges patches
-            side = int(hidden.shape[1] ** 0.5)
-        raw = tokens_to_grid(hidden, side, side)
-    if getattr(output, "logits", None) is not None:
-        raw["logits"] = output.logits
-    return raw

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from vitcheck.errors import ModelError, suggest
-from vitcheck.models.network import Network, Raw, downloading
+from vitcheck.models import recipes
+from vitcheck.models.network import Network, Raw, downloading, listed, random_weights
 from vitcheck.spec import ModelSpec, Recipe
 
 # From each family's published image processor.
@@ -41,18 +43,51 @@ def labels(spec: ModelSpec) -> list[str]:
 
 
 def load(spec: ModelSpec) -> Network:
+    channels = len(spec.preprocess.get("bands") or "RGB")
+    wrapped = _build(spec, channels)
+    family, _, name = spec.target.partition("/")
+    network = _network(wrapped, spec.target, assumed=bool(spec.checkpoint))
+    network = replace(network, channels=spec.args.get("in_chans", channels))
+    if "sat493m" in f"{name} {spec.args.get('weights')}" or spec.args.get("is_sat493m_weights"):
+        network = replace(
+            network,
+            recipe=replace(_DINOV3, mean=recipes.SATELLITE_MEAN, std=recipes.SATELLITE_STD),
+            corrections=(recipes.SATELLITE_CORRECTION,),
+        )
+    if spec.checkpoint:
+        return network
+    if ("notpretrained" in name or name.startswith("_")) and not spec.args.get("weights"):
+        note = f"its weights are random, and differ on each run: {name} is an untrained model"
+        return replace(network, notes=(note,))
+    if family.startswith("dino"):
+        return network
+    # The packages that it wraps start from random weights unless `args:` says otherwise.
+    unfilled = random_weights(network.module, _build(spec, channels).get_model())
+    if 2 * len(unfilled) > sum(weight.ndim > 1 for weight in network.module.parameters()):
+        published = f", or use {family}:{name} for the published ones"
+        raise ModelError(
+            f"lightly-train gives {spec.target} random weights. Name yours with `checkpoint:`"
+            f"{published if family in ('timm', 'torchvision') else ''}."
+        )
+    notes = (f"some of its weights are random: {listed(unfilled)}",) if unfilled else ()
+    return replace(network, notes=notes)
+
+
+def _build(spec: ModelSpec, channels: int) -> Any:
     try:
         with downloading("lightly-train"):
-            wrapped = _helpers().get_wrapped_model(
-                spec.target, 3, model_args=dict(spec.args) or None, load_weights=not spec.checkpoint
+            return _helpers().get_wrapped_model(
+                spec.target,
+                channels,
+                model_args=dict(spec.args) or None,
+                load_weights=not spec.checkpoint,
             )
     except (KeyError, ValueError) as error:
-        if spec.target in names():
+        if spec.target in names() or "input channels" in str(error):
             raise
         raise ModelError(
             f"lightly-train has no {spec.target!r}. {suggest(spec.target, names())}"
         ) from error
-    return _network(wrapped, spec.target, assumed=bool(spec.checkpoint))
 
 
 def adopt(module: Any, spec: ModelSpec) -> Network:
@@ -81,7 +116,7 @@ def _network(wrapped: Any, name: str, *, assumed: bool) -> Network:
                 {k: tuple(v.shape) for k, v in model.state_dict().items()},
             )
 
-    own_normalisation = name.endswith(("-sat493m", "-tipsv2")) or family not in _SIBLINGS
+    own_normalisation = name.endswith("-tipsv2") or family not in _SIBLINGS
     return Network(
         wrapped.get_model(),
         forward,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import http.client
+import math
 import urllib.error
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -50,10 +51,37 @@ class Network:
     corrections: tuple[Correction, ...] = ()
 
 
+MAX_EXTRA_TOKENS = 16
+"""Class tokens and registers."""
+
+
+def grid_of(tokens: int, images: torch.Tensor, patch: object = None) -> tuple[int, int]:
+    """The rows and columns of the patches among the tokens that a `(B, C, H, W)` batch gave."""
+    height, width = images.shape[2:]
+
+    def fits(grid: tuple[int, int]) -> bool:
+        return min(grid) > 0 and 0 <= tokens - math.prod(grid) <= MAX_EXTRA_TOKENS
+
+    if isinstance(patch, int) and fits(grid := (height // patch, width // patch)):
+        return grid
+    if height == width:
+        return math.isqrt(tokens), math.isqrt(tokens)
+    # A hierarchy such as Swin halves its grid, and either pads or drops an odd row.
+    whole = [step for step in range(1, height + 1) if height % step == width % step == 0]
+    grids = [
+        (rounded(height / step), rounded(width / step))
+        for step in (*whole, 4, 8, 16, 32, 64)
+        for rounded in (math.floor, math.ceil)
+    ]
+    if not any(map(fits, grids)):
+        raise ModelError(f"its {tokens} tokens form no patch grid over {height} x {width} px")
+    return max(filter(fits, grids), key=math.prod)
+
+
 def tokens_to_grid(tokens: torch.Tensor, rows: int, columns: int) -> dict[str, torch.Tensor]:
     """`(B, T, D)` with the patches last. Of the tokens before them, the first is CLS."""
     extra = tokens.shape[1] - rows * columns
-    if not 0 <= extra <= 16:
+    if not 0 <= extra <= MAX_EXTRA_TOKENS:
         raise ModelError(
             f"its {tokens.shape[1]} tokens do not form a {rows} x {columns} patch grid"
         )
@@ -65,6 +93,16 @@ def shapes_of(build: Callable[[], torch.nn.Module]) -> dict[str, tuple[int, ...]
     """An architecture's weights by shape, without allocating them."""
     with torch.device("meta"):
         return {key: tuple(value.shape) for key, value in build().state_dict().items()}
+
+
+def random_weights(module: torch.nn.Module, twin: torch.nn.Module) -> list[str]:
+    """The weights that differ between two loads of one model, so came from no file."""
+    pairs = zip(module.named_parameters(), twin.parameters(), strict=True)
+    return [name for (name, one), other in pairs if not one.allclose(other, 0, 0, equal_nan=True)]
+
+
+def listed(keys: Collection[str]) -> str:
+    return ", ".join(sorted(keys)[:5]) + ", ..." * (len(keys) > 5)
 
 
 @contextmanager

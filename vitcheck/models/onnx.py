@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ import onnxruntime
 import torch
 
 from vitcheck.errors import ModelError, UnavailableError, describe, suggest
-from vitcheck.models.network import Network, Raw, tokens_to_grid
+from vitcheck.models.network import Network, Raw, grid_of, tokens_to_grid
 from vitcheck.probes import resolve
 from vitcheck.spec import ModelSpec, Recipe
 from vitcheck.storage import LFS_POINTER
@@ -71,8 +70,8 @@ class Exported(torch.nn.Module):
             for index, role in enumerate(self.outputs)
         }
         if "features" in raw and raw["features"].ndim == 3:
-            side = math.isqrt(raw["features"].shape[1])
-            raw = tokens_to_grid(raw.pop("features"), side, side) | raw
+            tokens = raw.pop("features")
+            raw = tokens_to_grid(tokens, *grid_of(tokens.shape[1], images)) | raw
         return raw
 
 
@@ -100,10 +99,11 @@ def _open(path: Path) -> Any:
 def _input(inputs: list[Any]) -> Any:
     shape = inputs[0].shape if len(inputs) == 1 else []
     known = [side if isinstance(side, int) else None for side in shape]
-    if len(known) != 4 or known[1] not in (3, None) or inputs[0].type not in _INPUT_TYPES:
+    channels_last = len(known) == 4 and known[1] not in (3, None) and known[3] in (1, 3, 4)
+    if len(known) != 4 or channels_last or inputs[0].type not in _INPUT_TYPES:
         takes = ", ".join(f"{each.name} {each.type} {each.shape}" for each in inputs) or "nothing"
         raise ModelError(
-            "the export must take one float input of shape (batch, 3, height, width), "
+            "the export must take one float input of shape (batch, channels, height, width), "
             f"but takes {takes}"
         )
     if known[2] != known[3]:
@@ -141,7 +141,7 @@ def load(spec: ModelSpec) -> Network:
     if not path.exists():
         raise UnavailableError(f"{path} is not there")
     module = Exported(path, dict(spec.args))
-    side = module.input.shape[-1]
+    _, channels, _, side = module.input.shape
     fixed = isinstance(side, int)
     return Network(
         module,
@@ -149,4 +149,5 @@ def load(spec: ModelSpec) -> Network:
         recipe_assumed=True,
         fixed_size=fixed,
         libraries=("onnxruntime",),
+        channels=channels if isinstance(channels, int) else None,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -11,9 +12,22 @@ import torch
 
 from vitcheck.errors import ModelError, suggest
 from vitcheck.labels import unnamed
+from vitcheck.models import recipes
 from vitcheck.models.hub import Snapshot
-from vitcheck.models.network import Network, Raw, downloading, tokens_to_grid
-from vitcheck.spec import ModelSpec, Recipe
+from vitcheck.models.network import (
+    Network,
+    Raw,
+    downloading,
+    grid_of,
+    listed,
+    random_weights,
+    tapped,
+    tokens_to_grid,
+)
+from vitcheck.spec import Correction, ModelSpec, Recipe
+
+_POOLING_LAYERS = ("head", "fc_norm", "attn_pool", "pre_logits", "head_norm", "norm_head")
+_SEVERAL_BRANCHES = ("crossvit", "coat", "efficientvim")
 
 
 def names() -> list[str]:
@@ -47,7 +61,7 @@ def _name(spec: ModelSpec) -> str:
 def load(spec: ModelSpec) -> Network:
     name = _name(spec)
     if spec.checkpoint:
-        return _network(timm.create_model(name, **spec.args), assumed="." not in name)
+        return network(timm.create_model(name, **spec.args), assumed="." not in name)
     published = timm.get_pretrained_cfg(name)
     if published is None or not published.has_weights:
         raise ModelError(f"timm publishes no weights for {name}; name yours with `checkpoint:`")
@@ -61,49 +75,123 @@ def load(spec: ModelSpec) -> Network:
             "file": str(Snapshot.open(published.hf_hub_id, spec.revision).weights()),
             "custom_load": False,
         }
+    build = functools.partial(
+        timm.create_model, name, pretrained=True, pretrained_cfg_overlay=overlay, **spec.args
+    )
     with downloading("timm"):
-        module = timm.create_model(
-            name, pretrained=True, pretrained_cfg_overlay=overlay, **spec.args
+        module = build()
+    # Once timm drops the head or adapts the first layer, it accepts any missing weight.
+    lenient = len(spec.args) > 1 or "in_chans" in spec.args
+    if lenient and (unfilled := random_weights(module, build())):
+        raise ModelError(
+            f"with these `args:`, {len(unfilled)} weights would be random: {listed(unfilled)}. "
+            "Name your `checkpoint:`."
         )
-    return _network(module, assumed=False)
+    return network(module, assumed=False)
 
 
 def adopt(module: Any, spec: ModelSpec) -> Network:
-    return _network(module, assumed=not hasattr(module, "pretrained_cfg"))
+    return network(module, assumed=not hasattr(module, "pretrained_cfg"))
 
 
-def _network(module: Any, *, assumed: bool) -> Network:
-    config = timm.data.resolve_model_data_config(module)
+def network(module: Any, *, assumed: bool, config: dict[str, Any] | None = None) -> Network:
+    """`config` stands in for the module's own `pretrained_cfg`."""
+    data = timm.data.resolve_model_data_config(module, pretrained_cfg=config)
     embed = getattr(module, "patch_embed", None)
-    size = (getattr(embed, "img_size", None) or config["input_size"])[-1]
+    size = (getattr(embed, "img_size", None) or data["input_size"])[-1]
     patch = getattr(embed, "patch_size", None)
+    recipe = Recipe(
+        size=size,
+        fit="squash" if data["crop_mode"] == "squash" else "crop",
+        crop_fraction=min(1.0, size / math.floor(size / data["crop_pct"])),
+        rounding="round",
+        interpolation=data["interpolation"],
+        mean=tuple(data["mean"]),
+        std=tuple(data["std"]),
+    )
+    misread = {
+        "it took PiT's class token for its features": _family(module) == "pit",
+        "it took a register for the CLS token": _has_only_registers(module),
+        "it left out the pooled output, which is now the CLS token": _pools_with_weights(module),
+    }
     return Network(
         module,
         _forward,
-        recipe=Recipe(
-            size=size,
-            fit="squash" if config["crop_mode"] == "squash" else "crop",
-            crop_fraction=min(1.0, size / math.floor(size / config["crop_pct"])),
-            rounding="round",
-            interpolation=config["interpolation"],
-            mean=tuple(config["mean"]),
-            std=tuple(config["std"]),
-        ),
+        recipe=recipe,
         recipe_assumed=assumed,
         patch_size=patch[0] if isinstance(patch, tuple) else None,
         fixed_size=bool(getattr(module, "pretrained_cfg", {}).get("fixed_input_size"))
         and not getattr(module, "dynamic_img_size", False),
         labels=_imagenet(module),
         libraries=("timm",),
+        channels=getattr(module, "in_chans", None),
+        notes=_differences(recipe, data),
+        corrections=tuple(Correction(what) for what, applies in misread.items() if applies),
+    )
+
+
+def _differences(recipe: Recipe, data: dict[str, Any]) -> tuple[str, ...]:
+    if len(recipe.mean) != 3:
+        return ()
+    _, height, width = data["input_size"]
+    transform = timm.data.create_transform(**data | {"input_size": (3, recipe.size, recipe.size)})
+    settings = {
+        "crop_mode: border": data["crop_mode"] == "border",
+        "a crop_pct above 1": data["crop_pct"] > 1,
+        f"the input_size of {height} x {width}": height != width,
+    }
+    return recipes.note(
+        "timm's transform",
+        recipes.difference(recipe, transform(recipes.picture())),
+        [setting for setting, present in settings.items() if present],
+    )
+
+
+def _family(module: Any) -> str:
+    owner = next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
+    return owner.__module__.rpartition(".")[2]
+
+
+def _has_only_registers(module: Any) -> bool:
+    registers = getattr(module, "reg_token", None)
+    return registers is not None and registers.shape[1] == getattr(module, "num_prefix_tokens", 0)
+
+
+def _pools_with_weights(module: Any) -> bool:
+    """A backbone's output passes through weights that lie after its features."""
+    if module.num_classes:
+        return False
+    layers = [getattr(module, name, None) for name in _POOLING_LAYERS]
+    return (
+        _family(module) in _SEVERAL_BRANCHES
+        or getattr(module, "head_hidden_size", module.num_features) != module.num_features
+        or any(isinstance(each, torch.nn.Module) and list(each.parameters()) for each in layers)
     )
 
 
 def _forward(module: Any, images: torch.Tensor) -> Raw:
-    hidden = module.forward_features(images)
-    if hidden.ndim == 3:
-        side = math.isqrt(hidden.shape[1] - getattr(module, "num_prefix_tokens", 0))
-        raw = tokens_to_grid(hidden, side, side)
+    if _family(module) == "pit":  # its forward_features keeps the class tokens alone
+        with tapped(module.transformers) as seen:
+            hidden = module.forward_features(images)
+        raw = {"features": seen[1][0], "cls_token": hidden[:, 0]}
     else:
+        hidden = module.forward_features(images)
+        raw = _features(module, hidden, images)
+    if module.num_classes:
+        raw["logits"] = module.forward_head(hidden)
+    elif _pools_with_weights(module) and (pooled := module.forward_head(hidden)).ndim == 2:
+        raw["cls_token"] = pooled
+    return raw
+
+
+def _features(module: Any, hidden: Any, images: torch.Tensor) -> dict[str, torch.Tensor]:
+    family = _family(module)
+    if isinstance(hidden, list):  # CrossViT's finest branch, or the last stage of the others
+        hidden = hidden[0 if family == "crossvit" else -1]
+        hidden = hidden.mT if family == "efficientvim" else hidden
+    if hidden.ndim == 4:
         channels_last = getattr(module, "output_fmt", None) == "NHWC"
-        raw = {"features": hidden.permute(0, 3, 1, 2) if channels_last else hidden}
-    return raw | {"logits": module.forward_head(hidden)} if module.num_classes else raw
+        return {"features": hidden.permute(0, 3, 1, 2) if channels_last else hidden}
+    patches = hidden.shape[1] - getattr(module, "num_prefix_tokens", 0)
+    raw = tokens_to_grid(hidden, *grid_of(patches, images))
+    return {"features": raw["features"]} if _has_only_registers(module) else raw

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torchvision import models
 
 from vitcheck.errors import ModelError, suggest
+from vitcheck.models import recipes
 from vitcheck.models.network import Network, Raw, downloading, shapes_of, tapped, tokens_to_grid
-from vitcheck.spec import ModelSpec, Recipe
+from vitcheck.spec import Correction, ModelSpec, Recipe
+
+_RENORMALISING = ("googlenet", "inception_v3")
+"""Their builders turn `transform_input` on only when they load the published weights."""
 
 
 def names() -> list[str]:
@@ -36,6 +41,8 @@ def _weights(spec: ModelSpec) -> Any:
 
 def load(spec: ModelSpec) -> Network:
     weights = _weights(spec)
+    if spec.checkpoint and spec.target in _RENORMALISING and "transform_input" not in spec.args:
+        return _as_published(spec, weights)
     if spec.checkpoint:
         side = {"image_size": weights.meta["min_size"][0]} if spec.target.startswith("vit_") else {}
         module = models.get_model(spec.target, weights=None, **{**side, **spec.args})
@@ -43,6 +50,31 @@ def load(spec: ModelSpec) -> Network:
         with downloading("torchvision"):
             module = models.get_model(spec.target, weights=weights, progress=False, **spec.args)
     return _network(module, weights, assumed=bool(spec.checkpoint and not spec.weights))
+
+
+def _as_published(spec: ModelSpec, weights: Any) -> Network:
+    # The published GoogLeNet drops the auxiliary heads that its file holds.
+    defaults = {
+        "transform_input": True,
+        "init_weights": False,
+        "aux_logits": spec.target != "googlenet",
+    }
+    module = models.get_model(spec.target, weights=None, **{**defaults, **spec.args})
+    network = _network(module, weights, assumed=not spec.weights)
+    note = (
+        "transform_input is on, as in the published model; for weights trained from scratch, "
+        "set `args: {transform_input: false}`"
+    )
+    return replace(
+        network,
+        convert=None if module.aux_logits else _without_auxiliary_heads,
+        notes=(*network.notes, note),
+        corrections=(Correction("it left out the published model's transform_input"),),
+    )
+
+
+def _without_auxiliary_heads(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {key: value for key, value in state.items() if not key.startswith(("aux1.", "aux2."))}
 
 
 def adopt(module: Any, spec: ModelSpec) -> Network:
@@ -56,23 +88,28 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
 def _network(module: Any, weights: Any, *, assumed: bool) -> Network:
     preset = weights.transforms()
     is_vit = isinstance(module, models.VisionTransformer)
+    recipe = Recipe(
+        size=preset.crop_size[0],
+        crop_fraction=preset.crop_size[0] / preset.resize_size[0],
+        rounding="round",
+        interpolation=preset.interpolation.value,
+        mean=tuple(preset.mean),
+        std=tuple(preset.std),
+    )
+    found = recipes.difference(recipe, preset(recipes.picture()))
+    convolutions = (part for part in module.modules() if isinstance(part, torch.nn.Conv2d))
     return Network(
         module,
         _forward,
-        recipe=Recipe(
-            size=module.image_size if is_vit else preset.crop_size[0],
-            crop_fraction=preset.crop_size[0] / preset.resize_size[0],
-            rounding="round",
-            interpolation=preset.interpolation.value,
-            mean=tuple(preset.mean),
-            std=tuple(preset.std),
-        ),
+        recipe=replace(recipe, size=module.image_size) if is_vit else recipe,
         recipe_assumed=assumed,
         patch_size=module.patch_size if is_vit else None,
         fixed_size=is_vit,
         labels=weights.meta["categories"],
         libraries=("torchvision",),
         siblings=_vits if is_vit else None,
+        channels=next((first.in_channels for first in convolutions), None),
+        notes=recipes.note("torchvision's transform", found),
     )
 
 
