@@ -21,6 +21,7 @@ def choose(file: Path, fits: list[Fit], key: str | None) -> Fit:
     if not best.fits or (key is not None and best.part.key == (key.strip(".") or ".")):
         return best
     twins = [fit for fit in ranked if fit.fits or _is_flawed_twin(fit, best)]
+    twins = [fit for fit in twins if fit is best or not _is_same_network(fit, best)]
     if len(twins) > 1:
         options = [
             fit.part.key if fit.fits else f"{fit.part.key} (does not fit fully)" for fit in twins
@@ -36,6 +37,16 @@ def _is_flawed_twin(fit: Fit, best: Fit) -> bool:
     """To load the teacher in place of a half-saved student would pass what should fail."""
     inside = best.part.holds(fit.part.prefix)
     return not inside and not fit.misshapen and 2 * len(fit.found) >= len(best.found)
+
+
+def _is_same_network(fit: Fit, best: Fit) -> bool:
+    """A conversion that drops a prefix, as CLIP's `vision_model.`, finds the same tensors again."""
+    if not (fit.part.holds(best.part.prefix) or best.part.holds(fit.part.prefix)):
+        return False
+    if not (fit.part.remarks or best.part.remarks):
+        return False
+    taken = {id(tensor) for tensor in best.found.values()}
+    return 2 * sum(id(tensor) in taken for tensor in fit.found.values()) > len(fit.found)
 
 
 def _named(file: Path, ranked: list[Fit], key: str) -> list[Fit]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from vitcheck.checkpoints.distributed import DistributedCheckpoint
 from vitcheck.checkpoints.formats import Format, sniff, truncated
 from vitcheck.checkpoints.unpickle import Inert, entries, unpickle
 from vitcheck.errors import CheckpointError, describe
@@ -28,9 +29,18 @@ class Contents:
     # From lightly-train: the names of the weights that it exports, and its `normalize_args`.
     exported: frozenset[str] = frozenset()
     normalize_args: dict[object, object] = field(default_factory=dict)
+    # From lightly-train's fine-tuning, which keeps the mean and std in `model_init_args`.
+    image_normalize: dict[object, object] = field(default_factory=dict)
+    # From a distributed checkpoint, whose `tensors` have no values until this reads them.
+    fetch: Callable[[Iterable[str]], dict[str, Tensor]] | None = None
 
 
 def read(file: Path) -> Contents:
+    if file.is_dir():
+        folder = DistributedCheckpoint(file)
+        if not folder.tensors:
+            raise CheckpointError(f"{file} holds no weights.")
+        return Contents(folder.tensors, folder.containers, fetch=folder.read)
     kind = sniff(file)
     if kind is Format.SHARD_INDEX:
         return _read_shards(file)
@@ -94,7 +104,9 @@ def _flatten(tree: object) -> Contents:
     model = entries(lightly.get("models")).get("model")
     addresses = {tensor.data_ptr() for _, _, tensor in _walk(model, into_objects=True)}
     exported = frozenset(name for name, tensor in tensors.items() if tensor.data_ptr() in addresses)
-    return Contents(tensors, containers, exported, entries(lightly.get("normalize_args")))
+    normalize_args = entries(lightly.get("normalize_args"))
+    image_normalize = entries(entries(entries(tree).get("model_init_args")).get("image_normalize"))
+    return Contents(tensors, containers, exported, normalize_args, image_normalize)
 
 
 def _walk(tree: object, *, into_objects: bool = False) -> Iterator[tuple[str, str, Tensor]]:

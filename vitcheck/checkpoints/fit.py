@@ -38,7 +38,14 @@ class Fit:
 class Target:
     """The names and shapes of an architecture's weights."""
 
-    def __init__(self, shapes: Mapping[str, Shape], tied: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        shapes: Mapping[str, Shape],
+        tied: Mapping[str, str] | None = None,
+        computed: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        # Buffers that the module does not save, though older files do, such as position_ids.
+        self._computed = dict(computed or {})
         self.shapes = {name: tuple(shape) for name, shape in shapes.items()}
         # Names of one shared weight map to the same value. safetensors keeps only one of them.
         self._tied = {name: name for name in shapes} | dict(tied or {})
@@ -53,7 +60,8 @@ class Target:
         tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
         first: dict[int, str] = {}
         tied = {name: first.setdefault(id(tensor), name) for name, tensor in tensors.items()}
-        return cls({name: tensor.shape for name, tensor in tensors.items()}, tied)
+        computed = {name: value for name, value in module.named_buffers() if name not in tensors}
+        return cls({name: tensor.shape for name, tensor in tensors.items()}, tied, computed)
 
     def compare(self, part: Part) -> Fit:
         found: dict[str, Tensor] = {}
@@ -67,7 +75,7 @@ class Target:
             own = self._own.get(plain[name])
             if own is None or own in found:
                 beside = name in part.nested and not spread
-                (ignored if beside or self._can_drop(plain[name]) else extra).append(name)
+                (ignored if beside or self._can_drop(plain[name], tensor) else extra).append(name)
             elif tensor.shape == self.shapes[own]:
                 found[own] = tensor
             else:
@@ -96,7 +104,9 @@ class Target:
             if tensor is not state[name] and not tensor.double().equal(state[name].double())
         ]
 
-    def _can_drop(self, name: str) -> bool:
+    def _can_drop(self, name: str, tensor: Tensor) -> bool:
+        if (own := self._computed.get(name)) is not None and own.shape == tensor.shape:
+            return tensor.is_meta or tensor.double().equal(own.cpu().double())
         if name.split(".")[-1] == "mask_token":
             return True
         return serves_training(name) and name.split(".")[0] not in self._branches

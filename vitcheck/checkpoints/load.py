@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import Tensor, nn
 
 from vitcheck.checkpoints.choice import choose
+from vitcheck.checkpoints.dino_layout import DinoConverter
 from vitcheck.checkpoints.files import Contents, read
 from vitcheck.checkpoints.fit import Fit, Target
-from vitcheck.checkpoints.locate import locate
+from vitcheck.checkpoints.locate import ADAPTER_CONFIG, locate
 from vitcheck.checkpoints.mismatch import Architectures, explain, some
-from vitcheck.checkpoints.normalisation import Triple, find_normalisation
-from vitcheck.checkpoints.parts import Convert, find_parts
+from vitcheck.checkpoints.names import serves_training
+from vitcheck.checkpoints.normalisation import PerChannel, find_normalisation
+from vitcheck.checkpoints.partial import explain_partial
+from vitcheck.checkpoints.parts import Convert, Converter, find_parts, renaming, with_conversions
 from vitcheck.errors import CheckpointError, describe
+from vitcheck.spec import Correction
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,9 @@ class Loaded:
     """Which file and part were loaded, and the normalisation that they were trained with."""
 
     note: str
-    mean: Triple | None
-    std: Triple | None
+    mean: PerChannel | None
+    std: PerChannel | None
+    corrections: tuple[Correction, ...] = ()
 
 
 def load_into(
@@ -46,15 +51,21 @@ def load_into(
     try:
         file = locate(path)
         contents = read(file)
-        normalisation = find_normalisation(file, contents)
+        normalisation = find_normalisation(file, contents, _input_channels(module))
     except OSError as error:
         raise CheckpointError(f"{path} could not be read: {describe(error)}") from error
 
     target = Target.of(module)
-    parts = find_parts(contents, len(target.shapes), convert, key)
+    converters: list[Converter] = [renaming(convert)] if convert else []
+    converters.append(DinoConverter(module))
+    parts = find_parts(contents, len(target.shapes), converters, key)
     fit = choose(file, [target.compare(part) for part in parts], key)
+    if fit.fits and contents.fetch:
+        fit = _with_values(fit, contents, target, converters)
     if not fit.fits:
-        raise CheckpointError(explain(file, fit, target, parts, architectures))
+        raise CheckpointError(
+            explain_partial(file, contents, fit) or explain(file, fit, target, parts, architectures)
+        )
 
     if untied := target.untied(fit):
         raise CheckpointError(
@@ -67,7 +78,27 @@ def load_into(
     except RuntimeError as error:
         raise CheckpointError(f"{file} could not be loaded: {describe(error)}") from error
     note = "; ".join(filter(None, [*_remarks(file, contents, fit), normalisation.remark]))
-    return Loaded(note, normalisation.mean, normalisation.std)
+    return Loaded(note, normalisation.mean, normalisation.std, normalisation.corrections)
+
+
+def _with_values(fit: Fit, contents: Contents, target: Target, converters: list[Converter]) -> Fit:
+    """Read the part that was chosen by its shapes, and compare it again."""
+    assert contents.fetch
+    prefix = fit.part.prefix
+    tensors = {
+        name.removeprefix(prefix): tensor
+        for name, tensor in contents.tensors.items()
+        if fit.part.holds(name)
+    }
+    unneeded = {name for name in fit.ignored if name in fit.part.nested or serves_training(name)}
+    values = contents.fetch(prefix + name for name in tensors if name not in unneeded)
+    tensors |= {name.removeprefix(prefix): tensor for name, tensor in values.items()}
+    parts = with_conversions(replace(fit.part, tensors=tensors, remarks=()), converters)
+    return max(map(target.compare, parts), key=lambda fit: (fit.fits, fit.closeness))
+
+
+def _input_channels(module: nn.Module) -> int:
+    return next((part.in_channels for part in module.modules() if isinstance(part, nn.Conv2d)), 3)
 
 
 def _check_types(file: Path, state: dict[str, Tensor], module: nn.Module) -> None:
@@ -83,15 +114,19 @@ def _check_types(file: Path, state: dict[str, Tensor], module: nn.Module) -> Non
 def _remarks(file: Path, contents: Contents, fit: Fit) -> list[str]:
     part = fit.part
     remarks = [f"loaded {file.name}: {part.label}" if part.label else f"loaded {file.name}"]
-    if part.converted:
-        remarks.append("keys renamed to the model's layout")
+    remarks += part.remarks
+    if (file.parent / ADAPTER_CONFIG).is_file():
+        remarks.append("the PEFT adapter beside it is applied only by `adapter:`")
     types: Counter[str] = Counter()
     for tensor in fit.found.values():
         types[_type_name(tensor)] += tensor.numel()
     remarks += [f"stored as {name}" for name, _ in types.most_common(1) if name != "float32"]
 
     ignored = [_branch(name, part.prefix) for name in contents.tensors if not part.holds(name)]
-    ignored += [name if "mask_token" in name else name.split(".")[0] for name in fit.ignored]
+    loaded = {name.split(".")[0] for name in fit.found}
+    for name in fit.ignored:
+        branch = name.split(".")[0]
+        ignored.append(name if "mask_token" in name or branch in loaded else branch)
     if ignored:
         remarks.append(f"ignored {some(list(dict.fromkeys(ignored)), 6)}")
     return remarks

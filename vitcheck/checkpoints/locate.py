@@ -1,9 +1,10 @@
-"""Finds the one file that a path stands for."""
+"""Finds the one file, or distributed-checkpoint folder, that a path stands for."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+from vitcheck.checkpoints.distributed import METADATA
 from vitcheck.errors import CheckpointError, UnavailableError
 
 PRETRAINED_NAMES = (
@@ -12,12 +13,15 @@ PRETRAINED_NAMES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_NAMES = ("adapter_model.safetensors", "adapter_model.bin")
 _USUAL_NAMES = (
     "exported_models/exported_last.pt",
     "checkpoints/last.ckpt",
     "exported_last.pt",
     "last.ckpt",
     *PRETRAINED_NAMES,
+    *ADAPTER_NAMES,
 )
 _SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".pth.tar", ".safetensors")
 _LIGHTLY_TRACES = ("train.log", "checkpoints", "exported_models")
@@ -25,7 +29,12 @@ _LIGHTLY_TRACES = ("train.log", "checkpoints", "exported_models")
 
 def locate(path: Path) -> Path:
     if path.is_file():
-        return path
+        if path.suffix == ".distcp":
+            raise CheckpointError(
+                f"{path} is one rank's part of a sharded run, not the whole model. Name the "
+                f"folder that holds {METADATA} and every rank's file; vitcheck consolidates them."
+            )
+        return path.parent if path.name == METADATA else path
     if path.is_dir():
         return _in_folder(path)
     if path.exists():
@@ -40,9 +49,20 @@ def _in_folder(folder: Path) -> Path:
         if (folder / name).is_file() or (folder / name).is_symlink():
             return locate(folder / name)
 
+    if (folder / METADATA).is_file():
+        return folder
+    if any(folder.glob("*.distcp")):
+        raise CheckpointError(
+            f"{folder} is a distributed checkpoint without its {METADATA} file. Saving has not "
+            "finished, or the copy left out hidden files."
+        )
+
     files = [file for file in (*folder.iterdir(), *folder.glob("checkpoints/*")) if file.is_file()]
     indexes = [file for file in files if file.name.endswith(".index.json")]
     found = sorted(indexes or [file for file in files if file.name.endswith(_SUFFIXES)])
+    # DINOv3's trainer writes ckpt/<iteration>/.
+    nested = (*folder.glob(f"*/{METADATA}"), *folder.glob(f"ckpt/*/{METADATA}"))
+    found = found or sorted(file.parent for file in nested)
     if len(found) == 1:
         return found[0]
     if found:
@@ -53,5 +73,5 @@ def _in_folder(folder: Path) -> Path:
         raise UnavailableError(f"The training run in {folder} has not written a checkpoint yet.")
     raise CheckpointError(
         f"{folder} holds no checkpoint. Name a weights file, lightly-train's output folder, "
-        "or a folder from save_pretrained."
+        "a folder from save_pretrained, or one from torch.distributed.checkpoint."
     )

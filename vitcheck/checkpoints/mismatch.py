@@ -15,7 +15,8 @@ Architectures = Callable[[], Iterable[tuple[str, Mapping[str, tuple[int, ...]]]]
 _FEATURES = {
     "register tokens": re.compile(r"register_tokens|storage_tokens|reg_token"),
     "LayerScale": re.compile(r"\bls\d\.|layer_scale|\bgamma_\d"),
-    "a SwiGLU feed-forward": re.compile(r"mlp\.(w12|w3|weights_in|gate_proj)\."),
+    "a SwiGLU feed-forward": re.compile(r"mlp\.(w12|w1|w3|weights_in|gate_proj|fc1_g)\."),
+    "attention biases": re.compile(r"\.(qkv|[qkv]_proj|query|key|value)\.bias|\.[qv]_bias"),
     "a classifier head": re.compile(r"^(heads?|classifier|fc)\."),
 }
 _BLOCK = re.compile(r"(?:\bblocks\.|\blayers?\.|encoder_layer_)(\d+)\.")

@@ -16,7 +16,7 @@ _RESPELLED = {".mlp.linear_1.": ".mlp.0.", ".mlp.linear_2.": ".mlp.3."}
 _TRAINING = re.compile(
     r"(^|_)(heads?|classifier|pooler|projectors?|predictor|prototypes|decoder|criterion|loss"
     r"|queue|optimizers?|ema|teacher|student|momentum)(_|\d*$)"
-    r"|^(fc|logit_scale|n_averaged|center)$"
+    r"|^(fc|logit_scale|n_averaged|center|local_cls_norm)$"
 )
 
 

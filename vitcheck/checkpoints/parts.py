@@ -14,6 +14,17 @@ Convert = Callable[[dict[str, Tensor]], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
+class Conversion:
+    """A part's tensors in the module's layout, and what the note says of that."""
+
+    tensors: dict[str, Tensor]
+    remarks: tuple[str, ...]
+
+
+Converter = Callable[[dict[str, Tensor]], Conversion | None]
+
+
+@dataclass(frozen=True)
 class Part:
     """The tensors under `prefix`, named without it."""
 
@@ -21,7 +32,7 @@ class Part:
     container: str  # the start of the prefix that leads through nested dicts
     tensors: dict[str, Tensor]
     nested: frozenset[str]  # the names that lie in a dict of their own, further down
-    converted: bool = False
+    remarks: tuple[str, ...] = ()  # how it was converted
 
     @property
     def key(self) -> str:
@@ -39,7 +50,7 @@ class Part:
 
 
 def find_parts(
-    contents: Contents, wanted: int, convert: Convert | None, key: str | None
+    contents: Contents, wanted: int, converters: list[Converter], key: str | None
 ) -> list[Part]:
     """Candidates for a module of `wanted` tensors; each also converted, where that changes it."""
     groups: defaultdict[str, list[str]] = defaultdict(list)
@@ -55,11 +66,22 @@ def find_parts(
     for prefix, names in groups.items():
         if len(names) < least or (only and only.isdisjoint(names)):
             continue
-        part = _part(contents, prefix, names)
-        parts.append(part)
-        if convert and (renamed := convert(dict(part.tensors))).keys() != part.tensors.keys():
-            parts.append(replace(part, tensors=renamed, converted=True))
+        parts += with_conversions(_part(contents, prefix, names), converters)
     return parts
+
+
+def with_conversions(part: Part, converters: list[Converter]) -> list[Part]:
+    conversions = filter(None, (convert(dict(part.tensors)) for convert in converters))
+    return [part, *(replace(part, tensors=c.tensors, remarks=c.remarks) for c in conversions)]
+
+
+def renaming(convert: Convert) -> Converter:
+    def converter(tensors: dict[str, Tensor]) -> Conversion | None:
+        renamed = convert(dict(tensors))
+        changed = renamed.keys() != tensors.keys()
+        return Conversion(renamed, ("keys renamed to the model's layout",)) if changed else None
+
+    return converter
 
 
 def _part(contents: Contents, prefix: str, names: list[str]) -> Part:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -52,3 +53,16 @@ def converter(model: Any) -> Convert:
         return result
 
     return convert
+
+
+def hub_names(model: Any, layers: Iterable[str]) -> dict[str, str]:
+    """What the hub's files call each of the model's layers."""
+    reverse = [
+        each.reverse_transform()
+        for each in reversed(get_model_conversion_mapping(model))
+        if not isinstance(each, WeightConverter)
+    ]
+    return {
+        name: rename_source_key(f"{name}.weight", reverse, [])[0].removesuffix(".weight")
+        for name in layers
+    }

@@ -47,6 +47,17 @@ class Inert:
         self.entries.update(enumerate(values, start=len(self.entries)))
 
 
+class Shard(torch.Tensor):
+    """Stands for a DTensor or a ShardedTensor, of which a file holds one rank's part. Empty."""
+
+
+def _rebuild_subclass(build: Any, kind: object, args: Any, _state: object) -> object:
+    return torch.empty(0).as_subclass(Shard) if kind is _SHARDED else build(*args)
+
+
+_SHARDED = object()
+
+
 def entries(value: object) -> dict[object, object]:
     """What a dict, a list or a pickled subclass of one holds; nothing for any other value."""
     if isinstance(value, Inert):
@@ -64,7 +75,11 @@ _BUILDERS: dict[tuple[str, str], Callable[..., object]] = {
     # Parameters and subclasses become plain tensors, without the attributes pickled on them.
     ("torch._utils", "_rebuild_parameter"): lambda data, *_: data,
     ("torch._utils", "_rebuild_parameter_with_state"): lambda data, *_: data,
-    ("torch._tensor", "_rebuild_from_type_v2"): lambda build, _type, args, _state: build(*args),
+    ("torch._tensor", "_rebuild_from_type_v2"): _rebuild_subclass,
+    ("torch", "Size"): tuple,
+    # Before protocol 4, a class inside a class is pickled as a call of getattr.
+    ("builtins", "getattr"): lambda *_: Inert,
+    ("__builtin__", "getattr"): lambda *_: Inert,
 }
 
 
@@ -77,6 +92,8 @@ class _Unpickler(pickle.Unpickler):
             return dtype
         if (module, name) == ("torch.storage", "UntypedStorage"):
             return SimpleNamespace(dtype=torch.uint8)  # all that torch.load asks of it
+        if module.startswith("torch.distributed.") and name in ("DTensor", "ShardedTensor"):
+            return _SHARDED
         return Inert
 
 
@@ -110,6 +127,12 @@ def unpickle(file: Path, *, zipped: bool) -> object:
         if zipped:
             raise CheckpointError(f"{file} could not be read: {describe(error)}") from error
         raise truncated(file, describe(error)) from error
+
+
+def unpickle_plain(file: Path) -> Any:
+    """A pickle that holds no tensors, with every object in it as an `Inert`."""
+    with file.open("rb") as stream:
+        return _Unpickler(stream).load()
 
 
 def _check_archive(file: Path) -> None:
