@@ -16,8 +16,8 @@ import torch
 from skimage.metrics import structural_similarity
 
 import vitcheck
-from vitcheck import probes
-from vitcheck.auditing.changes import CHANGES, choose
+from vitcheck.commands.audit.changes import CHANGES, choose
+from vitcheck.data import probes
 
 MODELS = {
     "DINOv2-S": {"source": "hf:facebook/dinov2-small"},

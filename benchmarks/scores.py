@@ -15,9 +15,9 @@ import transformers
 from scipy.stats import spearmanr
 
 import vitcheck
-from vitcheck import probes
 from vitcheck.api import execute
-from vitcheck.names import file_name
+from vitcheck.core.names import file_name
+from vitcheck.data import probes
 from vitcheck.runner import Settings
 
 SMALL = "facebook/dinov2-small"

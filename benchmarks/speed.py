@@ -18,7 +18,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from vitcheck import images, probes
+from vitcheck.data import images, probes
 
 ROOT = Path(__file__).resolve().parents[1]
 VITCHECK = [sys.executable, "-m", "vitcheck"]
@@ -131,7 +131,7 @@ def large(bench):
 
 def bf16(bench):
     import vitcheck
-    from vitcheck import devices
+    from vitcheck.core import devices
 
     if devices.is_slow(devices.choose("auto"), "bf16"):
         print("\nbf16: not measured; it needs a GPU, or a CPU with bf16 instructions")

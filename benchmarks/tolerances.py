@@ -19,9 +19,9 @@ from PIL import Image
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import vitcheck
-from vitcheck import images, probes
 from vitcheck.api import execute
-from vitcheck.checks.support import inputs
+from vitcheck.checks.diagnosis import inputs
+from vitcheck.data import images, probes
 from vitcheck.models.loading import open_model
 from vitcheck.runner import Settings
 

@@ -2,7 +2,7 @@
 
 from PIL import Image
 
-from vitcheck.images import sample_path
+from vitcheck.data.images import sample_path
 
 
 def cut(folder, count):

@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vitcheck.api import record as record
     from vitcheck.api import run as run
-    from vitcheck.auditing import audit as audit
-    from vitcheck.checks.base import Batch as Batch
-    from vitcheck.checks.base import Check as Check
+    from vitcheck.checks.base.check import Batch as Batch
+    from vitcheck.checks.base.check import Check as Check
+    from vitcheck.commands.audit import audit as audit
+    from vitcheck.commands.ranking import compare as compare
+    from vitcheck.commands.ranking import sweep as sweep
+    from vitcheck.core.options import Options as Options
+    from vitcheck.core.spec import ModelSpec as ModelSpec
+    from vitcheck.core.spec import Recipe as Recipe
+    from vitcheck.core.spec import Suite as Suite
+    from vitcheck.data.images import View as View
     from vitcheck.errors import SuiteError as SuiteError
     from vitcheck.errors import VitcheckError as VitcheckError
-    from vitcheck.images import View as View
     from vitcheck.models.network import Network as Network
-    from vitcheck.options import Options as Options
-    from vitcheck.ranking import compare as compare
-    from vitcheck.ranking import sweep as sweep
     from vitcheck.results import Interrupted as Interrupted
     from vitcheck.results import Report as Report
     from vitcheck.results import Result as Result
-    from vitcheck.spec import ModelSpec as ModelSpec
-    from vitcheck.spec import Recipe as Recipe
-    from vitcheck.spec import Suite as Suite
     from vitcheck.suite import load_suite as load_suite
     from vitcheck.suite import make_suite as make_suite
 

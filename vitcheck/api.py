@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from vitcheck import probes
+from vitcheck.core.spec import Precision, StrPath, Suite
+from vitcheck.data import probes
 from vitcheck.errors import UsageError, suggest
-from vitcheck.golden import Goldens
+from vitcheck.golden import GoldenStore
 from vitcheck.results import Interrupted, Report
-from vitcheck.runner import Item, Runner, Settings, plan
+from vitcheck.runner import PlannedCheck, Runner, Settings, plan
 from vitcheck.runner.plan import select, split, unused_goldens
-from vitcheck.runner.session import Progress
+from vitcheck.runner.runner import Progress
 from vitcheck.runner.summary import summarise
-from vitcheck.spec import Precision, StrPath, Suite
 from vitcheck.suite import load_suite
 
 Suites = Suite | StrPath | Sequence[Suite | StrPath]
@@ -180,7 +180,7 @@ def execute(
     return report
 
 
-def _verify_used(suites: Sequence[Suite], items: Sequence[Item]) -> None:
+def _verify_used(suites: Sequence[Suite], items: Sequence[PlannedCheck]) -> None:
     """A model that must load is not excused by a selection that leaves it out."""
     used = {name for item in items for name in (item.model.name, item.check.teacher)}
     for model in (model for suite in suites for model in suite.models.values()):
@@ -198,7 +198,7 @@ def tend_unused(suite: Suite, *, prune: bool) -> list[str]:
         listed += ", ..." * (len(keys) > 3)
         count = f"{len(keys)} unused golden{'s' * (len(keys) > 1)} of {model} ({listed})"
         if prune:
-            Goldens(suite, model).commit(remove=keys)
+            GoldenStore(suite, model).commit(remove=keys)
         notes.append(
             f"Removed {count}."
             if prune

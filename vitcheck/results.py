@@ -10,22 +10,22 @@ from pydantic import BaseModel, ConfigDict, computed_field, field_validator
 
 Status = Literal["pass", "fail", "missing", "stale", "skip", "error"]
 Kind = Literal["golden", "absolute", "ratchet"]
-Change = Literal["new", "updated", "unchanged", "refused"]
+RecordOutcome = Literal["new", "updated", "unchanged", "refused"]
 
 
-class Value(BaseModel):
+class FrozenModel(BaseModel):
     """An immutable record whose bytes travel through JSON as base64."""
 
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class Prediction(Value):
+class Prediction(FrozenModel):
     index: int
     label: str
     probability: float
 
 
-class Picture(Value):
+class PatchMap(FrozenModel):
     """A map with one RGB pixel for each patch, row by row."""
 
     rows: int
@@ -33,7 +33,7 @@ class Picture(Value):
     rgb: bytes
 
 
-class Stage(Value):
+class LayerDeviation(FrozenModel):
     """The relative error at one depth: `input`, `embedding`, `block N`, `features` or `head`."""
 
     name: str
@@ -41,27 +41,27 @@ class Stage(Value):
     """None where it is not finite, or where the stage no longer runs."""
 
 
-class Patch(Value):
+class PatchDeviation(FrozenModel):
     row: int
     column: int
     error: float
 
 
-class Evidence(Value):
+class Evidence(FrozenModel):
     """What a report can draw for one result. Any part may be absent."""
 
-    golden: Picture | None = None
+    golden: PatchMap | None = None
     """The map that was expected: the golden's or, for `teacher`, the teacher's."""
-    new: Picture | None = None
-    difference: Picture | None = None
+    new: PatchMap | None = None
+    difference: PatchMap | None = None
     golden_predictions: tuple[Prediction, ...] = ()
-    depth: tuple[Stage, ...] = ()
+    depth: tuple[LayerDeviation, ...] = ()
     begins: str | None = None
     """The name of the stage where the change begins, if the evidence shows one."""
-    worst_patches: tuple[Patch, ...] = ()
+    worst_patches: tuple[PatchDeviation, ...] = ()
 
 
-class Result(Value):
+class Result(FrozenModel):
     """The verdict of one check on one model, for one image or (`image` None) for all."""
 
     suite: str
@@ -81,7 +81,7 @@ class Result(Value):
     """Which default tolerance applied, such as `same pixels, fp32`."""
     predictions: tuple[Prediction, ...] | None = None
     evidence: Evidence | None = None
-    change: Change | None = None
+    change: RecordOutcome | None = None
     """What `record` did with this result's golden."""
 
     @field_validator("metrics")
@@ -104,7 +104,7 @@ class Result(Value):
         return self.status in ("pass", "skip")
 
 
-class ModelInfo(Value):
+class ModelInfo(FrozenModel):
     """A model that was loaded."""
 
     suite: str
@@ -117,7 +117,7 @@ class ModelInfo(Value):
     """Such as which part of a checkpoint was loaded, or that preprocessing was assumed."""
 
 
-class Panel(Value):
+class Panel(FrozenModel):
     """How one model saw one image. Made only on request, for the HTML page."""
 
     suite: str
@@ -135,7 +135,7 @@ class Panel(Value):
     """k factors that turn each column of `components` back into feature units."""
 
 
-class Rank(Value):
+class RankingRow(FrozenModel):
     """One row of a `sweep` or `compare` table. Rows keep the order of training."""
 
     name: str
@@ -146,7 +146,7 @@ class Rank(Value):
     """1 is the best; None where the model could not be scored."""
 
 
-class Shard(Value):
+class Shard(FrozenModel):
     index: int
     """Counted from 1."""
     count: int
@@ -154,14 +154,14 @@ class Shard(Value):
     """A digest of the whole plan, so that shards of different runs are never joined."""
 
 
-class Report(Value):
+class Report(FrozenModel):
     """Everything that one command found."""
 
     command: Literal["run", "record", "sweep", "compare"] = "run"
     results: tuple[Result, ...] = ()
     models: tuple[ModelInfo, ...] = ()
     panels: tuple[Panel, ...] = ()
-    ranking: tuple[Rank, ...] = ()
+    ranking: tuple[RankingRow, ...] = ()
     environment: dict[str, str] = {}
     notes: tuple[str, ...] = ()
     """Remarks on the whole run, such as unused goldens or a slow precision."""

@@ -7,15 +7,15 @@ from PIL import Image
 
 from vitcheck.results import (
     Evidence,
+    LayerDeviation,
     ModelInfo,
     Panel,
-    Patch,
-    Picture,
+    PatchDeviation,
+    PatchMap,
     Prediction,
-    Rank,
+    RankingRow,
     Report,
     Result,
-    Stage,
 )
 
 CAUSES = (
@@ -46,16 +46,16 @@ def report(*results, **fields):
 
 def picture(seed=0, side=16):
     rgb = np.random.default_rng(seed).integers(0, 256, (side, side, 3), dtype=np.uint8)
-    return Picture(rows=side, columns=side, rgb=rgb.tobytes())
+    return PatchMap(rows=side, columns=side, rgb=rgb.tobytes())
 
 
 def depth(begins=6, blocks=12):
     errors = [1e-7 if block < begins else 0.02 * (block - begins + 1) for block in range(blocks)]
     return (
-        Stage(name="input", error=0),
-        Stage(name="embedding", error=0),
-        *(Stage(name=f"block {block}", error=error) for block, error in enumerate(errors)),
-        Stage(name="features", error=0.23),
+        LayerDeviation(name="input", error=0),
+        LayerDeviation(name="embedding", error=0),
+        *(LayerDeviation(name=f"block {block}", error=error) for block, error in enumerate(errors)),
+        LayerDeviation(name="features", error=0.23),
     )
 
 
@@ -73,7 +73,10 @@ def failure(model="student", image="cat", error=0.23, check="features", seed=0, 
         difference=picture(seed + 2),
         depth=depth(),
         begins="block 6",
-        worst_patches=(Patch(row=3, column=4, error=0.9), Patch(row=0, column=15, error=0.5)),
+        worst_patches=(
+            PatchDeviation(row=3, column=4, error=0.9),
+            PatchDeviation(row=0, column=15, error=0.5),
+        ),
     )
     fields = {
         "metrics": {"error": error},
@@ -161,7 +164,7 @@ def sweep():
         result("epoch-3", "teacher", None, kind="absolute"),
         command="sweep",
         ranking=tuple(
-            Rank(
+            RankingRow(
                 name=name,
                 scores={"teacher.cka": score, "knn.accuracy": None if score < 0.5 else score},
                 passed=score > 0.5,

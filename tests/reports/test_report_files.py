@@ -12,7 +12,7 @@ from vitcheck import reports
 from vitcheck.errors import UsageError
 from vitcheck.reports import json as json_report
 from vitcheck.reports import junit, markdown
-from vitcheck.results import Evidence, Patch, Prediction, Shard
+from vitcheck.results import Evidence, PatchDeviation, Prediction, Shard
 
 
 def through_json(report, folder):
@@ -55,7 +55,7 @@ def test_values_that_are_not_finite_fit_every_report(tmp_path):
         error=math.nan,
         thresholds={"max_error": math.inf, "min_ssim": -math.inf},
         predictions=(Prediction(index=0, label="cat", probability=math.nan),),
-        evidence=Evidence(worst_patches=(Patch(row=0, column=0, error=math.inf),)),
+        evidence=Evidence(worst_patches=(PatchDeviation(row=0, column=0, error=math.inf),)),
     )
     paths = {name: tmp_path / name for name in ("json", "junit", "markdown", "html")}
     reports.write(samples.report(failure), **paths)

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from vitcheck.reports import json, terminal
 from vitcheck.reports.progress import progress_bars
-from vitcheck.results import Evidence, Picture, Stage
+from vitcheck.results import Evidence, LayerDeviation, PatchMap
 
 CHECKS = ("topk", "pca", "features", "health", "expect", "teacher", "quality", "knn")
 
@@ -109,14 +109,14 @@ def test_the_mark_stands_under_the_block_where_the_change_begins(block):
 
 
 def test_a_stage_that_is_not_finite_is_marked():
-    depth = (Stage(name="input", error=0), Stage(name="block 0", error=None))
+    depth = (LayerDeviation(name="input", error=0), LayerDeviation(name="block 0", error=None))
     assert "???" in terminal.plain(samples.failure(evidence=Evidence(depth=depth)))
 
 
 def test_one_bad_patch_survives_in_a_shrunken_difference_map():
     rgb = bytearray(128 * 128 * 3)
     rgb[3000:3003] = b"\xff\xff\xff"
-    evidence = Evidence(difference=Picture(rows=128, columns=128, rgb=bytes(rgb)))
+    evidence = Evidence(difference=PatchMap(rows=128, columns=128, rgb=bytes(rgb)))
     assert terminal.plain(samples.failure(evidence=evidence)).count("@") == 1
 
 

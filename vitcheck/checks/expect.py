@@ -8,13 +8,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from vitcheck import labels
-from vitcheck.checks.base import Batch, Check
-from vitcheck.checks.support.golden import NON_FINITE
+from vitcheck.checks.base.check import Batch, Check
+from vitcheck.checks.base.golden import NON_FINITE
+from vitcheck.core.options import Fraction, Options
+from vitcheck.core.spec import Probe
+from vitcheck.data import labels
 from vitcheck.errors import ImageError, UsageError, suggest
-from vitcheck.options import Fraction, Options
 from vitcheck.results import Result
-from vitcheck.spec import Probe
 
 
 class ExpectOptions(Options):
@@ -22,7 +22,7 @@ class ExpectOptions(Options):
     min_probability: Fraction | None = None
 
 
-class Expect(Check[ExpectOptions]):
+class ExpectCheck(Check[ExpectOptions]):
     Settings = ExpectOptions
     needs = "logits"
 

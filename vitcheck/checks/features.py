@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from vitcheck.checks.base import rows_of
+from vitcheck.checks.base.check import rows_of
+from vitcheck.checks.base.golden import (
+    GoldenCheck,
+    GoldenComparison,
+    GoldenData,
+    stacked,
+    unstacked,
+)
 from vitcheck.checks.support import maps, pictures
-from vitcheck.checks.support.golden import Case, GoldenCheck, Snapshot, stacked, unstacked
+from vitcheck.core.options import Amount, Options
+from vitcheck.core.outputs import Outputs
 from vitcheck.errors import GoldenError
 from vitcheck.lazy import torch
 from vitcheck.metrics import sketch
 from vitcheck.metrics.basics import relative_error
-from vitcheck.options import Amount, Options
-from vitcheck.outputs import Outputs
-from vitcheck.results import Evidence, Patch, Result
+from vitcheck.results import Evidence, PatchDeviation, Result
 
 CANARY_ALWAYS_UP_TO = 448
 """Past this size a pass costs seconds, so the canary runs only where the photos' limits widen."""
@@ -29,7 +35,7 @@ class FeaturesOptions(Options):
     """It stays tight when pixel noise or a lower precision widens the others."""
 
 
-class Features(GoldenCheck[FeaturesOptions]):
+class FeaturesCheck(GoldenCheck[FeaturesOptions]):
     Settings = FeaturesOptions
     needs = "features"
     # Measured in docs/thresholds.md.
@@ -40,7 +46,7 @@ class Features(GoldenCheck[FeaturesOptions]):
         "quantized": {"max_error": 0.5, "max_patch_error": 2.5, "max_cls_error": 0.4},
     }
 
-    def capture(self, outputs: Outputs) -> list[Snapshot]:
+    def capture(self, outputs: Outputs) -> list[GoldenData]:
         values, scale = sketch.quantise(sketch.of_patches(outputs.patches))
         arrays = {"patches": values, "scale": scale}
         if outputs.cls is not None:
@@ -48,14 +54,16 @@ class Features(GoldenCheck[FeaturesOptions]):
         return unstacked(arrays)
 
     def _sketches(
-        self, outputs: Outputs, cases: Sequence[Case]
+        self, outputs: Outputs, cases: Sequence[GoldenComparison]
     ) -> tuple[torch.Tensor, torch.Tensor]:
         stored = stacked(
             [case.arrays for case in cases], ("patches", "scale"), outputs.patches.device
         )
         return sketch.of_patches(outputs.patches), stored["patches"] * stored["scale"]
 
-    def measure(self, outputs: Outputs, cases: Sequence[Case]) -> list[dict[str, float]]:
+    def measure(
+        self, outputs: Outputs, cases: Sequence[GoldenComparison]
+    ) -> list[dict[str, float]]:
         new, golden = self._sketches(outputs, cases)
         columns = {
             "error": relative_error(new.flatten(1), golden.flatten(1)),
@@ -76,13 +84,15 @@ class Features(GoldenCheck[FeaturesOptions]):
                 metrics["canary_error"] = self.doctor(case.entry).canary_error
         return rows
 
-    def illustrate(self, outputs: Outputs, case: Case, result: Result) -> Result:
+    def illustrate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:
         if result.status == "pass":
             return result
         errors = sketch.patch_errors(*self._sketches(outputs, [case]))[0]
         worst = errors.topk(min(3, len(errors)))
         patches = tuple(
-            Patch(row=index // outputs.grid[1], column=index % outputs.grid[1], error=error)
+            PatchDeviation(
+                row=index // outputs.grid[1], column=index % outputs.grid[1], error=error
+            )
             for index, error in zip(
                 worst.indices.tolist(), worst.values.nan_to_num().tolist(), strict=True
             )
@@ -93,7 +103,7 @@ class Features(GoldenCheck[FeaturesOptions]):
         )
         return result.model_copy(update={"evidence": evidence})
 
-    def _maps(self, outputs: Outputs, case: Case) -> Evidence:
+    def _maps(self, outputs: Outputs, case: GoldenComparison) -> Evidence:
         """The image's PCA maps, where `pca` recorded one from the same run."""
         entry = self.context.goldens.entry("pca", case.probe.id)
         if entry is None or (entry.origin, entry.pixels_sha256) != (

@@ -7,13 +7,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from vitcheck import images
-from vitcheck.checks.base import Batch, Check, breaches
-from vitcheck.checks.support import canary, symptoms
+from vitcheck.checks.base.check import Batch, Check, breaches
+from vitcheck.checks.diagnosis import canary
+from vitcheck.checks.support import health_stats
+from vitcheck.core.options import Amount, Fraction, Options
+from vitcheck.core.spec import Recipe
+from vitcheck.data import images
 from vitcheck.lazy import torch
-from vitcheck.options import Amount, Fraction, Options
 from vitcheck.results import Result
-from vitcheck.spec import Recipe
 
 Cosine = Annotated[float, Field(ge=-1, le=1)]
 
@@ -63,12 +64,12 @@ class HealthOptions(Options):
     max_untrained_blocks: Annotated[int, Field(ge=0)] | None = None
 
 
-class Health(Check[HealthOptions]):
+class HealthCheck(Check[HealthOptions]):
     Settings = HealthOptions
     per_image = False
 
     def start(self) -> None:
-        self.symptoms = symptoms.Symptoms()
+        self.symptoms = health_stats.HealthStats()
         self.non_finite = 0
 
     def feed(self, batch: Batch) -> Iterable[Result]:
@@ -103,7 +104,7 @@ class Health(Check[HealthOptions]):
         own = {probe.path for probe in self.spec.probes}
         if (not doubts and self.symptoms.count > 1) or own == set(samples):
             return {}
-        other = symptoms.Symptoms()
+        other = health_stats.HealthStats()
         for path in samples:
             rendered = self.model.pixels(images.read(path, Recipe()), self.model.view)
             pixels = torch.from_numpy(rendered)[None].to(self.model.device)
@@ -118,7 +119,10 @@ class Health(Check[HealthOptions]):
 
     def finish(self) -> Iterable[Result]:
         model, defaults = self.model, self._defaults()
-        damaged, blocks = symptoms.non_finite_weights(model), symptoms.untrained_blocks(model)
+        damaged, blocks = (
+            health_stats.non_finite_weights(model),
+            health_stats.untrained_blocks(model),
+        )
         untrained = [index for index, is_untrained in blocks.items() if is_untrained]
         metrics: dict[str, float] = {}
         others: dict[str, float] = {}

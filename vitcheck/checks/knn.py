@@ -10,15 +10,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from vitcheck import probes
-from vitcheck.checks.base import Batch
-from vitcheck.checks.support.ratchet import RatchetCheck, RatchetOptions
+from vitcheck.checks.base.check import Batch
+from vitcheck.checks.base.ratchet import RatchetCheck, RatchetOptions
+from vitcheck.core.options import Fraction, Text
+from vitcheck.core.spec import Probe
+from vitcheck.data import probes
 from vitcheck.errors import ImageError
 from vitcheck.lazy import torch
 from vitcheck.metrics import dense
-from vitcheck.options import Fraction, Text
 from vitcheck.results import Kind
-from vitcheck.spec import Probe
 
 
 class KnnOptions(RatchetOptions):
@@ -31,7 +31,7 @@ class KnnOptions(RatchetOptions):
     """Keep a baseline as well as the floor."""
 
 
-class Knn(RatchetCheck[KnnOptions]):
+class KnnCheck(RatchetCheck[KnnOptions]):
     Settings = KnnOptions
 
     @classmethod

@@ -6,17 +6,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from vitcheck import images
-from vitcheck.checks.base import rows_of
+from vitcheck.checks.base.check import rows_of
+from vitcheck.checks.base.golden import (
+    GoldenCheck,
+    GoldenComparison,
+    GoldenData,
+    stacked,
+    unstacked,
+)
 from vitcheck.checks.support import maps, pictures
-from vitcheck.checks.support.golden import Case, GoldenCheck, Snapshot, stacked, unstacked
-from vitcheck.golden import Entry, Origin
+from vitcheck.core.options import Fraction, Options
+from vitcheck.core.outputs import Outputs
+from vitcheck.data import images
+from vitcheck.golden import GoldenEntry, RecordingConditions
 from vitcheck.lazy import torch
 from vitcheck.metrics import pca
 from vitcheck.metrics.basics import resample
 from vitcheck.metrics.ssim import ssim
-from vitcheck.options import Fraction, Options
-from vitcheck.outputs import Outputs
 from vitcheck.results import Kind, Result
 
 # Measured in docs/thresholds.md.
@@ -29,7 +35,7 @@ class PcaOptions(Options):
     min_ssim: Fraction | None = None
 
 
-class Pca(GoldenCheck[PcaOptions]):
+class PcaCheck(GoldenCheck[PcaOptions]):
     Settings = PcaOptions
     needs = "features"
     # Measured in docs/thresholds.md.
@@ -48,14 +54,14 @@ class Pca(GoldenCheck[PcaOptions]):
     def aligned(self) -> bool:
         return self.options.basis == "aligned"
 
-    def limits(self, case: Case) -> dict[str, float]:
+    def limits(self, case: GoldenComparison) -> dict[str, float]:
         return (
             {"min_ssim": MIN_ALIGNED_SSIM, **self.options.limits()}
             if self.aligned
             else super().limits(case)
         )
 
-    def outdated(self, entry: Entry, origin: Origin) -> str | None:
+    def outdated(self, entry: GoldenEntry, origin: RecordingConditions) -> str | None:
         then, now = origin.preprocessing, self.model.recipe
         if self.aligned and (then.size, then.fit, then.crop_fraction) != (
             now.size,
@@ -65,10 +71,10 @@ class Pca(GoldenCheck[PcaOptions]):
             return f"the golden's map shows another size or region ({then}; now {now})"
         return None
 
-    def mismatch(self, outputs: Outputs, origin: Origin) -> str | None:
+    def mismatch(self, outputs: Outputs, origin: RecordingConditions) -> str | None:
         return None if self.aligned else super().mismatch(outputs, origin)
 
-    def capture(self, outputs: Outputs) -> list[Snapshot]:
+    def capture(self, outputs: Outputs) -> list[GoldenData]:
         zoom = max(1, 128 // max(outputs.grid))
         snapshots = []
         for snapshot in unstacked(maps.capture(outputs.patches)):
@@ -80,7 +86,9 @@ class Pca(GoldenCheck[PcaOptions]):
             )
         return snapshots
 
-    def _maps(self, outputs: Outputs, cases: Sequence[Case]) -> tuple[torch.Tensor, torch.Tensor]:
+    def _maps(
+        self, outputs: Outputs, cases: Sequence[GoldenComparison]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         """The golden and the new maps, on the new grid."""
         patches = outputs.patches
         if not self.aligned:
@@ -101,10 +109,12 @@ class Pca(GoldenCheck[PcaOptions]):
         ).to(patches.device)
         return golden, pca.aligned(patches, golden)
 
-    def measure(self, outputs: Outputs, cases: Sequence[Case]) -> list[dict[str, float]]:
+    def measure(
+        self, outputs: Outputs, cases: Sequence[GoldenComparison]
+    ) -> list[dict[str, float]]:
         return rows_of({"ssim": ssim(*self._maps(outputs, cases), outputs.grid)})
 
-    def illustrate(self, outputs: Outputs, case: Case, result: Result) -> Result:
+    def illustrate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:
         golden, new = self._maps(outputs, [case])
         return result.model_copy(
             update={"evidence": pictures.side_by_side(golden[0], new[0], outputs.grid)}

@@ -10,18 +10,18 @@ from typing import Annotated, Any, Literal
 from PIL import Image
 from pydantic import Field
 
-from vitcheck import images
-from vitcheck.checks.base import Batch, rows_of
+from vitcheck.checks.base.check import Batch, rows_of
+from vitcheck.checks.base.ratchet import RatchetCheck, RatchetOptions
 from vitcheck.checks.support import pairs
-from vitcheck.checks.support.ratchet import RatchetCheck, RatchetOptions
+from vitcheck.core.options import Images, Text
+from vitcheck.core.outputs import Outputs
+from vitcheck.core.spec import Probe
+from vitcheck.data import images
+from vitcheck.data.images import View
 from vitcheck.errors import ImageError, UsageError
-from vitcheck.images import View
 from vitcheck.lazy import torch
 from vitcheck.metrics import dense, health
 from vitcheck.metrics.basics import patch_colours, resample
-from vitcheck.options import Images, Text
-from vitcheck.outputs import Outputs
-from vitcheck.spec import Probe
 
 Score = Literal[
     "place_match",
@@ -67,7 +67,7 @@ class QualityOptions(RatchetOptions):
     """The scores that can fail. The others are only reported."""
 
 
-class Quality(RatchetCheck[QualityOptions]):
+class QualityCheck(RatchetCheck[QualityOptions]):
     Settings = QualityOptions
     needs = "features"
 
@@ -80,7 +80,7 @@ class Quality(RatchetCheck[QualityOptions]):
 
     def start(self) -> None:
         super().start()
-        self.groups = pairs.Groups(len(self.spec.probes), dense.finds_image)
+        self.groups = pairs.GroupScorer(len(self.spec.probes), dense.finds_image)
         self.masks = hashlib.sha256()
 
     def views(self) -> Sequence[View]:
@@ -104,7 +104,9 @@ class Quality(RatchetCheck[QualityOptions]):
         columns = {
             "place_match": dense.finds_place(queries, patches, grid, ZOOM),
             **(
-                pairs.Pair.of(batch.views[2], batch.teacher).scores(self.model.canary)
+                pairs.StudentTeacherPatches.of(batch.views[2], batch.teacher).scores(
+                    self.model.canary
+                )
                 if batch.teacher
                 else {}
             ),

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from vitcheck.checks.base import Batch, Check, rows_of
+from vitcheck.checks.base.check import Batch, Check, rows_of
+from vitcheck.checks.base.golden import NON_FINITE
 from vitcheck.checks.support import pairs, pictures
-from vitcheck.checks.support.golden import NON_FINITE
-from vitcheck.images import View
+from vitcheck.core.options import Fraction, Options, Text
+from vitcheck.data.images import View
 from vitcheck.metrics import pca, similarity
 from vitcheck.metrics.basics import resample
 from vitcheck.metrics.ssim import ssim
-from vitcheck.options import Fraction, Options, Text
 from vitcheck.results import Evidence, Result
 
 # Measured in docs/scores.md. The other scores gate only on request.
@@ -34,7 +34,7 @@ class TeacherOptions(Options):
     min_ssim: Fraction | None = None
 
 
-class Teacher(Check[TeacherOptions]):
+class TeacherCheck(Check[TeacherOptions]):
     Settings = TeacherOptions
     per_image = False
     needs = "features"
@@ -46,7 +46,7 @@ class Teacher(Check[TeacherOptions]):
     def start(self) -> None:
         self.rows: list[dict[str, float]] = []
         self.pooled = similarity.PooledCka()
-        self.overlap = pairs.Groups(len(self.spec.probes), similarity.neighbour_overlap)
+        self.overlap = pairs.GroupScorer(len(self.spec.probes), similarity.neighbour_overlap)
         self.worst: tuple[float, str, Evidence] | None = None
         self.finite = True
         self.floor = MIN_CONTENT_CKA
@@ -60,7 +60,7 @@ class Teacher(Check[TeacherOptions]):
         self.finite = self.finite and bool(batch.outputs.finite().all())
         if not self.finite:
             return ()
-        pair = pairs.Pair.of(batch.views[0], batch.teacher)
+        pair = pairs.StudentTeacherPatches.of(batch.views[0], batch.teacher)
         self.floor = MIN_CONTENT_CKA if min(pair.grid) >= 10 else MIN_CONTENT_CKA_COARSE
         target = pca.draw(pair.teacher, pca.fit(pair.teacher))
         drawn = pca.aligned(pair.student, target)

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from vitcheck import labels
-from vitcheck.checks.base import rows_of
-from vitcheck.checks.support.golden import Case, GoldenCheck, Snapshot
-from vitcheck.golden import Entry, Origin
+from vitcheck.checks.base.check import rows_of
+from vitcheck.checks.base.golden import GoldenCheck, GoldenComparison, GoldenData
+from vitcheck.core.options import Amount, Fraction, Options
+from vitcheck.core.outputs import Outputs
+from vitcheck.data import labels
+from vitcheck.golden import GoldenEntry, RecordingConditions
 from vitcheck.lazy import torch
-from vitcheck.options import Amount, Fraction, Options
-from vitcheck.outputs import Outputs
 from vitcheck.results import Evidence, Prediction, Result
 
 
@@ -28,7 +28,7 @@ class TopKOptions(Options):
     """Only for a model with no patch grid, whose canary has no `features` check to join."""
 
 
-class TopK(GoldenCheck[TopKOptions]):
+class TopKCheck(GoldenCheck[TopKOptions]):
     Settings = TopKOptions
     needs = "logits"
     # Measured in docs/thresholds.md.
@@ -48,9 +48,9 @@ class TopK(GoldenCheck[TopKOptions]):
     def fields(self, outputs: Outputs) -> list[dict[str, Any]]:
         return [{"predictions": found} for found in self._predict(outputs)]
 
-    def capture(self, outputs: Outputs) -> list[Snapshot]:
+    def capture(self, outputs: Outputs) -> list[GoldenData]:
         return [
-            Snapshot(
+            GoldenData(
                 {
                     "top": [
                         {**each.model_dump(), "probability": float(f"{each.probability:.7g}")}
@@ -61,7 +61,7 @@ class TopK(GoldenCheck[TopKOptions]):
             for found in self._predict(outputs)
         ]
 
-    def outdated(self, entry: Entry, origin: Origin) -> str | None:
+    def outdated(self, entry: GoldenEntry, origin: RecordingConditions) -> str | None:
         held, classes = len(entry.data.get("top", ())), origin.outputs.get("logits", [0])[0]
         return (
             None
@@ -69,10 +69,12 @@ class TopK(GoldenCheck[TopKOptions]):
             else f"the golden holds the top {held}, and k is now {self.options.k}"
         )
 
-    def _golden(self, case: Case) -> list[dict[str, Any]]:
+    def _golden(self, case: GoldenComparison) -> list[dict[str, Any]]:
         return list(case.entry.data["top"][: self.options.k])
 
-    def measure(self, outputs: Outputs, cases: Sequence[Case]) -> list[dict[str, float]]:
+    def measure(
+        self, outputs: Outputs, cases: Sequence[GoldenComparison]
+    ) -> list[dict[str, float]]:
         logits = outputs.logits
         assert logits is not None
         tops = [self._golden(case) for case in cases]
@@ -104,6 +106,6 @@ class TopK(GoldenCheck[TopKOptions]):
                 metrics["canary_error"] = self.doctor(case.entry).canary_error
         return rows
 
-    def illustrate(self, outputs: Outputs, case: Case, result: Result) -> Result:
+    def illustrate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:
         golden = tuple(Prediction(**each) for each in self._golden(case))
         return result.model_copy(update={"evidence": Evidence(golden_predictions=golden)})

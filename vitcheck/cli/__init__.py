@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import vitcheck
-from vitcheck.cli import audit, checking, looking, ranking, review, suites
+from vitcheck.cli import audit, ranking, review, run, show, suites
 from vitcheck.errors import VitcheckError, describe
 
 app = typer.Typer(
@@ -23,8 +23,8 @@ app = typer.Typer(
 )
 
 for command in (
-    checking.run,
-    checking.record,
+    run.run,
+    run.record,
     review.review,
     audit.audit,
     suites.validate,
@@ -32,10 +32,10 @@ for command in (
     suites.init,
     ranking.compare,
     ranking.sweep,
-    looking.show,
-    looking.models,
-    looking.labels,
-    checking.merge,
+    show.show,
+    show.models,
+    show.labels,
+    run.merge,
 ):
     app.command()(command)
 

@@ -15,7 +15,7 @@ from vitcheck.errors import UsageError
 if TYPE_CHECKING:
     from vitcheck.api import Selection
     from vitcheck.results import Report
-    from vitcheck.runner.session import Progress
+    from vitcheck.runner.runner import Progress
 
 Suites = Annotated[
     list[Path], Argument(metavar="SUITE...", help="Suite files.", show_default=False)

@@ -13,7 +13,7 @@ from vitcheck.cli import flags
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from vitcheck.reviewing import Review
+    from vitcheck.commands.review import Review
 
 _ANSWERS = ("accept", "reject", "skip", "model", "quit")
 
@@ -28,10 +28,10 @@ def review(
 
     With no terminal, it lists them and changes nothing.
     """
+    from vitcheck.commands.review import Review
     from vitcheck.reports.progress import progress_bars
     from vitcheck.reports.show import changes
     from vitcheck.reports.terminal import make_console
-    from vitcheck.reviewing import Review
 
     console, bars = make_console(), make_console(stderr=True)
     asks = bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
@@ -45,7 +45,7 @@ def review(
         changes.print_list(found.changes, console)
     with progress_bars(bars) as progress:
         report = found.conclude(progress)
-    tally = changes.Tally(len(found.accepted), answers["reject"], answers["skip"], asks)
+    tally = changes.AnswerCounts(len(found.accepted), answers["reject"], answers["skip"], asks)
     changes.print_outcome(report, found.changes, tally, console)
     raise typer.Exit(report.exit_code)
 

@@ -1,6 +1,6 @@
 """The golden store: one folder a model, with a JSON manifest and content-named files."""
 
-from vitcheck.golden.manifest import ALL_IMAGES, Entry, Manifest, Origin
-from vitcheck.golden.store import Arrays, Goldens
+from vitcheck.golden.manifest import ALL_IMAGES, GoldenEntry, Manifest, RecordingConditions
+from vitcheck.golden.store import Arrays, GoldenStore
 
-__all__ = ["ALL_IMAGES", "Arrays", "Entry", "Goldens", "Manifest", "Origin"]
+__all__ = ["ALL_IMAGES", "Arrays", "GoldenEntry", "GoldenStore", "Manifest", "RecordingConditions"]

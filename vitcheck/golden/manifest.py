@@ -18,10 +18,10 @@ from pydantic import (
     model_validator,
 )
 
-from vitcheck import names
+from vitcheck.core import names
+from vitcheck.core.spec import Precision, Recipe
+from vitcheck.core.storage import LFS_POINTER
 from vitcheck.errors import GoldenError
-from vitcheck.spec import Precision, Recipe
-from vitcheck.storage import LFS_POINTER
 
 FORMAT = 1
 NAME = names.MANIFEST
@@ -40,7 +40,7 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Origin(_Record):
+class RecordingConditions(_Record):
     """The conditions of one recording. A filtered `record` leaves a manifest with several."""
 
     source: str
@@ -71,7 +71,7 @@ class Origin(_Record):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
 
 
-class Entry(_Record):
+class GoldenEntry(_Record):
     """What one check keeps for one image."""
 
     origin: str
@@ -87,8 +87,8 @@ class Manifest(_Record):
     model: str = ""
     outputs: list[str] = []
     """What the model gave when last recorded, so that a plan needs no torch."""
-    origins: dict[str, Origin] = {}
-    checks: dict[str, dict[str, Entry]] = {}
+    origins: dict[str, RecordingConditions] = {}
+    checks: dict[str, dict[str, GoldenEntry]] = {}
 
     @model_validator(mode="after")
     def _origins_exist(self) -> Manifest:
@@ -96,7 +96,7 @@ class Manifest(_Record):
             raise ValueError("an entry names an origin that is not there")
         return self
 
-    def entries(self) -> dict[tuple[str, str], Entry]:
+    def entries(self) -> dict[tuple[str, str], GoldenEntry]:
         return {
             (check, image): entry
             for check, images in self.checks.items()

@@ -11,12 +11,12 @@ from typing import Any, TypeAlias
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from vitcheck import storage
+from vitcheck.core import storage
+from vitcheck.core.names import CONTENT_NAMED, file_name
+from vitcheck.core.spec import Suite
 from vitcheck.errors import GoldenError
 from vitcheck.golden import manifest
-from vitcheck.golden.manifest import Entry, Manifest, Origin
-from vitcheck.names import CONTENT_NAMED, file_name
-from vitcheck.spec import Suite
+from vitcheck.golden.manifest import GoldenEntry, Manifest, RecordingConditions
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Key: TypeAlias = tuple[str, str]
@@ -27,18 +27,18 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:12]
 
 
-class Goldens:
+class GoldenStore:
     """One model's goldens. Changes are staged in memory until `commit`."""
 
     def __init__(self, suite: Suite, model: str) -> None:
         self.suite, self.model = suite.name, model
         self.folder = suite.golden / file_name(model)
         self.manifest = Manifest()
-        self.staged: dict[Key, Entry] = {}
-        self._origins: dict[str, Origin] = {}
+        self.staged: dict[Key, GoldenEntry] = {}
+        self._origins: dict[str, RecordingConditions] = {}
         self._files: dict[str, bytes] = {}
 
-    def load(self, *, discard_damaged: bool = False) -> Goldens:
+    def load(self, *, discard_damaged: bool = False) -> GoldenStore:
         try:
             self.manifest = manifest.read(self.folder / manifest.NAME)
         except GoldenError as error:
@@ -46,10 +46,10 @@ class Goldens:
                 raise
         return self
 
-    def entry(self, check: str, image: str) -> Entry | None:
+    def entry(self, check: str, image: str) -> GoldenEntry | None:
         return self.manifest.checks.get(check, {}).get(image)
 
-    def origin(self, entry: Entry) -> Origin:
+    def origin(self, entry: GoldenEntry) -> RecordingConditions:
         return self.manifest.origins[entry.origin]
 
     def content(self, name: str) -> bytes:
@@ -74,7 +74,9 @@ class Goldens:
         self._files[name] = content
         return name
 
-    def stage(self, check: str, image: str, entry: Entry, origin: Origin) -> None:
+    def stage(
+        self, check: str, image: str, entry: GoldenEntry, origin: RecordingConditions
+    ) -> None:
         self._origins[entry.origin] = origin
         self.staged[check, image] = entry
 
@@ -127,7 +129,7 @@ class Goldens:
         entries = {
             key: entry for key, entry in old.entries().items() if key not in remove
         } | self.staged
-        checks: dict[str, dict[str, Entry]] = {}
+        checks: dict[str, dict[str, GoldenEntry]] = {}
         for check, image in sorted(entries):
             checks.setdefault(check, {})[image] = entries[check, image]
         known = old.origins | self._origins

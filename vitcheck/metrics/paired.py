@@ -11,18 +11,18 @@ CONFIDENCE = 0.99
 
 
 @dataclass(frozen=True)
-class Difference:
+class PairedDifference:
     mean: float
     reach: float
     """Half the width of the confidence interval."""
 
 
-def difference(new: Sequence[float], old: Sequence[float]) -> Difference:
+def difference(new: Sequence[float], old: Sequence[float]) -> PairedDifference:
     """The mean of `new - old` with its paired Student's t interval."""
     from scipy.special import stdtrit
 
     changes = [a - b for a, b in zip(new, old, strict=True)]
     error = statistics.stdev(changes) / len(changes) ** 0.5
-    return Difference(
+    return PairedDifference(
         statistics.fmean(changes), float(stdtrit(len(changes) - 1, CONFIDENCE)) * error
     )

@@ -11,7 +11,7 @@ ALIGNED_AXES = 8
 
 
 @dataclass(frozen=True)
-class Basis:
+class PcaBasis:
     """All that is needed to draw other features in one map's colours."""
 
     mean: torch.Tensor
@@ -61,7 +61,7 @@ def leading_axes(patches: torch.Tensor, count: int) -> torch.Tensor:
     return torch.nn.functional.pad(axes, (0, count - axes.shape[-1]))
 
 
-def fit(patches: torch.Tensor) -> Basis:
+def fit(patches: torch.Tensor) -> PcaBasis:
     """The basis of each image's 3-component map: `(B, N, D)`."""
     # Axes are stored as fp16. Rounding first makes the stored map exactly what they give.
     axes = leading_axes(wide(patches), 3).half().float()
@@ -70,10 +70,10 @@ def fit(patches: torch.Tensor) -> Basis:
     low, high = ((patches - mean) @ axes).quantile(percentiles, dim=1, keepdim=True)
     # Without a floor, a component with no real variance would enlarge rounding noise to 0..1.
     floor = 1e-2 * patches.square().mean((1, 2), keepdim=True).sqrt()
-    return Basis(mean, axes, low, torch.maximum(high - low, floor).clamp_min(TINY))
+    return PcaBasis(mean, axes, low, torch.maximum(high - low, floor).clamp_min(TINY))
 
 
-def draw(patches: torch.Tensor, basis: Basis) -> torch.Tensor:
+def draw(patches: torch.Tensor, basis: PcaBasis) -> torch.Tensor:
     """`(B, N, D) -> (B, N, 3)` in 0 to 1."""
     return (((patches - basis.mean) @ basis.axes - basis.low) / basis.span).clamp(0, 1)
 

@@ -1,1 +1,1 @@
-"""Model sources. Each is a module with `load(spec) -> Network`, and perhaps `names()`."""
+"""From a suite's model to one that runs: its source, checkpoint and preprocessing."""

@@ -30,14 +30,14 @@ _silent_at: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class HubRevision:
     """One revision of a repository. Whatever is cached of a commit costs no request."""
 
     repo: str
     revision: str
 
     @classmethod
-    def open(cls, repo: str, revision: str | None) -> Snapshot:
+    def open(cls, repo: str, revision: str | None) -> HubRevision:
         """The commit that `revision` names. A branch may have moved, so the hub is asked first."""
         wanted = cls(repo, revision or "main")
         try:

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import torch
 
+from vitcheck.core.registry import SOURCES
+from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
-from vitcheck.registry import SOURCES
-from vitcheck.spec import Correction, ModelSpec, Precision, Recipe
 
 _SOURCE_OF_PACKAGE = {
     "transformers": "hf",
@@ -72,7 +72,7 @@ def _load(
             notes.append(f"preprocessing as {spec.golden_of}")
             assumed = False
         if spec.checkpoint and spec.module is None:
-            from vitcheck.checkpoints import load_into
+            from vitcheck.models.checkpoints import load_into
 
             loaded = load_into(
                 network.module,
@@ -86,7 +86,7 @@ def _load(
             if loaded.mean and loaded.std:
                 recipe, assumed = replace(recipe, mean=loaded.mean, std=loaded.std), False
         if spec.adapter and spec.module is None:
-            from vitcheck.checkpoints.adapter import apply_adapter
+            from vitcheck.models.checkpoints.adapter import apply_adapter
 
             merged, note = apply_adapter(network.module, spec.adapter)
             network = replace(network, module=merged)

@@ -14,13 +14,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vitcheck import devices, images
+from vitcheck.core import devices
+from vitcheck.core.outputs import Outputs
+from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe
+from vitcheck.data import images
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.metrics import sketch
 from vitcheck.models import anatomy
 from vitcheck.models.network import Network
-from vitcheck.outputs import Outputs
-from vitcheck.spec import Correction, ModelSpec, Precision, Recipe
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _RANKS = {"features": (4, "(B, D, h, w)"), "cls_token": (2, "(B, D)"), "logits": (2, "(B, C)")}
@@ -74,7 +75,7 @@ class Model:
         pixels = images.canary(self.recipe.size, self.recipe.channels)
         return self.normalise(torch.from_numpy(pixels)[None], recipe)
 
-    def pixels(self, photo: images.Photo, view: images.View) -> images.Pixels:
+    def pixels(self, photo: images.DecodedImage, view: images.View) -> images.Pixels:
         """`(H, W, channels)`: one view of a decoded file, before normalisation."""
         layers = [self.render(layer, view) for layer in photo.layers]
         joined = layers[0] if len(layers) == 1 else np.dstack(layers)

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
+from vitcheck.core.spec import Correction, Recipe
 from vitcheck.errors import ModelError, UnavailableError, describe
-from vitcheck.spec import Correction, Recipe
 
 Raw = Mapping[str, torch.Tensor]
 """`features` `(B, D, h, w)` and/or `logits` `(B, C)`, and optionally `cls_token` `(B, D)`."""

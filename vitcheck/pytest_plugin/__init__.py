@@ -14,18 +14,18 @@ import pytest
 from vitcheck.pytest_plugin import options
 
 if TYPE_CHECKING:
-    from vitcheck.pytest_plugin.fixture import Checker
-    from vitcheck.pytest_plugin.state import State
+    from vitcheck.pytest_plugin.fixture import ModuleChecker
+    from vitcheck.pytest_plugin.state import PluginState
 
 _STATE = "vitcheck-state"
 
 
-def _state(config: pytest.Config) -> State:
+def _state(config: pytest.Config) -> PluginState:
     if not config.pluginmanager.has_plugin(_STATE):
-        from vitcheck.pytest_plugin.state import State
+        from vitcheck.pytest_plugin.state import PluginState
 
-        config.pluginmanager.register(State(config), _STATE)
-    state: State = config.pluginmanager.get_plugin(_STATE)  # type: ignore[assignment]
+        config.pluginmanager.register(PluginState(config), _STATE)
+    state: PluginState = config.pluginmanager.get_plugin(_STATE)  # type: ignore[assignment]
     return state
 
 
@@ -56,11 +56,11 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 
 @pytest.fixture(name="vitcheck")
-def _checker(request: pytest.FixtureRequest) -> Checker:
+def _checker(request: pytest.FixtureRequest) -> ModuleChecker:
     """Check a torch module in memory: `vitcheck(module, images=..., checks=...)`."""
-    from vitcheck.pytest_plugin.fixture import Checker
+    from vitcheck.pytest_plugin.fixture import ModuleChecker
 
-    return Checker(request.node, _state(request.config))
+    return ModuleChecker(request.node, _state(request.config))
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)

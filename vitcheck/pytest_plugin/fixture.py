@@ -12,19 +12,20 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from vitcheck import api, probes
+from vitcheck import api
+from vitcheck.core.names import file_name
+from vitcheck.core.spec import StrPath, Suite, Tolerance
+from vitcheck.data import probes
 from vitcheck.errors import UsageError, VitcheckError, suggest
 from vitcheck.lazy import torch
-from vitcheck.names import file_name
-from vitcheck.pytest_plugin import options, wording
+from vitcheck.pytest_plugin import messages, options
 from vitcheck.results import Report
 from vitcheck.runner import Runner, plan
 from vitcheck.runner.summary import summarise
-from vitcheck.spec import StrPath, Suite, Tolerance
 from vitcheck.suite import load_suite, make_suite
 
 if TYPE_CHECKING:
-    from vitcheck.pytest_plugin.state import State
+    from vitcheck.pytest_plugin.state import PluginState
 
 Image = StrPath | Mapping[str, Any]
 DEFAULT_IMAGES = tuple(
@@ -33,8 +34,8 @@ DEFAULT_IMAGES = tuple(
 )
 
 
-class Checker:
-    def __init__(self, test: pytest.Item, state: State) -> None:
+class ModuleChecker:
+    def __init__(self, test: pytest.Item, state: PluginState) -> None:
         self._test, self._state = test, state
         self._names: set[str] = set()
         self._calls = 0
@@ -82,10 +83,10 @@ class Checker:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         self._keep(report)
         if report.results and all(result.status == "skip" for result in report.results):
-            pytest.skip(wording.respell(report.results[0].message))
+            pytest.skip(messages.respell(report.results[0].message))
         if not report.ok:
-            hints = wording.record_hints(report, loaded, model, self._test)
-            pytest.fail(wording.of_report(report, hints), pytrace=False)
+            hints = messages.record_hints(report, loaded, model, self._test)
+            pytest.fail(messages.of_report(report, hints), pytrace=False)
         return report
 
     __call__ = check
@@ -158,7 +159,7 @@ class Checker:
         }
         self._state.fixture_reports.append(report.model_copy(update=parts))
         for result in report.results:
-            self._test.user_properties += wording.properties(result, f"{ordinal}{result.id}::")
+            self._test.user_properties += messages.properties(result, f"{ordinal}{result.id}::")
 
 
 def _plain(value: Any) -> Any:

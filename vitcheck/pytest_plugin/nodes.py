@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from vitcheck.errors import VitcheckError
-from vitcheck.pytest_plugin import wording
-from vitcheck.pytest_plugin.wording import node_name
+from vitcheck.pytest_plugin import messages
+from vitcheck.pytest_plugin.messages import node_name
 from vitcheck.results import Report, Result
-from vitcheck.runner import Item, plan
-from vitcheck.runner.ledger import Key
+from vitcheck.runner import PlannedCheck, plan
+from vitcheck.runner.collector import Key
 
 if TYPE_CHECKING:
-    from vitcheck.pytest_plugin.state import State
+    from vitcheck.pytest_plugin.state import PluginState
 
 
 class SuiteFile(pytest.File):
-    def __init__(self, *, state: State, **arguments: Any) -> None:
+    def __init__(self, *, state: PluginState, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.state = state
 
@@ -42,18 +42,20 @@ class SuiteFile(pytest.File):
 class ModelNode(pytest.Collector):
     """The first of its items to run computes the verdicts of all that are selected."""
 
-    def __init__(self, *, state: State, items: Sequence[Item], **arguments: Any) -> None:
+    def __init__(
+        self, *, state: PluginState, items: Sequence[PlannedCheck], **arguments: Any
+    ) -> None:
         super().__init__(**arguments)
         self.state, self.items = state, items
         self.suite, self.model = items[0].suite, items[0].model.name
 
-    def collect(self) -> Iterator[CheckNode | Verdict]:
+    def collect(self) -> Iterator[CheckNode | CheckItem]:
         for name, group in itertools.groupby(self.items, lambda item: item.check.name):
             own = list(group)
             if own[0].probe:
                 yield CheckNode.from_parent(self, name=node_name(name), owner=self, items=own)
             else:
-                yield Verdict.from_parent(self, name=node_name(name), owner=self, item=own[0])
+                yield CheckItem.from_parent(self, name=node_name(name), owner=self, item=own[0])
 
     @functools.cached_property
     def verdicts(self) -> dict[Key, Result]:
@@ -69,7 +71,7 @@ class ModelNode(pytest.Collector):
             results=tuple(self.verdicts.values()),
             models=tuple(self.state.runner(self.suite).models.values()),
         )
-        return wording.record_hints(report, self.suite, self.model, self)
+        return messages.record_hints(report, self.suite, self.model, self)
 
     @property
     def notes(self) -> Sequence[str]:
@@ -78,19 +80,21 @@ class ModelNode(pytest.Collector):
 
 
 class CheckNode(pytest.Collector):
-    def __init__(self, *, owner: ModelNode, items: Sequence[Item], **arguments: Any) -> None:
+    def __init__(
+        self, *, owner: ModelNode, items: Sequence[PlannedCheck], **arguments: Any
+    ) -> None:
         super().__init__(**arguments)
         self.owner, self.items = owner, items
 
-    def collect(self) -> Iterator[Verdict]:
+    def collect(self) -> Iterator[CheckItem]:
         for item in self.items:
             assert item.probe is not None
             name = node_name(item.probe.id)
-            yield Verdict.from_parent(self, name=name, owner=self.owner, item=item)
+            yield CheckItem.from_parent(self, name=name, owner=self.owner, item=item)
 
 
-class Verdict(pytest.Item):
-    def __init__(self, *, owner: ModelNode, item: Item, **arguments: Any) -> None:
+class CheckItem(pytest.Item):
+    def __init__(self, *, owner: ModelNode, item: PlannedCheck, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.owner, self.item = owner, item
         self.extra_keyword_matches.add(item.id)  # so that `-k model::check` works as in the CLI
@@ -98,17 +102,17 @@ class Verdict(pytest.Item):
     def runtest(self) -> None:
         result = self.owner.verdicts.get(self.item.key)
         if result:
-            self.user_properties += wording.properties(result)
+            self.user_properties += messages.properties(result)
         if result is None or result.status == "skip":
             reason = (
-                wording.respell(result.message)
+                messages.respell(result.message)
                 if result
                 else f"{self.item.check.name} is not applicable to {self.item.model.name}"
             )
             raise pytest.skip.Exception(reason, _use_item_location=True)
         if result.status != "pass":
             pytest.fail(
-                wording.of_result(result, self.owner.notes, self.owner.hints), pytrace=False
+                messages.of_result(result, self.owner.notes, self.owner.hints), pytrace=False
             )
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -11,19 +11,20 @@ from typing import Any
 
 import pytest
 
-from vitcheck import api, devices, reports
+from vitcheck import api, reports
+from vitcheck.core import devices
+from vitcheck.core.spec import Suite
 from vitcheck.errors import GoldenError, UsageError, VitcheckError, suggest
 from vitcheck.lazy import torch
-from vitcheck.pytest_plugin import nodes, options, outcome
-from vitcheck.pytest_plugin.workers import Seat
+from vitcheck.pytest_plugin import nodes, options, process_reports
+from vitcheck.pytest_plugin.workers import WorkerResources
 from vitcheck.results import Report
-from vitcheck.runner import Item, Runner, Settings
+from vitcheck.runner import PlannedCheck, Runner, Settings
 from vitcheck.runner.summary import summarise
-from vitcheck.spec import Suite
 from vitcheck.suite import load_suite
 
 
-class State:
+class PluginState:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.recording: bool = config.option.vitcheck_record
@@ -37,13 +38,13 @@ class State:
         self._ran = self._skipped = False
         self._nodeids: set[str] = set()
         self._is_worker = hasattr(config, "workerinput")
-        self._seat = Seat()
+        self._seat = WorkerResources()
         self._seconds = 0.0
         self._files: dict[Path, None] = {}
         self._suites: dict[Path, Suite] = {}
-        self._selected: list[Item] = []
+        self._selected: list[PlannedCheck] = []
         self._runners: dict[str, Runner] = {}
-        self._shares: dict[str, outcome.Share] = {}
+        self._shares: dict[str, process_reports.ProcessReport] = {}
         self._remarks: list[str] = []
         self._problems: list[str] = []
 
@@ -63,7 +64,7 @@ class State:
 
     def begin(self, session: pytest.Session, *, fixture_used: bool) -> None:
         """Take note of what is selected, and refuse wrong options before anything runs."""
-        verdicts = [item for item in session.items if isinstance(item, nodes.Verdict)]
+        verdicts = [item for item in session.items if isinstance(item, nodes.CheckItem)]
         self._selected = list(dict.fromkeys(verdict.item for verdict in verdicts))
         self._nodeids = {verdict.nodeid for verdict in verdicts}
         # A model that is held to another's goldens goes with it: they may be recorded in this run.
@@ -72,7 +73,7 @@ class State:
             for verdict in verdicts
         }
         jobs = len(set(groups.values())) + len(session.items) - len(verdicts)
-        self._seat = Seat.of(self.config, jobs)
+        self._seat = WorkerResources.of(self.config, jobs)
         try:
             # With no suite collected, a name may belong to one that a fixture has yet to read.
             if (self._files or not fixture_used) and options.named_models(self.config):
@@ -135,7 +136,7 @@ class State:
 
     def receive(self, worker: str, share: dict[str, Any] | None, *, crashed: bool) -> None:
         if share:
-            self._shares[worker] = outcome.Share.model_validate(share)
+            self._shares[worker] = process_reports.ProcessReport.model_validate(share)
         if crashed:
             self.gaps.append(f"The worker {worker} crashed, and its results are lost.")
 
@@ -151,7 +152,7 @@ class State:
         else:
             self._conclude(session, [share, *(self._shares[name] for name in sorted(self._shares))])
 
-    def _share(self) -> outcome.Share:
+    def _share(self) -> process_reports.ProcessReport:
         notes, problems = [], []
         for suite in () if self.gaps else self._suites.values():
             try:
@@ -159,14 +160,16 @@ class State:
             except GoldenError as error:
                 problems.append(str(error))
         runners = list(self._runners.values())
-        with (self._seat if runners else Seat()).cores():  # the report names the thread count
+        with (
+            self._seat if runners else WorkerResources()
+        ).cores():  # the report names the thread count
             report = summarise(
                 runners,
                 notes=notes,
                 command="record" if self.recording else "run",
                 seconds=self._seconds,
             )
-        return outcome.Share(
+        return process_reports.ProcessReport(
             suites=report,
             fixtures=tuple(self.fixture_reports),
             order=tuple(dict.fromkeys((i.suite.name, i.model.name) for i in self._selected)),
@@ -177,9 +180,13 @@ class State:
             skipped=self._skipped,
         )
 
-    def _conclude(self, session: pytest.Session, shares: list[outcome.Share]) -> None:
-        report = outcome.join(shares)
-        self._remarks = list(outcome.remarks(report, verbose=self.config.get_verbosity() > 0))
+    def _conclude(
+        self, session: pytest.Session, shares: list[process_reports.ProcessReport]
+    ) -> None:
+        report = process_reports.join(shares)
+        self._remarks = list(
+            process_reports.remarks(report, verbose=self.config.get_verbosity() > 0)
+        )
         self._problems = list(dict.fromkeys(p for share in shares for p in share.problems))
         try:
             files = options.report_files(self.config)

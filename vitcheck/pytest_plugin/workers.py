@@ -14,13 +14,13 @@ from vitcheck.lazy import torch
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerResources:
     index: int = 0
     busy: int = 1
     """How many processes work at once."""
 
     @classmethod
-    def of(cls, config: pytest.Config, jobs: int) -> Seat:
+    def of(cls, config: pytest.Config, jobs: int) -> WorkerResources:
         """`jobs` counts what can run side by side: a worker with none needs no cores."""
         given = getattr(config, "workerinput", None)
         if given is None:

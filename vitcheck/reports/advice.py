@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from vitcheck.reports.summary import Section, sections
+from vitcheck.reports.summary import SuiteSection, sections
 from vitcheck.results import Report, Result
 
 _IDENTIFIER = re.compile(r"\w[\w:+.\[\]/-]*")  # what pytest's -k reads as one name
@@ -16,24 +16,26 @@ _OPERATORS = ("and", "or", "not")
 
 
 @dataclass(frozen=True)
-class Step:
+class SuggestedCommand:
     when: str
     command: str
 
 
-def next_steps(report: Report, *, pictures: bool = True) -> list[Step]:
+def next_steps(report: Report, *, pictures: bool = True) -> list[SuggestedCommand]:
     """With `pictures`, a run that made no HTML page is told how to get one."""
     if report.command not in ("run", "record"):
         return []
     return [
-        Step(when, shlex.join(["vitcheck", *arguments]))
+        SuggestedCommand(when, shlex.join(["vitcheck", *arguments]))
         for section in sections(report)
         if section.name in report.invocations
         for when, arguments in _steps(report, section, pictures)
     ]
 
 
-def _steps(report: Report, section: Section, pictures: bool) -> Iterator[tuple[str, list[str]]]:
+def _steps(
+    report: Report, section: SuiteSection, pictures: bool
+) -> Iterator[tuple[str, list[str]]]:
     again = list(report.invocations[section.name])
     # Seeing a result again takes the same precision; a golden is best recorded in fp32.
     precision = report.environment.get("precision")
@@ -87,7 +89,7 @@ def _unsound(result: Result) -> bool:
     return result.kind == "absolute" or None in result.metrics.values()
 
 
-def _only(models: list[str], section: Section, arguments: list[str]) -> list[str]:
+def _only(models: list[str], section: SuiteSection, arguments: list[str]) -> list[str]:
     """`arguments`, narrowed by -k to `models` and those with a checkpoint, which must load."""
     named = [word.partition("=")[0] for flag, word in pairwise(arguments) if flag == "--checkpoint"]
     terms = [_term(model, section.results) for model in dict.fromkeys([*models, *named])]

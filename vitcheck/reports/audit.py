@@ -10,10 +10,17 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from vitcheck.audit_results import Audit, Extreme, Margin, ModelAudit, Outcome, Row
+from vitcheck.core.audit_results import (
+    AuditReport,
+    ChangeResult,
+    ExtremeValue,
+    ModelAudit,
+    Outcome,
+    ThresholdMargin,
+)
 from vitcheck.reports import save, words
 from vitcheck.reports.json import SCHEMA
-from vitcheck.reports.terminal.screen import STYLES, Screen, name, paragraphs, show
+from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, name, paragraphs, show
 from vitcheck.reports.terminal.tables import lay_out
 from vitcheck.results import Status
 
@@ -33,13 +40,13 @@ _BASELINES = {
 }
 
 
-def write(audit: Audit, *, json: Path | None = None, html: Path | None = None) -> None:
+def write(audit: AuditReport, *, json: Path | None = None, html: Path | None = None) -> None:
     """Write each report that is given a path. One that fails does not cost the other."""
     renderers = {"json": render_json, "html": render_html}
     save({"json": json, "html": html}, lambda kind: renderers[kind](audit))
 
 
-def render_json(audit: Audit) -> str:
+def render_json(audit: AuditReport) -> str:
     summary = {outcome.replace(" ", "_"): count for outcome, count in audit.counts.items()}
     document = {
         "schema": SCHEMA,
@@ -51,18 +58,18 @@ def render_json(audit: Audit) -> str:
     return json_module.dumps(finite, indent=1, ensure_ascii=False) + "\n"
 
 
-def render_html(audit: Audit) -> str:
+def render_html(audit: AuditReport) -> str:
     from vitcheck.reports import audit as say
     from vitcheck.reports.pages import render_template
 
     return render_template("audit.html", audit=audit, say=say, statuses=_STATUSES)
 
 
-def verdict(audit: Audit) -> str:
+def verdict(audit: AuditReport) -> str:
     return ("PASSED", "FAILED", "ERROR")[audit.exit_code]
 
 
-def outcome(audit: Audit) -> str:
+def outcome(audit: AuditReport) -> str:
     counts = audit.counts
     parts = [
         f"{words.counted(counts['caught'], 'fault')} caught, {counts['missed']} missed",
@@ -78,7 +85,7 @@ def outcome(audit: Audit) -> str:
     return "; ".join(parts) + "."
 
 
-def legend(audit: Audit) -> str:
+def legend(audit: AuditReport) -> str:
     return (
         "The effect is the largest relative change of a full output on any image. A fault "
         f"whose effect is at most {audit.fp32_noise:g} (fp32 noise) leaves the same output, and is "
@@ -104,13 +111,13 @@ def troubles(model: ModelAudit) -> list[tuple[Status, str, str]]:
     ]
 
 
-def effect(row: Row) -> str:
+def effect(row: ChangeResult) -> str:
     if row.effect is None:
         return ""
     return f"{row.effect:.2g}" if math.isfinite(row.effect) else "inf"
 
 
-def why(row: Row) -> str:
+def why(row: ChangeResult) -> str:
     """What lies behind a miss, a false alarm or an error."""
     if row.outcome == "missed":
         return f"{row.description}; effect {effect(row)}."
@@ -127,11 +134,11 @@ def value(number: float) -> str:
     return words.number(number) if abs(number) >= 0.01 else f"{number:.2g}"
 
 
-def extreme(found: Extreme | None) -> str:
+def extreme(found: ExtremeValue | None) -> str:
     return value(found.value) if found else "-"
 
 
-def room(margin: Margin) -> str:
+def room(margin: ThresholdMargin) -> str:
     if margin.room is None:
         return "-"
     if margin.room <= 1:
@@ -156,11 +163,11 @@ def counsel(model: ModelAudit) -> list[str]:
     return said
 
 
-def print_audit(audit: Audit, console: Console) -> None:
-    show(paragraphs(_blocks(audit, Screen.of(console))), console)
+def print_audit(audit: AuditReport, console: Console) -> None:
+    show(paragraphs(_blocks(audit, TerminalLayout.of(console))), console)
 
 
-def _blocks(audit: Audit, screen: Screen) -> Iterator[list[Text]]:
+def _blocks(audit: AuditReport, screen: TerminalLayout) -> Iterator[list[Text]]:
     yield [Text.assemble(("Audit of ", "dim"), name(audit.suite, "bold"))]
     for model in audit.models:
         facts = words.printable(words.model_facts(model.info)) if model.info else "not loaded"
@@ -193,7 +200,7 @@ def _lead(found: Outcome) -> Text:
     return Text(f"{found.upper()}  ", STYLES[_STATUSES[found]])
 
 
-def _changes(model: ModelAudit, screen: Screen) -> list[Text]:
+def _changes(model: ModelAudit, screen: TerminalLayout) -> list[Text]:
     checks = columns(model)
     short = {"caught": "caught", "passed": "pass", "false alarm": "alarm", "error": "error"}
     rows = [[name(heading, "dim") for heading in ("change", "outcome", "effect", *checks)]]
@@ -215,7 +222,7 @@ def _changes(model: ModelAudit, screen: Screen) -> list[Text]:
     return lay_out(rows, screen)
 
 
-def _margins(model: ModelAudit, screen: Screen) -> list[Text]:
+def _margins(model: ModelAudit, screen: TerminalLayout) -> list[Text]:
     header = [
         ("", "", "worst", "mildest", "", "faults"),
         ("threshold", "limit", "harmless", "fault", "room", "caught"),

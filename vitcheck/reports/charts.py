@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vitcheck.results import Prediction, Rank, Stage
+from vitcheck.results import LayerDeviation, Prediction, RankingRow
 
 _SHORT = {"input": "in", "embedding": "emb", "features": "out"}
 _NOISE = 1e-7  # the rounding of fp32: nothing below it is worth an axis
@@ -20,7 +20,7 @@ class DepthScale:
     high: int
 
     @classmethod
-    def of(cls, depth: Sequence[Stage]) -> DepthScale:
+    def of(cls, depth: Sequence[LayerDeviation]) -> DepthScale:
         errors = [s.error for s in depth if s.error is not None and math.isfinite(s.error)]
         powers = [math.log10(max(error, _NOISE)) for error in errors] or [0.0]
         high = math.ceil(max(powers))
@@ -39,12 +39,12 @@ def power_of_ten(power: int) -> str:
     return f"{10.0**power:g}" if -2 <= power <= 3 else f"1e{power}"
 
 
-def stage_label(stage: Stage) -> str:
+def stage_label(stage: LayerDeviation) -> str:
     return _SHORT.get(stage.name, stage.name.removeprefix("block "))
 
 
 @dataclass(frozen=True)
-class Guess:
+class ClassProbability:
     """One class's probability; None on the side whose top k lacks the class."""
 
     label: str
@@ -52,14 +52,16 @@ class Guess:
     new: float | None
 
 
-def guesses(golden: Sequence[Prediction], new: Sequence[Prediction]) -> list[Guess]:
+def guesses(golden: Sequence[Prediction], new: Sequence[Prediction]) -> list[ClassProbability]:
     """The golden's classes in its order, then those that only the new top k has."""
     before = {p.index: p.probability for p in golden}
     after = {p.index: p.probability for p in new}
     labels = {p.index: p.label for p in (*golden, *new)}
     renamed = {p.index: p.label for p in golden if p.label != labels[p.index]}
     return [
-        Guess(f"{renamed[i]} -> {label}" if i in renamed else label, before.get(i), after.get(i))
+        ClassProbability(
+            f"{renamed[i]} -> {label}" if i in renamed else label, before.get(i), after.get(i)
+        )
         for i, label in labels.items()
     ]
 
@@ -78,17 +80,17 @@ def probability_text(probability: float | None) -> str:
 
 
 @dataclass(frozen=True)
-class Curve:
+class ScoreCurve:
     """One score over the checkpoints of a sweep."""
 
     name: str
     low: float
     high: float
-    points: list[tuple[Rank, float, float]]
+    points: list[tuple[RankingRow, float, float]]
     """Each scored checkpoint with its x and y, both from 0 to 1."""
 
 
-def curve(ranking: Sequence[Rank], name: str) -> Curve | None:
+def curve(ranking: Sequence[RankingRow], name: str) -> ScoreCurve | None:
     scored = [
         (index, rank, score)
         for index, rank in enumerate(ranking)
@@ -102,4 +104,4 @@ def curve(ranking: Sequence[Rank], name: str) -> Curve | None:
         (rank, index / last, (score - low) / (high - low) if high > low else 0.5)
         for index, rank, score in scored
     ]
-    return Curve(name, low, high, points)
+    return ScoreCurve(name, low, high, points)

@@ -14,7 +14,7 @@ from vitcheck.results import Evidence, Prediction, Report, Result
 
 
 @dataclass(frozen=True)
-class Group:
+class ResultGroup:
     """Results with one status and the same causes, the worst first."""
 
     results: list[Result]
@@ -86,7 +86,7 @@ def breach(result: Result) -> float:
     return max(beyond)
 
 
-def group(results: Iterable[Result]) -> list[Group]:
+def group(results: Iterable[Result]) -> list[ResultGroup]:
     """Group each model's results by causes, else by message, else by check; gravest first."""
     chosen = list(results)
     repeats = Counter((result.suite, result.model, result.message) for result in chosen)
@@ -100,11 +100,13 @@ def group(results: Iterable[Result]) -> list[Group]:
         )
         return result.suite, result.model, result.status, shared
 
-    groups = [Group(sorted(found, key=breach, reverse=True)) for found in by(chosen, key).values()]
+    groups = [
+        ResultGroup(sorted(found, key=breach, reverse=True)) for found in by(chosen, key).values()
+    ]
     return sorted(groups, key=lambda found: GRAVEST_FIRST.index(found.worst.status))
 
 
-def problems(results: Iterable[Result]) -> list[Group]:
+def problems(results: Iterable[Result]) -> list[ResultGroup]:
     """What a report explains: failures, and goldens that `record` replaced."""
     return group(r for r in results if not r.ok or (r.change == "updated" and r.message))
 
@@ -114,7 +116,7 @@ def outranked(report: Report) -> set[str]:
     return {r.name for r in report.ranking if r.place != 1 and report.command == "sweep"}
 
 
-def skips(results: Iterable[Result]) -> list[Group]:
+def skips(results: Iterable[Result]) -> list[ResultGroup]:
     return group(result for result in results if result.status == "skip")
 
 

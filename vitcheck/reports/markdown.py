@@ -13,13 +13,13 @@ from rich.text import Text
 
 from vitcheck.reports import advice, groups, summary, words
 from vitcheck.reports.terminal import failures, models
-from vitcheck.reports.terminal.screen import Screen
+from vitcheck.reports.terminal.layout import TerminalLayout
 from vitcheck.results import Report, Status
 
 LIMIT = 64_000
 """In bytes of UTF-8; GitHub refuses a comment of more than 65,536 characters."""
 
-_SCREEN = Screen(width=92, unicode=True)
+_SCREEN = TerminalLayout(width=92, unicode=True)
 _MOST_DRAWN = 6
 _MOST_ROWS = 60
 _MARKS: dict[Status, str] = {
@@ -87,7 +87,7 @@ def _details(report: Report) -> Iterator[str]:
         yield _folded("Environment", _block(f"{k}: {v}" for k, v in report.environment.items()))
 
 
-def _checks(section: summary.Section) -> str:
+def _checks(section: summary.SuiteSection) -> str:
     rows = [
         [_code(model), *(f"{_MARKS[cell.status]} {cell.text}" if cell else "" for cell in cells)]
         for model, cells in section.table.items()

@@ -14,7 +14,7 @@ from PIL import Image
 
 from vitcheck.reports import charts, words
 from vitcheck.reports.colours import Rgb
-from vitcheck.results import Picture
+from vitcheck.results import PatchMap
 
 
 def render_template(name: str, **context: object) -> str:
@@ -22,7 +22,7 @@ def render_template(name: str, **context: object) -> str:
 
     A template also gets the modules `words` and `charts`, and `image(source, alt)`.
     """
-    return _environment().get_template(name).render(image=_Images(), **context)
+    return _environment().get_template(name).render(image=_ImageTags(), **context)
 
 
 @functools.cache
@@ -41,13 +41,13 @@ def _environment() -> jinja2.Environment:
 
 
 @dataclass
-class _Images:
+class _ImageTags:
     """Writes `<img>` tags. A page holds each picture once; its script fills in the repeats."""
 
     seen: dict[bytes, int] = field(default_factory=dict)
 
-    def __call__(self, source: bytes | Picture | Rgb, alt: str) -> Markup:
-        """`source` is a JPEG or PNG file's bytes, a `Picture`, or an `(h, w, 3)` array."""
+    def __call__(self, source: bytes | PatchMap | Rgb, alt: str) -> Markup:
+        """`source` is a JPEG or PNG file's bytes, a `PatchMap`, or an `(h, w, 3)` array."""
         encoded = source if isinstance(source, bytes) else _png(source)
         alt = words.printable(alt)
         if encoded in self.seen:
@@ -58,8 +58,8 @@ class _Images:
         return tag.format(index, alt, kind, _base64(encoded))
 
 
-def _png(source: Picture | Rgb) -> bytes:
-    if isinstance(source, Picture):
+def _png(source: PatchMap | Rgb) -> bytes:
+    if isinstance(source, PatchMap):
         source = np.frombuffer(source.rgb, np.uint8).reshape(source.rows, source.columns, 3)
     file = io.BytesIO()
     Image.fromarray(source).save(file, "PNG")

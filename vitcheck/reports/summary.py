@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from vitcheck.reports import words
-from vitcheck.results import ModelInfo, Rank, Report, Result, Status
+from vitcheck.results import ModelInfo, RankingRow, Report, Result, Status
 
 GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")
 _PAST = {"fail": "failed", "pass": "passed", "skip": "skipped"}
@@ -26,7 +26,7 @@ def by(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, lis
 
 
 @dataclass(frozen=True)
-class Cell:
+class StatusCell:
     """One check on one model: its gravest status, and how many results have that."""
 
     status: Status
@@ -34,7 +34,7 @@ class Cell:
     total: int
 
     @classmethod
-    def of(cls, results: list[Result]) -> Cell:
+    def of(cls, results: list[Result]) -> StatusCell:
         counts = Counter(result.status for result in results)
         status = min(counts, key=GRAVEST_FIRST.index)
         return cls(status, counts[status], len(results))
@@ -53,7 +53,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Profile:
+class ModelSummary:
     """What a model is, and its notes, headline scores and recorded changes, each with a label."""
 
     name: str
@@ -62,7 +62,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Section:
+class SuiteSection:
     """One suite's part of a report."""
 
     name: str
@@ -74,12 +74,12 @@ class Section:
         return list(dict.fromkeys(result.check for result in self.results))
 
     @property
-    def table(self) -> dict[str, list[Cell | None]]:
+    def table(self) -> dict[str, list[StatusCell | None]]:
         """For each model, a cell for each of `checks`; None where it has no such check."""
         cells = by(self.results, lambda result: (result.model, result.check))
         checks = self.checks
         return {
-            model: [Cell.of(cells[model, c]) if (model, c) in cells else None for c in checks]
+            model: [StatusCell.of(cells[model, c]) if (model, c) in cells else None for c in checks]
             for model in dict.fromkeys(result.model for result in self.results)
         }
 
@@ -95,7 +95,7 @@ class Section:
         ]
 
     @property
-    def profiles(self) -> list[Profile]:
+    def profiles(self) -> list[ModelSummary]:
         loaded = {model.name: model for model in self.models}
         found = []
         for name, results in by(self.results, lambda result: result.model).items():
@@ -110,9 +110,11 @@ class Section:
             if changes := _changes(results):
                 remarks.append(("goldens", changes))
             if info or remarks:
-                found.append(Profile(name, words.model_facts(info) if info else "", remarks))
+                found.append(ModelSummary(name, words.model_facts(info) if info else "", remarks))
         teachers = [
-            Profile(info.name, words.model_facts(info), [("note", note) for note in info.notes])
+            ModelSummary(
+                info.name, words.model_facts(info), [("note", note) for note in info.notes]
+            )
             for info in loaded.values()
         ]
         return teachers + found
@@ -138,9 +140,9 @@ def _changes(results: Iterable[Result]) -> str:
     return ", ".join(f"{count} {change}" for change, count in counts.items())
 
 
-def sections(report: Report) -> list[Section]:
+def sections(report: Report) -> list[SuiteSection]:
     return [
-        Section(name, results, [model for model in report.models if model.suite == name])
+        SuiteSection(name, results, [model for model in report.models if model.suite == name])
         for name, results in by(report.results, lambda result: result.suite).items()
     ]
 
@@ -155,7 +157,7 @@ def score_names(report: Report) -> list[str]:
     return list(dict.fromkeys(name for rank in report.ranking for name in rank.scores))
 
 
-def rank_verdict(report: Report, rank: Rank) -> Status:
+def rank_verdict(report: Report, rank: RankingRow) -> Status:
     if rank.passed:
         return "pass"
     broken = any(r.model == rank.name and r.status == "error" for r in report.results)

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from vitcheck.results import ModelInfo, Patch, Result
+from vitcheck.results import ModelInfo, PatchDeviation, Result
 
 # Controls can drive a terminal and are illegal in XML, as are surrogates and the last two;
 # the direction overrides would reorder the text around a name.
@@ -91,6 +91,6 @@ def finding(result: Result) -> str:
     return result.finding
 
 
-def worst_patches(patches: Iterable[Patch]) -> str:
+def worst_patches(patches: Iterable[PatchDeviation]) -> str:
     places = ", ".join(f"({p.row}, {p.column}) {number(p.error)}" for p in patches)
     return f"Worst patches (row, column): {places}"

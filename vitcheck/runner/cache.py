@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 import safetensors.numpy
 
-from vitcheck import devices, storage
-from vitcheck.checks.support import canary, inputs
+from vitcheck.checks.diagnosis import canary, inputs
+from vitcheck.core import devices, storage
+from vitcheck.data.images import Pixels
 from vitcheck.errors import UsageError
-from vitcheck.images import Pixels
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 DEFAULT_MEGABYTES = 4096
 
 
-class Cache:
+class OutputCache:
     """Keyed by weights, source, preprocessing, libraries, device, precision and pixels.
 
     Code cannot be hashed, so the canary vouches for it: when its answer moves, the key does.

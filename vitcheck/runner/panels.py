@@ -7,12 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image
 
-from vitcheck import images
-from vitcheck.checks.base import Seen
+from vitcheck.checks.base.check import ViewBatch
+from vitcheck.core.spec import Recipe
+from vitcheck.data import images
 from vitcheck.metrics import pca
 from vitcheck.metrics.basics import TINY, centred
 from vitcheck.results import Panel
-from vitcheck.spec import Recipe
 
 BUDGET = 12_288
 """Bytes of components in a panel; finer grids keep fewer of them."""
@@ -26,7 +26,7 @@ def _region(size: tuple[int, int], recipe: Recipe) -> tuple[float, float]:
 
 
 def panels(
-    suite: str, model: str, sizes: Mapping[str, tuple[int, int]], recipe: Recipe, seen: Seen
+    suite: str, model: str, sizes: Mapping[str, tuple[int, int]], recipe: Recipe, seen: ViewBatch
 ) -> list[Panel]:
     """`sizes` gives each image's width and height by its id, in the order of `seen`."""
     made = []

@@ -7,14 +7,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from vitcheck.core.spec import CheckSpec, ModelSpec, Probe, Suite
 from vitcheck.errors import GoldenError, UsageError, suggest
-from vitcheck.golden import ALL_IMAGES, Goldens, manifest
+from vitcheck.golden import ALL_IMAGES, GoldenStore, manifest
 from vitcheck.results import Kind, Result, Shard, Status
-from vitcheck.spec import CheckSpec, ModelSpec, Probe, Suite
 
 
 @dataclass(frozen=True, eq=False)
-class Item:
+class PlannedCheck:
     """One verdict to give: a model, a check, and an image or (None) all of them."""
 
     suite: Suite
@@ -47,7 +47,7 @@ class Item:
         )
 
 
-def plan(suite: Suite, *, recording: bool = False) -> list[Item]:
+def plan(suite: Suite, *, recording: bool = False) -> list[PlannedCheck]:
     """Every item of a suite. A default check that the goldens show cannot apply is left out."""
     items = []
     for model in suite.models.values():
@@ -62,18 +62,20 @@ def plan(suite: Suite, *, recording: bool = False) -> list[Item]:
             probes: Sequence[Probe | None] = (
                 check.probes if check.per_image and check.probes else [None]
             )
-            items += [Item(suite, model, check, probe) for probe in probes]
+            items += [PlannedCheck(suite, model, check, probe) for probe in probes]
     return items
 
 
 def _recorded_outputs(suite: Suite, model: ModelSpec) -> list[str]:
     try:
-        return Goldens(suite, model.golden_owner).load().manifest.outputs
+        return GoldenStore(suite, model.golden_owner).load().manifest.outputs
     except GoldenError:  # the checks that need it will say so
         return []
 
 
-def select(items: list[Item], expression: str | None, kinds: Collection[str] | None) -> list[Item]:
+def select(
+    items: list[PlannedCheck], expression: str | None, kinds: Collection[str] | None
+) -> list[PlannedCheck]:
     """The items that a pytest `-k` expression matches, and that are of one of `kinds`."""
     for kind in kinds or ():
         if kind not in get_args(Kind):
@@ -91,7 +93,7 @@ def select(items: list[Item], expression: str | None, kinds: Collection[str] | N
             f"-k {expression!r} is not valid at column {error.offset}: {error.msg}"
         ) from error
 
-    def matches(item: Item) -> bool:
+    def matches(item: PlannedCheck) -> bool:
         def has(name: str, /, **_: object) -> bool:
             return name.casefold() in item.id.casefold()
 
@@ -100,7 +102,7 @@ def select(items: list[Item], expression: str | None, kinds: Collection[str] | N
     return list(filter(matches, items))
 
 
-def split(items: list[Item], index: int, count: int) -> tuple[list[Item], Shard]:
+def split(items: list[PlannedCheck], index: int, count: int) -> tuple[list[PlannedCheck], Shard]:
     """Shard `index` of `count`. Models are dealt out in turn, each with all its items."""
     if not 1 <= index <= count:
         raise UsageError(f"shard {index}/{count} does not exist; I/N needs 1 <= I <= N")
@@ -131,7 +133,7 @@ def unused_goldens(suite: Suite) -> dict[str, set[tuple[str, str]]]:
         except GoldenError:
             continue
         # Another suite may keep its models in the same folder.
-        if found.suite == suite.name and Goldens(suite, found.model).folder == path.parent:
+        if found.suite == suite.name and GoldenStore(suite, found.model).folder == path.parent:
             extra = {
                 key
                 for key in found.entries().keys() - wanted.get(found.model, set())

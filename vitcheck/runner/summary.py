@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from vitcheck import devices
+from vitcheck.core import devices
+from vitcheck.core.names import shortest
+from vitcheck.core.spec import Suite
 from vitcheck.lazy import torch
-from vitcheck.names import shortest
 from vitcheck.results import Report
-from vitcheck.runner.session import Runner
-from vitcheck.spec import Suite
+from vitcheck.runner.runner import Runner
 
 
 def summarise(

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vitcheck.names import file_name, normal
-from vitcheck.probes import resolve
-from vitcheck.registry import SOURCES
-from vitcheck.spec import ModelSpec, StrPath, Suite
+from vitcheck.core.names import file_name, normal
+from vitcheck.core.registry import SOURCES
+from vitcheck.core.spec import ModelSpec, StrPath, Suite
+from vitcheck.data.probes import resolve
 from vitcheck.suite import references
-from vitcheck.suite.checklist import Checklist
-from vitcheck.suite.document import Document, read
-from vitcheck.suite.schema import ModelEntry, SuiteFile, validate
+from vitcheck.suite.check_resolver import CheckResolver
+from vitcheck.suite.document import SuiteDocument, read
+from vitcheck.suite.schema import ModelEntry, SuiteSchema, validate
 
 _SOURCES_WITH = {"revision": ("hf", "timm"), "weights": ("torchvision",)}
 
@@ -36,7 +36,7 @@ def load_suite(path: StrPath, *, checkpoints: Mapping[str, StrPath] | None = Non
 
 def make_suite(data: Mapping[str, Any], *, base: StrPath = ".") -> Suite:
     """A suite from the data that its file would hold. Paths in it start from `base`."""
-    return _build(Document("suite", dict(data)), resolve(".", Path(base)), None, {})
+    return _build(SuiteDocument("suite", dict(data)), resolve(".", Path(base)), None, {})
 
 
 def model_entry(text: str) -> dict[str, Any]:
@@ -45,11 +45,13 @@ def model_entry(text: str) -> dict[str, Any]:
     return {"source": source, "checkpoint": checkpoint} if equals else {"source": source}
 
 
-def _build(document: Document, base: Path, path: Path | None, weights: Mapping[str, Path]) -> Suite:
-    file = validate(SuiteFile, document.data, document, ())
+def _build(
+    document: SuiteDocument, base: Path, path: Path | None, weights: Mapping[str, Path]
+) -> Suite:
+    file = validate(SuiteSchema, document.data, document, ())
     document.raise_problems()
     assert file is not None
-    checklist = Checklist(document, file, base)
+    checklist = CheckResolver(document, file, base)
     models = {}
     for name, entry in file.models.items():
         _verify_weights(name, entry, name in weights, document)
@@ -81,7 +83,9 @@ def _build(document: Document, base: Path, path: Path | None, weights: Mapping[s
     return Suite(name, path, resolve(file.golden, base) if file.golden else default, models)
 
 
-def _verify_weights(name: str, entry: ModelEntry, overridden: bool, document: Document) -> None:
+def _verify_weights(
+    name: str, entry: ModelEntry, overridden: bool, document: SuiteDocument
+) -> None:
     """Each of these slips would have other weights checked than the user means."""
     prefix = entry.source.partition(":")[0]
     for option, sources in _SOURCES_WITH.items():

@@ -15,8 +15,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from vitcheck.core.options import WINDOWS_PATH
 from vitcheck.errors import SuiteError, describe
-from vitcheck.options import WINDOWS_PATH
 
 Key = tuple[str | int, ...]
 
@@ -29,7 +29,7 @@ _TAG = "tag:yaml.org,2002:"
 
 
 @dataclass
-class Document:
+class SuiteDocument:
     """A suite's data, and the problems found in it so far."""
 
     origin: str
@@ -61,7 +61,7 @@ class Document:
             raise SuiteError("\n".join(lines))
 
 
-def read(path: Path, *, overridden: Collection[Key] = ()) -> Document:
+def read(path: Path, *, overridden: Collection[Key] = ()) -> SuiteDocument:
     """Read a suite file. Values at the `overridden` keys are dropped with their variables."""
     try:
         with path.open("rb") as file:
@@ -70,7 +70,7 @@ def read(path: Path, *, overridden: Collection[Key] = ()) -> Document:
         raise SuiteError(f"{path}: cannot read the suite: {error.strerror}") from error
     if len(content) > MAX_BYTES:
         raise SuiteError(f"{path}: a suite may have at most 1 MiB; name images by folder or glob")
-    document = Document(str(path))
+    document = SuiteDocument(str(path))
     try:
         root = YAML(typ="safe", pure=True).compose(content)
     except MarkedYAMLError as error:
@@ -109,7 +109,7 @@ def _syntax(path: Path, error: MarkedYAMLError) -> str:
 
 @dataclass
 class _Walk:
-    document: Document
+    document: SuiteDocument
     overridden: Collection[Key]
     visited: int = 0
 

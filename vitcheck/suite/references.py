@@ -5,13 +5,13 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Mapping
 
+from vitcheck.core.names import file_name
+from vitcheck.core.spec import ModelSpec
 from vitcheck.errors import suggest
-from vitcheck.names import file_name
-from vitcheck.spec import ModelSpec
-from vitcheck.suite.document import Document, Key
+from vitcheck.suite.document import Key, SuiteDocument
 
 
-def verify(models: Mapping[str, ModelSpec], document: Document) -> None:
+def verify(models: Mapping[str, ModelSpec], document: SuiteDocument) -> None:
     folders: dict[str, str] = {}
     for name, model in models.items():
         if (twin := folders.setdefault(file_name(name).casefold(), name)) != name:
@@ -25,7 +25,9 @@ def verify(models: Mapping[str, ModelSpec], document: Document) -> None:
         _verify_order(models, document)
 
 
-def _verify_names(model: ModelSpec, models: Mapping[str, ModelSpec], document: Document) -> None:
+def _verify_names(
+    model: ModelSpec, models: Mapping[str, ModelSpec], document: SuiteDocument
+) -> None:
     key: Key = ("models", model.name)
     uses: list[tuple[Key, str | None]] = [((*key, "golden_of"), model.golden_of)]
     for check in model.checks:
@@ -46,7 +48,7 @@ def _verify_names(model: ModelSpec, models: Mapping[str, ModelSpec], document: D
         document.complain((*key, "golden_of"), f"{original.name!r} has no goldens of its own")
 
 
-def _verify_order(models: Mapping[str, ModelSpec], document: Document) -> None:
+def _verify_order(models: Mapping[str, ModelSpec], document: SuiteDocument) -> None:
     needs = {
         name: sorted(model.teachers | ({model.golden_owner} - {name}))
         for name, model in models.items()

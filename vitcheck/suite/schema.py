@@ -8,11 +8,11 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
+from vitcheck.core.options import Images, Options, Text
+from vitcheck.core.registry import SOURCES
+from vitcheck.core.spec import MAX_SIZE, MIN_SIZE, Interpolation, ResizeMode, Tolerance
 from vitcheck.errors import UsageError, suggest
-from vitcheck.options import Images, Options, Text
-from vitcheck.registry import SOURCES
-from vitcheck.spec import MAX_SIZE, MIN_SIZE, Fit, Interpolation, Tolerance
-from vitcheck.suite.document import Document, Key
+from vitcheck.suite.document import Key, SuiteDocument
 
 T = TypeVar("T", bound=Options)
 _ONE_OR_THREE = "give one number, or three in brackets, such as [0.485, 0.456, 0.406]"
@@ -42,7 +42,7 @@ Checks = Annotated[dict[str, Any], BeforeValidator(_by_name)]
 
 
 class Preprocess(Options):
-    fit: Fit | None = None
+    fit: ResizeMode | None = None
     """`crop` keeps the shape and cuts out the centre; `squash` fits the whole image in a square."""
     crop_fraction: Annotated[float, Field(ge=0.25, le=1)] | None = None
     """The share of the resized side that is kept."""
@@ -115,7 +115,7 @@ class ModelEntry(Options):
         return source
 
 
-class SuiteFile(Options):
+class SuiteSchema(Options):
     """A vitcheck suite."""
 
     name: Text | None = None
@@ -130,7 +130,7 @@ class SuiteFile(Options):
     models: Annotated[dict[Text, ModelEntry], Field(min_length=1)]
 
 
-def validate(schema: type[T], data: Any, document: Document, *keys: Key) -> T | None:
+def validate(schema: type[T], data: Any, document: SuiteDocument, *keys: Key) -> T | None:
     """`data` as `schema`, or None after complaining. It was merged from the mappings at `keys`."""
     try:
         return schema.model_validate(data)

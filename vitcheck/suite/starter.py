@@ -7,10 +7,10 @@ import os
 import re
 from pathlib import Path
 
-from vitcheck import probes
-from vitcheck.checks.support.ratchet import MIN_IMAGES
+from vitcheck.checks.base.ratchet import MIN_IMAGES
+from vitcheck.data import probes
+from vitcheck.data.images import PHOTOS
 from vitcheck.errors import SuiteError, UsageError
-from vitcheck.images import PHOTOS
 from vitcheck.suite.build import make_suite, model_entry
 
 _MODEL = """\

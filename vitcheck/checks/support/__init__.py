@@ -1,1 +1,1 @@
-"""What several checks share: the golden and ratchet life cycles, diagnosis, and pictures."""
+"""Statistics and pictures that checks build on."""

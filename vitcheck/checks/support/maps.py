@@ -23,5 +23,5 @@ def capture(patches: torch.Tensor) -> dict[str, torch.Tensor]:
 def redraw(patches: torch.Tensor, stored: Mapping[str, torch.Tensor]) -> torch.Tensor:
     """New features in the golden's basis. A fresh PCA could flip or swap its components."""
     return pca.draw(
-        patches, pca.Basis(stored["mean"], stored["axes"].float(), stored["low"], stored["span"])
+        patches, pca.PcaBasis(stored["mean"], stored["axes"].float(), stored["low"], stored["span"])
     )

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from vitcheck.checks.base import Seen, TeacherInfo
-from vitcheck.images import View
+from vitcheck.checks.base.check import TeacherInfo, ViewBatch
+from vitcheck.core.outputs import Outputs
+from vitcheck.core.spec import Recipe
+from vitcheck.data.images import View
 from vitcheck.lazy import torch
 from vitcheck.metrics import similarity
 from vitcheck.metrics.basics import patch_colours, resample
-from vitcheck.outputs import Outputs
-from vitcheck.spec import Recipe
 
 MAX_SIDE = 32
 """Patch-to-patch matrices grow with the grid's fourth power, so finer grids are resampled."""
@@ -28,7 +28,7 @@ def capped(grid: tuple[int, int], side: int = MAX_SIDE) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Pair:
+class StudentTeacherPatches:
     """A student's and a teacher's patches on the coarser of their grids."""
 
     student: torch.Tensor
@@ -37,7 +37,7 @@ class Pair:
     grid: tuple[int, int]
 
     @classmethod
-    def of(cls, seen: Seen, teacher: Outputs) -> Pair:
+    def of(cls, seen: ViewBatch, teacher: Outputs) -> StudentTeacherPatches:
         grid = capped(min(seen.outputs.grid, teacher.grid))
         student, taught = (
             resample(each.patches, each.grid, grid) for each in (seen.outputs, teacher)
@@ -63,7 +63,7 @@ class Pair:
         }
 
 
-class Groups:
+class GroupScorer:
     """Scores images within fixed groups of about 16: bounded memory, whatever the batch size."""
 
     def __init__(

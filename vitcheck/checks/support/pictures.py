@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from vitcheck.images import Pixels
+from vitcheck.data.images import Pixels
 from vitcheck.lazy import torch
-from vitcheck.results import Evidence, Picture
+from vitcheck.results import Evidence, PatchMap
 
 _HEAT = np.array([(0, 0, 0), (90, 20, 110), (220, 70, 50), (255, 240, 120)])
 
@@ -16,11 +16,11 @@ def pixels_of(colours: torch.Tensor, grid: tuple[int, int]) -> Pixels:
     return (colours.nan_to_num(0).clamp(0, 1) * 255).round().byte().view(*grid, 3).cpu().numpy()
 
 
-def _picture(pixels: Pixels) -> Picture:
-    return Picture(rows=pixels.shape[0], columns=pixels.shape[1], rgb=pixels.tobytes())
+def _picture(pixels: Pixels) -> PatchMap:
+    return PatchMap(rows=pixels.shape[0], columns=pixels.shape[1], rgb=pixels.tobytes())
 
 
-def heat(errors: torch.Tensor, grid: tuple[int, int], *, at_least: float) -> Picture:
+def heat(errors: torch.Tensor, grid: tuple[int, int], *, at_least: float) -> PatchMap:
     """Black is no error; yellow is the largest, or `at_least`, so that noise stays dark."""
     values = errors.nan_to_num(1e30, 1e30).view(grid).cpu().numpy()
     level = values / max(float(values.max()), at_least, 1e-30)

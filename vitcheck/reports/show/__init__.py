@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 from pathlib import Path
 
+from vitcheck.core.show_results import ShowReport
 from vitcheck.errors import UsageError
-from vitcheck.show_results import Showing
 
 __all__ = ["kind_of", "write"]
 
@@ -19,7 +19,7 @@ def kind_of(path: Path) -> str:
     return _KINDS[path.suffix.lower()]
 
 
-def write(showing: Showing, path: Path, kind: str | None = None) -> None:
+def write(showing: ShowReport, path: Path, kind: str | None = None) -> None:
     """Write a `png` or `html` file; by default, the one that the name's ending asks for."""
     content = importlib.import_module(f"{__name__}.{kind or kind_of(path)}").render(showing)
     try:

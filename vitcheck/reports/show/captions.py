@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 
+from vitcheck.core.show_results import ArchitectureSummary, ModelInspection, ShowReport, TopK
 from vitcheck.reports import words
-from vitcheck.show_results import Guesses, Route, Showing, Sight
 
 CONFIDENT, LEANING = 0.8, 0.5
 """The top probability from which each word applies."""
 
 
-def heading(showing: Showing) -> str:
+def heading(showing: ShowReport) -> str:
     return f"{showing.image}, {showing.width} x {showing.height} px"
 
 
-def size(sight: Sight) -> str:
+def size(sight: ModelInspection) -> str:
     count = sight.model.parameters
     counted = [] if count is None else [f"{words.parameters(count)} parameters"]
     return ", ".join([*counted, f"{sight.model.size} px"])
 
 
-def input_title(sight: Sight) -> str:
+def input_title(sight: ModelInspection) -> str:
     route = sight.route
     if route.grid is None:
         return "input"
@@ -29,14 +29,14 @@ def input_title(sight: Sight) -> str:
     return f"input, {_by(route.grid)} {'patches' if patches else 'output cells'}"
 
 
-def map_title(sight: Sight) -> str:
+def map_title(sight: ModelInspection) -> str:
     title = f"PCA map, {sight.panel.rows} x {sight.panel.columns}"
     if sight.outliers is None:
         return title
     return f"{title}, {words.counted(len(sight.outliers), 'outlier')}"
 
 
-def steps(sight: Sight) -> list[tuple[str, str]]:
+def steps(sight: ModelInspection) -> list[tuple[str, str]]:
     """The way from pixels to outputs, as pairs of a stage and what happens there."""
     height, width = sight.panel.region
     whole = math.isclose(height * width, 1)
@@ -49,7 +49,7 @@ def steps(sight: Sight) -> list[tuple[str, str]]:
     return found
 
 
-def _inside(route: Route) -> list[tuple[str, str]]:
+def _inside(route: ArchitectureSummary) -> list[tuple[str, str]]:
     found = []
     stem = route.stem
     if stem and stem.cuts_patches:
@@ -83,7 +83,7 @@ def _by(sides: tuple[int, int]) -> str:
     return f"{sides[0]} x {sides[1]}"
 
 
-def confidence(guesses: Guesses) -> str:
+def confidence(guesses: TopK) -> str:
     first = guesses.top[0].probability
     if first >= CONFIDENT:
         return f"Confident: one class holds {first:.1%}."
@@ -93,7 +93,7 @@ def confidence(guesses: Guesses) -> str:
     return f"Spreads its guess: the first class holds only {first:.1%}, and {rest}."
 
 
-def colour_note(showing: Showing) -> str | None:
+def colour_note(showing: ShowReport) -> str | None:
     if sum(bool(sight.panel.rows) for sight in showing.sights) < 2:
         return None
     return (

@@ -11,7 +11,15 @@ from rich.text import Text
 from vitcheck.reports import colours, groups, words
 from vitcheck.reports.show import rasters
 from vitcheck.reports.terminal import drawing, failures, models
-from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs, show
+from vitcheck.reports.terminal.layout import (
+    STYLES,
+    TerminalLayout,
+    indent,
+    name,
+    pad,
+    paragraphs,
+    show,
+)
 from vitcheck.results import Panel, Report, Result
 
 _INDENT = 6
@@ -19,7 +27,7 @@ _INPUT_SIDE = 32
 
 
 @dataclass(frozen=True)
-class Tally:
+class AnswerCounts:
     accepted: int
     rejected: int
     skipped: int
@@ -31,8 +39,8 @@ def print_change(
     change: Result, panel: Panel | None, number: int, total: int, console: Console
 ) -> None:
     """One golden with its diagnosis. With nothing to compare, it shows what would be stored."""
-    screen = Screen.of(console)
-    blocks = [failures.explain(groups.Group([change]), screen)]
+    screen = TerminalLayout.of(console)
+    blocks = [failures.explain(groups.ResultGroup([change]), screen)]
     if panel and not (change.evidence and change.evidence.difference):
         pictures = {"input": rasters.shrink(rasters.decode(panel.jpeg), _INPUT_SIDE)}
         (new,) = colours.maps([panel])
@@ -46,7 +54,7 @@ def print_change(
 
 def print_list(changes: Sequence[Result], console: Console) -> None:
     """A line or two for each golden; a cause that several share is said once."""
-    screen = Screen.of(console)
+    screen = TerminalLayout.of(console)
     inner = screen.inset(9)
     blocks = []
     for group in groups.group(changes):
@@ -63,10 +71,10 @@ def print_list(changes: Sequence[Result], console: Console) -> None:
 
 
 def print_outcome(
-    report: Report, changes: Sequence[Result], tally: Tally, console: Console
+    report: Report, changes: Sequence[Result], tally: AnswerCounts, console: Console
 ) -> None:
     """What no answer could settle, then the count of each answer, and the verdict."""
-    screen = Screen.of(console)
+    screen = TerminalLayout.of(console)
     offered = {change.id for change in changes}
     failing = [result for result in report.results if not result.ok]
     others = [result for result in failing if result.id not in offered]
@@ -89,7 +97,7 @@ def print_outcome(
     show([Text()] * bool(changes) + paragraphs(blocks), console)
 
 
-def _answers(total: int, tally: Tally) -> str:
+def _answers(total: int, tally: AnswerCounts) -> str:
     if not total:
         return "No golden to review."
     if not tally.asked:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from vitcheck.core.show_results import ShowReport
 from vitcheck.reports import colours
 from vitcheck.reports.gallery import Tile
 from vitcheck.reports.pages import render_template
 from vitcheck.reports.show import captions
-from vitcheck.show_results import Showing
 
 
-def render(showing: Showing) -> bytes:
+def render(showing: ShowReport) -> bytes:
     found = zip(showing.sights, colours.maps(showing.panels), strict=True)
     tiles = [
         (sight, Tile(f"t{index}", sight.panel, rgb, captions.size(sight)))

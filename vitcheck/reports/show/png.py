@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps
 
+from vitcheck.core.show_results import ModelInspection, ShowReport, TopK
 from vitcheck.reports import charts, colours, words
 from vitcheck.reports.colours import Rgb
 from vitcheck.reports.show import captions, rasters
-from vitcheck.show_results import Guesses, Showing, Sight
 
 _PAPER, _INK, _MUTED, _BAR, _NOTE, _ERROR = (
     "#ffffff",
@@ -24,7 +24,7 @@ _SIDES = 448, 1024
 _ACROSS = 4
 
 
-def render(showing: Showing) -> bytes:
+def render(showing: ShowReport) -> bytes:
     largest = max((sight.model.size for sight in showing.sights), default=0)
     pen = _Pen(min(max(largest, _SIDES[0]), _SIDES[1]))
     columns = [
@@ -88,10 +88,10 @@ class _Pen:
             ImageDraw.Draw(image).text((0, index * leading), line, colour, font)
         return image
 
-    def title(self, sight: Sight) -> Image.Image:
+    def title(self, sight: ModelInspection) -> Image.Image:
         return _join([self.text(sight.model.name, scale=1.25), self.text(captions.size(sight))], 0)
 
-    def input(self, sight: Sight) -> Image.Image:
+    def input(self, sight: ModelInspection) -> Image.Image:
         image = Image.fromarray(rasters.decode(sight.png))
         # Enlarged, the model's pixels stay as they are; shrunk, they must be averaged.
         method = Image.Resampling.NEAREST if image.width <= self.side else Image.Resampling.BOX
@@ -105,7 +105,7 @@ class _Pen:
             draw.line((x, 0, x, self.side), line)
         return _join([image, self.text(captions.input_title(sight), _MUTED)], self.em // 4)
 
-    def map(self, sight: Sight, rgb: Rgb | None) -> Image.Image:
+    def map(self, sight: ModelInspection, rgb: Rgb | None) -> Image.Image:
         if rgb is None:
             return self.text("no patch grid, so no PCA map", _MUTED)
         image = Image.fromarray(colours.enlarge(rgb, self.side, self.side))
@@ -117,7 +117,7 @@ class _Pen:
             draw.rectangle(box, outline="white", width=2)
         return _join([image, self.text(captions.map_title(sight), _MUTED)], self.em // 4)
 
-    def facts(self, sight: Sight) -> Image.Image:
+    def facts(self, sight: ModelInspection) -> Image.Image:
         said = [(stage, _MUTED, text) for stage, text in captions.steps(sight)]
         said += [("note", _NOTE, note) for note in sight.model.notes]
         margin = self.em * 9 // 2
@@ -132,7 +132,7 @@ class _Pen:
         steps = _join(parts, self.em // 6)
         return _join([steps, self.bars(sight.guesses)], self.em) if sight.guesses else steps
 
-    def bars(self, guesses: Guesses) -> Image.Image:
+    def bars(self, guesses: TopK) -> Image.Image:
         margin, parts = self.em * 9 // 2, []
         for guess in guesses.top:
             label = self.text(guess.label, width=self.side - margin)

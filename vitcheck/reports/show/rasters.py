@@ -1,4 +1,4 @@
-"""Between encoded images, arrays and `Picture`s."""
+"""Between encoded images, arrays and `PatchMap`s."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from vitcheck.reports.colours import Rgb
-from vitcheck.results import Picture
+from vitcheck.results import PatchMap
 
 
 def decode(content: bytes) -> Rgb:
@@ -19,5 +19,5 @@ def shrink(rgb: Rgb, side: int) -> Rgb:
     return np.array(Image.fromarray(rgb).resize((side, side), Image.Resampling.BOX))
 
 
-def picture(rgb: Rgb) -> Picture:
-    return Picture(rows=rgb.shape[0], columns=rgb.shape[1], rgb=rgb.tobytes())
+def picture(rgb: Rgb) -> PatchMap:
+    return PatchMap(rows=rgb.shape[0], columns=rgb.shape[1], rgb=rgb.tobytes())

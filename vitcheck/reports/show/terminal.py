@@ -12,12 +12,20 @@ from rich.cells import chop_cells
 from rich.console import Console
 from rich.text import Text
 
+from vitcheck.core.show_results import ModelInspection, ShowReport
 from vitcheck.reports import colours, words
 from vitcheck.reports.colours import Rgb
 from vitcheck.reports.show import captions, rasters
 from vitcheck.reports.terminal import drawing
-from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs, show
-from vitcheck.show_results import Showing, Sight
+from vitcheck.reports.terminal.layout import (
+    STYLES,
+    TerminalLayout,
+    indent,
+    name,
+    pad,
+    paragraphs,
+    show,
+)
 
 _GAP = 3
 _INPUT_SIDE = 32
@@ -25,9 +33,9 @@ _MAP_SIDES = 24, 48
 _LEAST_TEXT = 44
 
 
-def print_showing(showing: Showing, console: Console, *, written: Sequence[Path] = ()) -> None:
+def print_showing(showing: ShowReport, console: Console, *, written: Sequence[Path] = ()) -> None:
     """The pictures are left out where files that hold them have been `written`."""
-    screen = Screen.of(console)
+    screen = TerminalLayout.of(console)
     blocks = [[Text.assemble(("Image ", "dim"), name(captions.heading(showing), "bold"))]]
     for sight in showing.sights:
         blocks += _model(sight, screen, pictures=not written)
@@ -40,7 +48,7 @@ def print_showing(showing: Showing, console: Console, *, written: Sequence[Path]
     show(paragraphs(blocks), console)
 
 
-def _model(sight: Sight, screen: Screen, *, pictures: bool) -> list[list[Text]]:
+def _model(sight: ModelInspection, screen: TerminalLayout, *, pictures: bool) -> list[list[Text]]:
     title = Text.assemble(name(sight.model.name, "bold"), (f"  {captions.size(sight)}", "dim"))
     drawn = _input(sight, screen) if pictures else []
     taken = max(line.cell_len for line in drawn) + _GAP if drawn else 0
@@ -55,7 +63,7 @@ def _model(sight: Sight, screen: Screen, *, pictures: bool) -> list[list[Text]]:
     return [[title, *body], bars + screen.prose(captions.confidence(sight.guesses))]
 
 
-def _steps(sight: Sight, screen: Screen) -> list[Text]:
+def _steps(sight: ModelInspection, screen: TerminalLayout) -> list[Text]:
     said = [(stage, "dim", text) for stage, text in captions.steps(sight)]
     said += [("note", "yellow", note) for note in sight.model.notes]
     return [
@@ -65,7 +73,7 @@ def _steps(sight: Sight, screen: Screen) -> list[Text]:
     ]
 
 
-def _input(sight: Sight, screen: Screen) -> list[Text]:
+def _input(sight: ModelInspection, screen: TerminalLayout) -> list[Text]:
     """Lines between patches would be as wide as the patches, so every other one is shaded."""
     rows, columns = sight.route.grid or (0, 0)
     chequered = screen.colour and screen.unicode and 0 < columns <= min(screen.width, 64)
@@ -78,11 +86,11 @@ def _input(sight: Sight, screen: Screen) -> list[Text]:
     return [Text(captions.input_title(sight), "dim"), *_draw(rgb, screen)]
 
 
-def _draw(rgb: Rgb, screen: Screen) -> list[Text]:
+def _draw(rgb: Rgb, screen: TerminalLayout) -> list[Text]:
     return drawing.maps({"": rasters.picture(rgb)}, screen)[1:]
 
 
-def _maps(showing: Showing, screen: Screen) -> list[list[Text]]:
+def _maps(showing: ShowReport, screen: TerminalLayout) -> list[list[Text]]:
     found = zip(showing.sights, colours.maps(showing.panels), strict=True)
     mapped = [(sight, rgb) for sight, rgb in found if rgb is not None]
     if not mapped:
@@ -103,7 +111,7 @@ def _maps(showing: Showing, screen: Screen) -> list[list[Text]]:
     return [screen.prose(" ".join(filter(None, legend)), "dim"), *blocks]
 
 
-def _title(sight: Sight, side: int) -> list[Text]:
+def _title(sight: ModelInspection, side: int) -> list[Text]:
     parts = ((words.printable(sight.model.name), "bold"), (captions.size(sight), "dim"))
     return [
         Text(piece, style)
@@ -113,8 +121,10 @@ def _title(sight: Sight, side: int) -> list[Text]:
     ]
 
 
-def _map(sight: Sight, rgb: Rgb, side: int, screen: Screen) -> list[Text]:
-    lines = _draw(colours.enlarge(rgb, side, side), Screen(side, screen.colour, screen.unicode))
+def _map(sight: ModelInspection, rgb: Rgb, side: int, screen: TerminalLayout) -> list[Text]:
+    lines = _draw(
+        colours.enlarge(rgb, side, side), TerminalLayout(side, screen.colour, screen.unicode)
+    )
     for row, column in sight.outliers or ():
         y = int((row + 0.5) / rgb.shape[0] * len(lines))
         x = int((column + 0.5) / rgb.shape[1] * side)

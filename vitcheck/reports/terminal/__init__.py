@@ -12,7 +12,15 @@ from rich.text import Text
 
 from vitcheck.reports import advice, groups, summary, words
 from vitcheck.reports.terminal import failures, models, tables
-from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs, show
+from vitcheck.reports.terminal.layout import (
+    STYLES,
+    TerminalLayout,
+    indent,
+    name,
+    pad,
+    paragraphs,
+    show,
+)
 from vitcheck.results import Report, Result
 
 __all__ = ["make_console", "plain", "print_report", "print_result"]
@@ -31,22 +39,25 @@ def make_console(stderr: bool = False) -> Console:
 
 def print_report(report: Report, console: Console, *, verbose: bool = False) -> None:
     """Print a whole report. `verbose` adds every result with its metrics."""
-    show(paragraphs(_blocks(report, Screen.of(console), verbose)), console)
+    show(paragraphs(_blocks(report, TerminalLayout.of(console), verbose)), console)
 
 
 def print_result(result: Result, console: Console) -> None:
     """Print one result with its pictures."""
-    show(failures.explain(groups.Group([result]), Screen.of(console)), console)
+    show(failures.explain(groups.ResultGroup([result]), TerminalLayout.of(console)), console)
 
 
 def plain(result: Result) -> str:
     """A result as ASCII drawings and unwrapped sentences, for pytest and JUnit."""
     said = [line for text in (words.finding(result), *result.causes) for line in words.lines(text)]
-    blocks = [[Text(line) for line in said], *failures.evidence(groups.Group([result]), Screen())]
+    blocks = [
+        [Text(line) for line in said],
+        *failures.evidence(groups.ResultGroup([result]), TerminalLayout()),
+    ]
     return "\n".join(line.plain.rstrip() for line in paragraphs(blocks))
 
 
-def _blocks(report: Report, screen: Screen, verbose: bool) -> Iterator[list[Text]]:
+def _blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[list[Text]]:
     for section in summary.sections(report):
         yield from _section(report, section, screen, verbose)
     if report.ranking:
@@ -63,7 +74,7 @@ def _blocks(report: Report, screen: Screen, verbose: bool) -> Iterator[list[Text
 
 
 def _section(
-    report: Report, section: summary.Section, screen: Screen, verbose: bool
+    report: Report, section: summary.SuiteSection, screen: TerminalLayout, verbose: bool
 ) -> Iterator[list[Text]]:
     brief = report.command == "sweep" and not verbose
     yield [Text.assemble(("Suite ", "dim"), name(section.name, "bold"))]
@@ -87,7 +98,7 @@ def _section(
         yield failures.explain(group, screen, pictures=pictures, every=verbose)
 
 
-def _metrics(result: Result, screen: Screen) -> list[Text]:
+def _metrics(result: Result, screen: TerminalLayout) -> list[Text]:
     heading = Text.assemble(pad(Text(result.status, STYLES[result.status]), 8), name(result.id))
     if result.change:
         heading.append(f"  {result.change}", "dim")

@@ -10,15 +10,15 @@ from rich.style import Style
 from rich.text import Text
 
 from vitcheck.reports import charts, words
-from vitcheck.reports.terminal.screen import Screen, name, pad, paragraphs
-from vitcheck.results import Picture, Prediction, Stage
+from vitcheck.reports.terminal.layout import TerminalLayout, name, pad, paragraphs
+from vitcheck.results import LayerDeviation, PatchMap, Prediction
 
 Rgb = tuple[int, int, int]
 _GAP = 3
 _CHART_ROWS = 4
 
 
-def maps(pictures: Mapping[str, Picture], screen: Screen) -> list[Text]:
+def maps(pictures: Mapping[str, PatchMap], screen: TerminalLayout) -> list[Text]:
     """Titled maps side by side. A character is twice as tall as wide, so it holds two rows."""
     if not pictures:
         return []
@@ -40,7 +40,7 @@ def _side_by_side(blocks: list[list[Text]]) -> list[Text]:
     ]
 
 
-def _map(picture: Picture, room: int, screen: Screen, *, peaks: bool) -> list[Text]:
+def _map(picture: PatchMap, room: int, screen: TerminalLayout, *, peaks: bool) -> list[Text]:
     if not picture.rows or not picture.columns:
         return []
     columns = min(room, picture.columns * max(1, min(room, 32) // picture.columns))
@@ -66,7 +66,7 @@ def _map(picture: Picture, room: int, screen: Screen, *, peaks: bool) -> list[Te
 
 
 def _resample(
-    picture: Picture, rows: int, columns: int, merge: Callable[[list[Rgb]], Rgb]
+    picture: PatchMap, rows: int, columns: int, merge: Callable[[list[Rgb]], Rgb]
 ) -> list[list[Rgb]]:
     pixels = list(zip(picture.rgb[::3], picture.rgb[1::3], picture.rgb[2::3], strict=True))
 
@@ -97,7 +97,9 @@ def _mean(pixels: list[Rgb]) -> Rgb:
     return red, green, blue
 
 
-def bars(golden: Sequence[Prediction], new: Sequence[Prediction], screen: Screen) -> list[Text]:
+def bars(
+    golden: Sequence[Prediction], new: Sequence[Prediction], screen: TerminalLayout
+) -> list[Text]:
     """Top-k probabilities: the golden's, if there are any, beside the new ones."""
     guesses = charts.guesses(golden, new)
     if not guesses:
@@ -127,7 +129,9 @@ def bars(golden: Sequence[Prediction], new: Sequence[Prediction], screen: Screen
     ]
 
 
-def depth_chart(depth: Sequence[Stage], begins: str | None, screen: Screen) -> list[Text]:
+def depth_chart(
+    depth: Sequence[LayerDeviation], begins: str | None, screen: TerminalLayout
+) -> list[Text]:
     """A column for each stage, on a log scale, with a mark where the change begins."""
     if not depth:
         return []

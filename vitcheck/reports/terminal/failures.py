@@ -6,14 +6,14 @@ from rich.text import Text
 
 from vitcheck.reports import groups, words
 from vitcheck.reports.terminal import drawing
-from vitcheck.reports.terminal.screen import STYLES, Screen, indent, name, pad, paragraphs
+from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, indent, name, pad, paragraphs
 
 _INDENT = 6
 _MOST_OTHERS = 5
 
 
 def explain(
-    group: groups.Group, screen: Screen, *, pictures: bool = True, every: bool = False
+    group: groups.ResultGroup, screen: TerminalLayout, *, pictures: bool = True, every: bool = False
 ) -> list[Text]:
     """The worst result of a group, then a line for each of the others (a few, or `every`)."""
     worst = group.worst
@@ -26,7 +26,7 @@ def explain(
     return heading + indent(paragraphs(blocks), _INDENT)
 
 
-def evidence(group: groups.Group, screen: Screen) -> list[list[Text]]:
+def evidence(group: groups.ResultGroup, screen: TerminalLayout) -> list[list[Text]]:
     found = group.evidence
     expected, seen = groups.sides(group.worst)
     pictures = {expected: found.golden, seen: found.new, "difference": found.difference}
@@ -39,7 +39,7 @@ def evidence(group: groups.Group, screen: Screen) -> list[list[Text]]:
     ]
 
 
-def _others(group: groups.Group, screen: Screen, every: bool) -> list[Text]:
+def _others(group: groups.ResultGroup, screen: TerminalLayout, every: bool) -> list[Text]:
     if not group.others:
         return []
     shown = group.others if every else group.others[:_MOST_OTHERS]

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from vitcheck.reports import summary
-from vitcheck.reports.terminal.screen import Screen, indent, name, pad
+from vitcheck.reports.terminal.layout import TerminalLayout, indent, name, pad
 
 
-def describe(section: summary.Section, screen: Screen) -> list[Text]:
+def describe(section: summary.SuiteSection, screen: TerminalLayout) -> list[Text]:
     lines = []
     for model in section.profiles:
         lines += screen.prose(model.facts, "dim", lead=name(f"{model.name}  ", "bold"))
@@ -20,5 +20,5 @@ def describe(section: summary.Section, screen: Screen) -> list[Text]:
     return lines
 
 
-def notes(texts: Iterable[str], screen: Screen) -> list[Text]:
+def notes(texts: Iterable[str], screen: TerminalLayout) -> list[Text]:
     return [line for text in texts for line in screen.prose(text, lead=Text("NOTE  ", "yellow"))]

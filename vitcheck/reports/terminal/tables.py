@@ -5,13 +5,13 @@ from __future__ import annotations
 from rich.text import Text
 
 from vitcheck.reports import summary, words
-from vitcheck.reports.terminal.screen import STYLES, Screen, name, pad, paragraphs
+from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, name, pad, paragraphs
 from vitcheck.results import Report
 
 _GAP = 2
 
 
-def check_table(section: summary.Section, screen: Screen) -> list[Text]:
+def check_table(section: summary.SuiteSection, screen: TerminalLayout) -> list[Text]:
     header = [Text("model", "dim"), *(name(check, "dim") for check in section.checks)]
     table = section.table
 
@@ -34,7 +34,7 @@ def check_table(section: summary.Section, screen: Screen) -> list[Text]:
     return lay_out(full if fits else [header, *rows(counts=False)], screen)
 
 
-def ranking_table(report: Report, screen: Screen) -> list[Text]:
+def ranking_table(report: Report, screen: TerminalLayout) -> list[Text]:
     scores = summary.score_names(report)
     parts = [score.rpartition(".") for score in scores]
     subject = summary.ranked(report)
@@ -49,7 +49,7 @@ def ranking_table(report: Report, screen: Screen) -> list[Text]:
             [
                 name(rank.name, style),
                 Text("1 best" if rank.place == 1 else str(rank.place or "-"), style),
-                Text(summary.Cell(status, 1, 1).word, STYLES[status]),
+                Text(summary.StatusCell(status, 1, 1).word, STYLES[status]),
                 *(Text(words.score(rank.scores.get(score)), style) for score in scores),
             ]
         )
@@ -60,7 +60,7 @@ def _widths(rows: list[list[Text]]) -> list[int]:
     return [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
 
 
-def lay_out(rows: list[list[Text]], screen: Screen) -> list[Text]:
+def lay_out(rows: list[list[Text]], screen: TerminalLayout) -> list[Text]:
     """Columns that do not fit go on in a table below; a long name gets a line of its own."""
     names, *widths = _widths(rows)
     least = min(names, max(row[0].cell_len for row in rows[:2] if row[0].style == "dim"))

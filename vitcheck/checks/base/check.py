@@ -1,0 +1,262 @@
+"""The protocol between a check and the runner."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+
+from vitcheck.core import devices
+from vitcheck.core.options import Options
+from vitcheck.core.outputs import Outputs, take
+from vitcheck.core.spec import CheckSpec, Correction, Probe, Recipe
+from vitcheck.data.images import Pixels, View
+from vitcheck.golden import GoldenStore, RecordingConditions
+from vitcheck.golden.manifest import CURE, NAME
+from vitcheck.lazy import torch
+from vitcheck.results import Kind, Result, Status
+
+if TYPE_CHECKING:
+    from vitcheck.models.model import Model
+
+S = TypeVar("S", bound=Options)
+Mode = Literal["run", "record", "score"]
+"""In `score`, as for `sweep`, ratchets give their scores and compare with no baseline."""
+
+
+@dataclass(frozen=True)
+class ViewBatch:
+    """One view of a batch of images, and what the model made of it."""
+
+    host_pixels: Sequence[Pixels]
+    pixels: torch.Tensor
+    """uint8 `(B, H, W, 3)` on the model's device."""
+    outputs: Outputs
+
+    def take(self, rows: Sequence[int]) -> ViewBatch:
+        return ViewBatch(
+            [self.host_pixels[row] for row in rows],
+            take(self.pixels, rows),
+            self.outputs.take(rows),
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    probes: Sequence[Probe]
+    digests: Sequence[str]
+    """The SHA-256 of each image's file."""
+    views: Sequence[ViewBatch]
+    """In the order of `Check.views`."""
+    teacher: Outputs | None = None
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.views[0].outputs
+
+
+@dataclass(frozen=True)
+class TeacherInfo:
+    name: str
+    recipe: Recipe
+    weights_sha256: str
+    corrections: tuple[Correction, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelReading:
+    """How a model is read today, and where that differs from the first release."""
+
+    recipe: Recipe
+    corrections: tuple[Correction, ...]
+
+
+@dataclass(eq=False)
+class CheckContext:
+    """What all the checks of one model share."""
+
+    suite: str
+    model: Model
+    goldens: GoldenStore
+    mode: Mode = "run"
+    force: bool = False
+    pictures: bool = False
+    """Passing results should carry their maps too."""
+    original: Callable[[], ModelReading | None] | None = None
+    """Loads the model whose goldens this one is held to, if it is another."""
+
+    @functools.cached_property
+    def _reading(self) -> ModelReading | None:
+        own = ModelReading(self.model.recipe, self.model.corrections)
+        return self.original() if self.original else own
+
+    def misreading(self, origin: RecordingConditions) -> str | None:
+        """Why a golden is stale, if vitcheck misread the model when it recorded that."""
+        if not origin.predates_corrections or self._reading is None:
+            return None
+        other_recipe = origin.preprocessing != self._reading.recipe
+        found = [c.what for c in self._reading.corrections if other_recipe or not c.recipe_only]
+        return corrected(self.model.spec.golden_owner, found) if found else None
+
+    @property
+    def recording(self) -> bool:
+        """A model that is held to another's goldens is judged, never recorded."""
+        return self.mode == "record" and not self.model.spec.golden_of
+
+    @functools.cached_property
+    def memo(self) -> dict[Any, Any]:
+        """For work that several checks of this model would repeat."""
+        return {}
+
+    def origin(self, outputs: Outputs, canary: str | None = None) -> RecordingConditions:
+        model = self.model
+        return RecordingConditions(
+            source=model.spec.source,
+            revision=model.spec.revision,
+            weights_sha256=model.weights_sha256,
+            weight_parts=model.parts,
+            preprocessing=model.recipe,
+            libraries=model.libraries,
+            device=devices.label(model.device),
+            precision=model.precision,
+            outputs=outputs.shapes,
+            canary=canary,
+        )
+
+
+class Check(Generic[S]):
+    """A check takes batches as they come, sorted by image id, and keeps only what it must.
+
+    Its module must import without torch: use `vitcheck.lazy.torch`.
+    """
+
+    Settings: ClassVar[type[Options]] = Options
+    kind: ClassVar[Kind] = "absolute"
+    per_image: ClassVar[bool] = True
+    """False: one result, for all the images."""
+    needs: ClassVar[str | None] = None
+    """`features` or `logits`, if the model must give that."""
+
+    def __init__(self, spec: CheckSpec, context: CheckContext, teacher: TeacherInfo | None) -> None:
+        self.spec, self.context, self.teacher = spec, context, teacher
+        self.options: S = spec.options
+        self.model = context.model
+        self.start()
+
+    @classmethod
+    def kind_of(cls, options: S) -> Kind:
+        return cls.kind
+
+    @classmethod
+    def choose(cls, options: S, probes: tuple[Probe, ...], base: Path, /) -> tuple[Probe, ...]:
+        """The images that it needs, given the model's. Raise `ImageError` if there are none."""
+        return probes
+
+    @classmethod
+    def teacher_of(cls, options: S, checks: Mapping[str, Mapping[str, Any]]) -> str | None:
+        """The model whose outputs it needs, given the unvalidated options of all the checks."""
+        return None
+
+    def start(self) -> None:
+        """Set up what it keeps between batches."""
+
+    def views(self) -> Sequence[View]:
+        return [self.model.view]
+
+    def feed(self, batch: Batch) -> Iterable[Result]:
+        raise NotImplementedError
+
+    def finish(self) -> Iterable[Result]:
+        return ()
+
+    def result(
+        self, probe: Probe | None, status: Status, finding: str = "", **fields: Any
+    ) -> Result:
+        return Result(
+            suite=self.context.suite,
+            model=self.model.spec.name,
+            image=probe.id if probe else None,
+            check=self.spec.name,
+            kind=self.spec.kind,
+            status=status,
+            finding=finding,
+            **fields,
+        )
+
+    def judge(
+        self,
+        probe: Probe | None,
+        metrics: Mapping[str, float],
+        limits: Mapping[str, float],
+        summary: str = "",
+        **fields: Any,
+    ) -> Result:
+        """Pass or fail by those `limits` whose metric was measured."""
+        applied = {name: limit for name, limit in limits.items() if name[4:] in metrics}
+        broken = [
+            describe_breach(name, metrics[name[4:]], applied[name])
+            for name in breaches(metrics, applied)
+        ]
+        return self.result(
+            probe,
+            "fail" if broken else "pass",
+            "; ".join(broken) or summary,
+            metrics=metrics,
+            thresholds=applied,
+            **fields,
+        )
+
+    def incomplete(self, probe: Probe | None, **fields: Any) -> Result:
+        """For an entry that parses but lacks a part, as after a merge resolved by hand."""
+        manifest = self.context.goldens.folder / NAME
+        why = f"the golden {manifest} lacks data that {self.spec.name} needs. {CURE}"
+        return self.result(probe, "error", why, **fields)
+
+    def without_golden(self, probe: Probe | None, **fields: Any) -> Result:
+        if self.model.spec.optional and not self.context.goldens.manifest.checks:
+            why = "this optional model has no golden yet; `vitcheck record` stores one"
+            return self.result(probe, "skip", why, **fields)
+        return self.result(probe, "missing", "no golden has been recorded", **fields)
+
+
+def corrected(model: str, mistakes: Sequence[str]) -> str:
+    return (
+        f"vitcheck's reading of {model} has been corrected since this was recorded "
+        f"({'; '.join(mistakes)}). That is no change of your model: run `vitcheck record` on "
+        "weights that you trust"
+    )
+
+
+def breaches(metrics: Mapping[str, float], limits: Mapping[str, float]) -> list[str]:
+    """The names of the limits that are not kept. NaN keeps none."""
+    return [
+        name
+        for name, limit in limits.items()
+        if name[4:] in metrics
+        and not (
+            metrics[name[4:]] >= limit if name.startswith("min_") else metrics[name[4:]] <= limit
+        )
+    ]
+
+
+def describe_breach(name: str, value: float, limit: float) -> str:
+    """A value beside its limit, with digits enough to tell them apart."""
+    digits = next(
+        (
+            n
+            for n in range(3, 9)
+            if f"{value:.{n}g}" != f"{limit:.{n}g}" and abs(float(f"{value:.{n}g}")) != 1
+        ),
+        3,
+    )
+    shown = f"{value:.{digits}g}" if math.isfinite(value) else "not finite"
+    return f"{name[4:]} {shown}, {'at least' if name.startswith('min_') else 'limit'} {limit:g}"
+
+
+def rows_of(columns: Mapping[str, torch.Tensor]) -> list[dict[str, float]]:
+    """`(B,)` metrics to one dict an image, waiting for the device once for the whole batch."""
+    table = torch.stack([column.float() for column in columns.values()], 1).tolist()
+    return [dict(zip(columns, row, strict=True)) for row in table]

@@ -1,0 +1,340 @@
+"""The life cycle that every golden check shares: missing, stale, compare, explain, record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, get_args
+
+import numpy as np
+
+from vitcheck.checks.base.check import Batch, Check, S, breaches
+from vitcheck.checks.diagnosis import canary, inputs
+from vitcheck.checks.diagnosis.diagnoser import Diagnoser
+from vitcheck.checks.diagnosis.inputs import InputChange
+from vitcheck.core.names import file_name
+from vitcheck.core.outputs import Outputs
+from vitcheck.core.spec import Probe
+from vitcheck.errors import GoldenError
+from vitcheck.golden import Arrays, GoldenEntry, RecordingConditions
+from vitcheck.lazy import torch
+from vitcheck.results import Evidence, Result
+
+Level = Literal["exact", "reduced", "noise", "quantized"]
+"""Which default limits apply, from the tightest to the widest."""
+
+NON_FINITE = "the output is not finite (NaN or infinity)"
+
+
+@dataclass(frozen=True)
+class GoldenData:
+    """What a check records for one image."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+    png: bytes | None = None
+
+
+@dataclass(frozen=True)
+class GoldenComparison:
+    """An image whose golden can be compared, and the conditions of that comparison."""
+
+    probe: Probe
+    entry: GoldenEntry
+    origin: RecordingConditions
+    arrays: Arrays
+    change: InputChange
+    level: Level
+    conditions: str
+    noisy: bool
+    """Pixel noise or a lower precision is in play."""
+
+
+class GoldenCheck(Check[S]):
+    """A subclass says what it records (`capture`), and how far outputs are from it (`measure`)."""
+
+    kind = "golden"
+    defaults: ClassVar[Mapping[Level, Mapping[str, float]]]
+
+    def capture(self, outputs: Outputs) -> list[GoldenData]:
+        raise NotImplementedError
+
+    def measure(
+        self, outputs: Outputs, cases: Sequence[GoldenComparison]
+    ) -> list[dict[str, float]]:
+        raise NotImplementedError
+
+    def illustrate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:
+        """Add evidence to one image's result, if it failed or pictures are wanted."""
+        return result
+
+    def outdated(self, entry: GoldenEntry, origin: RecordingConditions) -> str | None:
+        """Why the entry does not answer what the suite now asks, if so."""
+        return None
+
+    def fields(self, outputs: Outputs) -> list[dict[str, Any]]:
+        """What each image's result carries whatever its status."""
+        return []
+
+    def limits(self, case: GoldenComparison) -> dict[str, float]:
+        return {
+            **self.defaults[case.level],
+            "max_canary_error": canary.LIMITS[self.model.spec.tolerance],
+            **self.options.limits(),
+        }
+
+    def feed(self, batch: Batch) -> Iterable[Result]:
+        finite = batch.outputs.finite().tolist()
+        opened = [self._open(batch, row) for row in range(len(batch.probes))]
+        cases = {row: case for row, case in enumerate(opened) if isinstance(case, GoldenComparison)}
+        results = {row: result for row, result in enumerate(opened) if isinstance(result, Result)}
+        if cases:
+            try:
+                measured = self.measure(batch.outputs.take(list(cases)), list(cases.values()))
+            except (KeyError, TypeError):
+                results |= {row: self.incomplete(case.probe) for row, case in cases.items()}
+            else:
+                for (row, case), metrics in zip(cases.items(), measured, strict=True):
+                    results[row] = self._verdict(batch.outputs, row, case, metrics, finite[row])
+        for row, result in results.items():
+            entry = self.context.goldens.entry(self.spec.name, batch.probes[row].id)
+            if (
+                entry
+                and finite[row]
+                and result.status == "fail"
+                and (why := self.context.misreading(self.context.goldens.origin(entry)))
+            ):
+                results[row] = self.result(batch.probes[row], "stale", why)
+            if not finite[row] and row not in cases and result.status != "error":
+                results[row] = self.result(batch.probes[row], "fail", NON_FINITE)
+        if self.context.recording:
+            results |= self._record(batch, results, finite)
+        extras = self.fields(batch.outputs)
+        return [
+            results[row].model_copy(update=extras[row]) if extras and finite[row] else results[row]
+            for row in sorted(results)
+        ]
+
+    def _open(self, batch: Batch, row: int) -> GoldenComparison | Result:
+        probe, goldens = batch.probes[row], self.context.goldens
+        entry = goldens.entry(self.spec.name, probe.id)
+        if entry is None:
+            return self.without_golden(probe)
+        origin, pixels = goldens.origin(entry), batch.views[0].host_pixels[row]
+        same_pixels = inputs.digest(pixels) == entry.pixels_sha256
+        # A file that was only saved again, with the same pixels, is the same image.
+        if batch.digests[row] != entry.image_sha256 and not same_pixels:
+            return self.result(
+                probe, "stale", "the image has changed since its golden was recorded"
+            )
+        if why := self.outdated(entry, origin):
+            return self.result(probe, "stale", why)
+        try:
+            arrays = goldens.arrays(entry.files["trace"])
+            if "arrays" in entry.files:
+                arrays |= goldens.arrays(entry.files["arrays"])
+            if "png" in entry.files and self.context.recording:
+                goldens.content(entry.files["png"])
+            doctor = self.doctor(entry)
+        except GoldenError as error:
+            return self.result(probe, "error", str(error))
+        except KeyError:
+            return self.incomplete(probe)
+        change = (
+            InputChange("same")
+            if same_pixels
+            else inputs.compare(pixels, self.model.recipe, arrays["pixels"], origin.preprocessing)
+        )
+        if why := self.mismatch(batch.outputs, origin):
+            causes = [f"The change begins in the input: {change.how}."] * (
+                change.level == "changed"
+            )
+            return self.result(probe, "fail", why, causes=(*causes, doctor.context))
+        return self._case(probe, entry, origin, arrays, change)
+
+    def mismatch(self, outputs: Outputs, origin: RecordingConditions) -> str | None:
+        new, old = outputs.shapes, origin.outputs
+        # An export or a port may leave out outputs; a model's own golden must find them all.
+        names = new.keys() & old.keys() if self.model.spec.golden_of else new.keys() | old.keys()
+
+        def told(shapes: dict[str, list[int]], name: str) -> str:
+            return " x ".join(map(str, shapes[name])) if name in shapes else "absent"
+
+        changes = [
+            f"{name} went from {told(old, name)} to {told(new, name)}"
+            for name in sorted(names)
+            if new.get(name) != old.get(name)
+        ]
+        return f"the outputs have another shape: {', '.join(changes)}" if changes else None
+
+    def _case(
+        self,
+        probe: Probe,
+        entry: GoldenEntry,
+        origin: RecordingConditions,
+        arrays: Arrays,
+        change: InputChange,
+    ) -> GoldenComparison:
+        declared, precision = self.model.spec.tolerance, self.model.precision
+        noisy = change.level == "noise" or {precision, origin.precision} != {"fp32"}
+        words = [
+            {
+                "same": "same pixels",
+                "noise": "decoder-level pixel noise",
+                "changed": "changed pixels",
+            }[change.level],
+            precision,
+        ]
+        words += [f"golden in {origin.precision}"] * (origin.precision not in ("fp32", precision))
+        own, then = self.model.recipe, origin.preprocessing
+        words += ["other normalisation"] * ((own.mean, own.std) != (then.mean, then.std))
+        words += [f"tolerance: {declared}"] * (declared != "exact")
+        due: Level = "noise" if change.level == "noise" else "reduced" if noisy else "exact"
+        level: Level = max(due, declared, key=get_args(Level).index)
+        conditions = ", ".join(words) + (": wider limits" if level != "exact" else "")
+        return GoldenComparison(probe, entry, origin, arrays, change, level, conditions, noisy)
+
+    def doctor(self, entry: GoldenEntry) -> Diagnoser:
+        memo, goldens = self.context.memo, self.context.goldens
+        if (Diagnoser, entry.origin) not in memo:
+            origin = goldens.origin(entry)
+            memo[Diagnoser, entry.origin] = Diagnoser(
+                self.model, origin, goldens.arrays(origin.canary or "")
+            )
+        found: Diagnoser = memo[Diagnoser, entry.origin]
+        return found
+
+    def _verdict(
+        self,
+        outputs: Outputs,
+        row: int,
+        case: GoldenComparison,
+        metrics: dict[str, float],
+        finite: bool,
+    ) -> Result:
+        compares_input = self.spec.kind == "golden"
+        result = self.judge(
+            case.probe,
+            metrics,
+            self.limits(case),
+            conditions=case.conditions if compares_input else None,
+        )
+        if not finite:
+            result = result.model_copy(update={"status": "fail", "finding": NON_FINITE})
+        elif case.change.level == "changed" and compares_input:
+            finding = f"the input differs by {case.change.rms:.2g} grey levels (RMS)"
+            result = result.model_copy(
+                update={
+                    "status": "fail",
+                    "finding": "; ".join(filter(None, (finding, result.finding))),
+                }
+            )
+        elif result.ok and case.noisy and compares_input and self.context.recording:
+            # Wide limits would leave this golden behind, while the model's others are replaced.
+            doctor = self.doctor(case.entry)
+            if doctor.canary_error > doctor.limit:
+                result = result.model_copy(
+                    update={"status": "fail", "finding": "the canary changed"}
+                )
+        if finite and (result.status == "fail" or self.context.pictures):
+            result = self.illustrate(outputs.take([row]), case, result)
+        # Renamed labels are no change of any output, so there is no place where they begin.
+        moved = breaches(metrics, result.thresholds) != ["max_changed_labels"]
+        if result.status == "fail" and compares_input and moved:
+            found = self.doctor(case.entry).explain(
+                case.change, outputs.take([row]), case.arrays.get("stages"), case.noisy
+            )
+            evidence = (result.evidence or Evidence()).model_copy(
+                update={"depth": found.depth, "begins": found.begins}
+            )
+            result = result.model_copy(
+                update={"causes": (*result.causes, *found.causes), "evidence": evidence}
+            )
+        return result
+
+    def _record(
+        self, batch: Batch, results: Mapping[int, Result], finite: Sequence[bool]
+    ) -> dict[int, Result]:
+        force, updates, wanted = self.context.force, {}, []
+        for row, result in results.items():
+            lowers = result.status == "fail" and self.spec.kind == "ratchet" and not force
+            if not finite[row] or lowers or (result.status == "error" and not force):
+                updates[row] = result.model_copy(update={"change": "refused"})
+            elif result.status == "pass" and not force:
+                updates[row] = result.model_copy(update={"change": "unchanged"})
+            else:
+                wanted.append(row)
+        if wanted and not self.model.canary.finite().item():
+            refusal = {
+                "status": "fail",
+                "finding": f"on the canary, {NON_FINITE}",
+                "change": "refused",
+            }
+            return updates | {row: results[row].model_copy(update=refusal) for row in wanted}
+        snapshots = self.capture(batch.outputs.take(wanted)) if wanted else []
+        for row, snapshot in zip(wanted, snapshots, strict=True):
+            old, new = (
+                self.context.goldens.entry(self.spec.name, batch.probes[row].id),
+                self._stage(batch, row, snapshot),
+            )
+            change = (
+                "new"
+                if old is None
+                else "unchanged"
+                if old == new and results[row].ok
+                else "updated"
+            )
+            finding = "recorded" if old is None else results[row].finding
+            updates[row] = results[row].model_copy(
+                update={"status": "pass", "change": change, "finding": finding}
+            )
+        return updates
+
+    def _stage(self, batch: Batch, row: int, snapshot: GoldenData) -> GoldenEntry:
+        goldens, memo, probe = self.context.goldens, self.context.memo, batch.probes[row]
+        if RecordingConditions not in memo:
+            memo[RecordingConditions] = self.context.origin(
+                batch.outputs, goldens.add_file("canary", canary.capture(self.model.canary))
+            )
+        pixels, stages, stem = (
+            batch.views[0].host_pixels[row],
+            batch.outputs.stages,
+            file_name(probe.id),
+        )
+        trace: Arrays = {"pixels": inputs.sample(pixels)}
+        if stages is not None:
+            trace["stages"] = stages[row].cpu().numpy()
+        own = f"{stem}.{file_name(self.spec.name)}"
+        # Every check of an image names the same trace, so it is stored once.
+        files = {"trace": goldens.add_file(f"{stem}.trace", trace)}
+        if snapshot.arrays:
+            files["arrays"] = goldens.add_file(own, snapshot.arrays)
+        if snapshot.png:
+            files["png"] = goldens.add_file(own, snapshot.png)
+        entry = GoldenEntry(
+            origin=memo[RecordingConditions].key,
+            image_sha256=batch.digests[row],
+            pixels_sha256=inputs.digest(pixels),
+            data=snapshot.data,
+            files=files,
+        )
+        goldens.stage(self.spec.name, probe.id, entry, memo[RecordingConditions])
+        return entry
+
+
+def stacked(
+    arrays: Sequence[Arrays], names: Iterable[str], device: torch.device
+) -> dict[str, torch.Tensor]:
+    """Several images' stored arrays as batches on the device."""
+    return {
+        name: torch.from_numpy(np.stack([each[name] for each in arrays])).to(device)
+        for name in names
+    }
+
+
+def unstacked(batches: Mapping[str, torch.Tensor]) -> list[GoldenData]:
+    host = {name: batch.cpu().numpy() for name, batch in batches.items()}
+    return [
+        GoldenData(arrays=dict(zip(host, rows, strict=True)))
+        for rows in zip(*host.values(), strict=True)
+    ]

@@ -1,0 +1,310 @@
+"""Why a golden check failed: where the change begins, and what else differs from the golden."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from vitcheck.checks.diagnosis import canary
+from vitcheck.checks.diagnosis.inputs import InputChange
+from vitcheck.core import devices
+from vitcheck.core.outputs import Outputs
+from vitcheck.core.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
+from vitcheck.golden import Arrays, RecordingConditions
+from vitcheck.lazy import torch
+from vitcheck.metrics.basics import relative_error
+from vitcheck.results import LayerDeviation
+
+if TYPE_CHECKING:
+    from vitcheck.models.model import Model
+
+# Other kernels and thread counts move a block's output by a few 1e-6.
+CLEAR_CHANGE = 1e-4
+
+_NORMALISATIONS: dict[str, tuple[PerChannel, PerChannel]] = {
+    "mean and std of 0.5": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+    "ImageNet's mean and std": (IMAGENET_MEAN, IMAGENET_STD),
+    "CLIP's mean and std": (
+        (0.48145466, 0.4578275, 0.40821073),
+        (0.26862954, 0.26130258, 0.27577711),
+    ),
+    "no mean subtracted": ((0, 0, 0), IMAGENET_STD),
+    "no division by the std": (IMAGENET_MEAN, (1, 1, 1)),
+    "bare pixels in 0 to 1": ((0, 0, 0), (1, 1, 1)),
+    "bare pixels in 0 to 255": ((0, 0, 0), (1 / 255, 1 / 255, 1 / 255)),
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    causes: tuple[str, ...]
+    depth: tuple[LayerDeviation, ...] = ()
+    begins: str | None = None
+
+
+def depth_of(new: torch.Tensor | None, golden: NDArray[Any] | None) -> list[LayerDeviation]:
+    """The error of the embedding and of each block: `(S, 96)` against `(S', 96)`."""
+    if new is None or golden is None:
+        return []
+    shared = min(len(new), len(golden))
+    errors = relative_error(new[:shared].cpu(), torch.tensor(golden[:shared])).tolist()
+    errors += [math.nan] * abs(len(new) - len(golden))
+    return [
+        _stage(f"block {index - 1}" if index else "embedding", error)
+        for index, error in enumerate(errors)
+    ]
+
+
+def _stage(name: str, error: float) -> LayerDeviation:
+    return LayerDeviation(name=name, error=error if math.isfinite(error) else None)
+
+
+def first_change(depth: list[LayerDeviation], floor: float) -> LayerDeviation | None:
+    """The first stage above `floor`, or near it after a tenfold jump: a faint fault grows later."""
+    before = 0.0
+    for stage in depth:
+        if stage.error is None or stage.error > floor:
+            return stage
+        if stage.error > max(floor / 10, 10 * before) and stage.name.startswith(
+            ("embedding", "block")
+        ):
+            return stage
+        before = max(before, stage.error)
+    return None
+
+
+class Diagnoser:
+    """Explains one model's failures against one recording. Its experiments run once."""
+
+    def __init__(self, model: Model, origin: RecordingConditions, stored_canary: Arrays) -> None:
+        self.model, self.origin, self.stored = model, origin, stored_canary
+        self.limit = canary.LIMITS[model.spec.tolerance]
+
+    @functools.cached_property
+    def canary_error(self) -> float:
+        return canary.error(self.model.canary, self.stored)
+
+    def explain(
+        self, change: InputChange, outputs: Outputs, stages: NDArray[Any] | None, noisy: bool
+    ) -> Diagnosis:
+        """`outputs` and the golden's `stages` are one image's. `noisy` blurs their comparison."""
+        if change.level == "changed":
+            also = (
+                self.canary_error > self.limit
+                and self.model.recipe.size == self.origin.preprocessing.size
+            )
+            causes = [f"The change begins in the input: {change.how}."]
+            causes += ["The canary, which needs no decoding or resize, has changed too."] * also
+            return Diagnosis((*causes, self.context), begins="input")
+        own = None if outputs.stages is None else outputs.stages[0]
+        if (
+            self.canary_error > min(self.limit, CLEAR_CHANGE)
+            or self.model.spec.tolerance != "exact"
+        ):
+            found = self.by_canary
+            if found.begins == "embedding" and not noisy and self._ignores_image(own, stages):
+                found = replace(found, causes=(*found.causes, self._constant_term()))
+        elif noisy:
+            found = Diagnosis(
+                (
+                    "The canary, in fp32, matches the golden, so the model itself is the same: "
+                    "the lower precision or the pixel noise moves this image further than the "
+                    "limit allows.",
+                )
+            )
+        else:
+            found = self._locate(depth_of(own, stages))
+        return replace(found, causes=(*found.causes, self.context))
+
+    @functools.cached_property
+    def by_canary(self) -> Diagnosis:
+        """The canary's pixels and precision never vary, so it gives one answer for all images."""
+        answer = self.model.canary
+        depth = depth_of(
+            None if answer.stages is None else answer.stages[0], self.stored.get("stages")
+        )
+        errors = canary.errors(answer, self.stored)
+        if body := [errors[name] for name in ("features", "cls_token") if name in errors]:
+            depth.append(_stage("features", max(body)))
+        if "logits" in errors:
+            depth.append(_stage("head", errors["logits"]))
+        found = self._locate(depth)
+        if found.begins in ("embedding", None) and (how := self._input_experiment()):
+            return Diagnosis((f"The change begins in the input: {how}.",), found.depth, "input")
+        return found
+
+    def _locate(self, depth: list[LayerDeviation]) -> Diagnosis:
+        exact = self.model.spec.tolerance == "exact"
+        stage = (
+            first_change(depth, CLEAR_CHANGE)
+            if exact
+            else next((s for s in depth if s.error is None or s.error > self.limit), None)
+        )
+        names = [each.name for each in depth]
+        if stage is None or (
+            "embedding" not in names and (stage.name != "head" or "features" not in names)
+        ):
+            unknown = (
+                ()
+                if "embedding" in names
+                else (
+                    "Its blocks cannot be compared with the golden's, so where the change begins "
+                    "is unknown.",
+                )
+            )
+            return Diagnosis(unknown, tuple(depth))
+        earlier = [
+            name.removeprefix("block ")
+            for name in names[: names.index(stage.name)]
+            if name.startswith("block")
+        ]
+        matching = "The pixels" if stage.name == "embedding" else "Input and embedding"
+        if stage.name == "head" and "features" in names:
+            matching = "The features"
+        elif earlier:
+            matching = f"Input and block{f's 0-{earlier[-1]}' if len(earlier) > 1 else ' 0'}"
+        where = {
+            "embedding": "in the embedding",
+            "features": "after the last block, in the final norm or the choice of tokens",
+            "head": "in the head",
+        }
+        verb = "match the golden" if exact else "are within the tolerance"
+        causes = [
+            f"{matching} {verb}; the change begins {where.get(stage.name, f'in {stage.name}')}."
+        ]
+        now, then = self.model.canary.stages, self.stored.get("stages")
+        if now is not None and then is not None and now.shape[1] != len(then):
+            causes.append(f"{now.shape[1] - 1} blocks ran, where the golden has {len(then) - 1}.")
+        return Diagnosis(tuple(causes), tuple(depth), stage.name)
+
+    def _matches_with(self, batch: torch.Tensor) -> bool:
+        return canary.error(self.model.forward(batch, "fp32"), self.stored) <= self.limit
+
+    def _input_experiment(self) -> str | None:
+        """Undo each usual mistake on the canary; one that brings the golden back is the cause."""
+        recipe, golden = self.model.recipe, self.origin.preprocessing
+        if recipe.channels != golden.channels:
+            return None
+        if (recipe.mean, recipe.std) != (golden.mean, golden.std):
+            alone = self._matches_with(self.model.canary_input(golden))
+            how = f"the normalisation went from {golden.normalisation} to {recipe.normalisation}"
+            return how if alone else f"{how}, though that alone does not explain it"
+        if self.canary_error <= self.limit:
+            return None
+        right = self.model.canary_input(recipe)
+
+        def column(values: PerChannel) -> torch.Tensor:
+            return right.new_tensor(values)[:, None, None]
+
+        mean, std = column(recipe.mean), column(recipe.std)
+        if any(
+            map(self._matches_with, (right.flip(1), ((right * std + mean).flip(1) - mean) / std))
+        ):
+            return (
+                "the model reverses the channel order (BGR for RGB), and matches the golden once "
+                "that is undone"
+            )
+        for name, (other_mean, other_std) in _NORMALISATIONS.items() if len(mean) == 3 else ():
+            if (other_mean, other_std) != (recipe.mean, recipe.std) and self._matches_with(
+                (right * column(other_std) + column(other_mean) - mean) / std
+            ):
+                return (
+                    f"the model's normalisation is wrong ({name}), and it matches the golden once "
+                    "that is undone"
+                )
+        if self._matches_with(right * std + mean):
+            return (
+                "the model applies the normalisation a second time, and matches the golden "
+                "without it"
+            )
+        return None
+
+    def _ignores_image(self, new: torch.Tensor | None, golden: NDArray[Any] | None) -> bool:
+        """Whether the embedding moved by the same amount for this image as for the canary."""
+        answer = self.model.canary.stages
+        if new is None or golden is None or answer is None:
+            return False
+        moved = new[0].cpu() - torch.tensor(golden[0])
+        return (
+            float(
+                relative_error(moved, answer[0, 0].cpu() - torch.tensor(self.stored["stages"][0]))
+            )
+            < 0.05
+        )
+
+    def _constant_term(self) -> str:
+        changed = self.changed_parts
+        if changed and any(re.search(r"pos(ition)?s?_?emb", part) for part in changed):
+            return "It is the same for every image: the position embedding changed."
+        if changed:
+            return (
+                "It is the same for every image, as from a changed token, bias or position "
+                "embedding."
+            )
+        return (
+            "It is the same for every image, as from a change to the position embedding or how it "
+            "is resized, or from an offset added to the input."
+        )
+
+    @functools.cached_property
+    def changed_parts(self) -> list[str]:
+        """Matched by value, so that wrapping or renaming a module is no change."""
+        new, old = self.model.parts, self.origin.weight_parts
+        gained = Counter(new.values()) - Counter(old.values())
+        lost = Counter(old.values()) - Counter(new.values())
+        return [part for part, digest in new.items() if digest in gained] or [
+            part for part, digest in old.items() if digest in lost
+        ]
+
+    @functools.cached_property
+    def context(self) -> str:
+        """Whether the weights changed, and every difference of library, device and precision."""
+        model, origin, parts = self.model, self.origin, self.changed_parts
+        if not parts:
+            moved = [
+                part
+                for part, digest in model.parts.items()
+                if origin.weight_parts.get(part, digest) != digest
+            ]
+            weights = (
+                f"The weights changed places: {', '.join(moved[:4])}."
+                if moved
+                else "The weights are the same."
+            )
+        elif (
+            model.spec.module is None
+            and model.spec.prefix != origin.source.partition(":")[0]
+            and len(parts) > min(3, len(model.parts) - 1)
+        ):
+            weights = (
+                f"The golden came from {origin.source}, whose weights are laid out differently."
+            )
+        elif len(parts) > 3:
+            weights = (
+                f"The weights changed, in {len(parts)} of {max(len(model.parts), len(parts))} "
+                "parts."
+            )
+        else:
+            weights = f"The weights changed, in {', '.join(parts)}."
+        then = origin.libraries | {
+            "The device": origin.device,
+            "The precision": origin.precision,
+            "The revision": origin.revision,
+        }
+        now = model.libraries | {
+            "The device": devices.label(model.device),
+            "The precision": model.precision,
+            "The revision": model.spec.revision,
+        }
+        moves = [
+            f"{name} went from {then[name]} to {value}."
+            for name, value in now.items()
+            if value and then.get(name) not in (None, value)
+        ]
+        return " ".join([weights, *moves])

@@ -1,0 +1,110 @@
+"""The statistics behind `health`, gathered batch by batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from vitcheck.core.outputs import Outputs
+from vitcheck.lazy import torch
+from vitcheck.metrics import health
+from vitcheck.metrics.basics import TINY, centred, patch_colours, unit, wide
+from vitcheck.metrics.similarity import PooledCka
+
+if TYPE_CHECKING:
+    from vitcheck.models.model import Model
+
+KEPT_IMAGES = 64
+"""The rank of CLS tokens and the head's variation come from this many images at most."""
+
+
+class HealthStats:
+    def __init__(self) -> None:
+        self.count = 0
+        self._sums: dict[str, torch.Tensor] = {}
+        self._kept: dict[str, torch.Tensor] = {}
+        self._colour = PooledCka()
+
+    def add(self, pixels: torch.Tensor, outputs: Outputs) -> None:
+        self.count += len(pixels)
+        terms, kept = {}, {}
+        if (
+            outputs.features is not None
+            and outputs.features.shape[1] > 1
+            and outputs.norms is not None
+        ):
+            patches = outputs.features
+            terms = {
+                "patch_cosine": health.patch_cosine(patches),
+                "effective_rank": health.effective_rank(patches),
+                "outlier_share": health.outliers(outputs.norms).float().mean(1),
+                "coherence": health.coherence(patches, outputs.grid),
+                "image_cosine": unit(centred(patches).flatten(1)),
+            }
+            self._colour.add(patches, patch_colours(pixels, outputs.grid))
+        if outputs.cls is not None:
+            terms["cls_cosine"], kept["cls"] = unit(outputs.cls), outputs.cls
+        if outputs.logits is not None:
+            kept["logits"] = outputs.logits
+        for name, term in terms.items():
+            self._sums[name] = wide(term).sum(0) + self._sums.get(name, 0)
+        for name, rows in kept.items():
+            self._kept[name] = torch.cat([self._kept.get(name, rows[:0]), rows])[:KEPT_IMAGES]
+
+    def values(self) -> dict[str, float]:
+        """Those that need more images than it saw are left out."""
+        found = {
+            name: float(total) / self.count for name, total in self._sums.items() if total.ndim == 0
+        }
+        if found:
+            found["colour_cka"] = self._colour.value()
+        if self.count >= 2:
+            found |= {
+                name: float(health.mean_cosine(total, self.count))
+                for name, total in self._sums.items()
+                if total.ndim
+            }
+            if "cls" in self._kept and not self._kept["cls"].any():
+                found["cls_cosine"] = 1.0
+            if "logits" in self._kept:
+                logits = self._kept["logits"]
+                if logits.shape[1] > 1:  # adding one number to every logit changes no probability
+                    logits = logits - logits.mean(1, keepdim=True)
+                found["head_variation"] = float(
+                    centred(logits).norm() / logits.norm().clamp_min(TINY)
+                )
+        if self.count >= 4 and "cls" in self._kept:
+            found["cls_rank"] = float(health.effective_rank(self._kept["cls"][None]))
+        return found
+
+
+def non_finite_weights(model: Model) -> list[str]:
+    weights = {name: w for name, w in model.network.module.named_parameters() if w.numel()}
+    if not weights:
+        return []
+    # A sum is finite only if every term is, and needs no copy of the weights.
+    finite = torch.stack([weight.sum().isfinite() for weight in weights.values()]).tolist()
+    return [name for name, sound in zip(weights, finite, strict=True) if not sound]
+
+
+def untrained_blocks(model: Model) -> dict[int, bool]:
+    """For each block that has large matrices, whether they are still as they were initialised."""
+    found = {}
+    for index, block in enumerate(model.blocks):
+        matrices = [w for w in block.parameters() if w.ndim > 1 and min(w.flatten(1).shape) >= 64]
+        if matrices:
+            found[index] = _is_untrained(matrices)
+    return found
+
+
+def _is_untrained(matrices: Sequence[torch.Tensor]) -> bool:
+    """One matrix proves nothing: trained value and output projections are as even as noise."""
+    structures = torch.stack([health.weight_structure(weight) for weight in matrices]).tolist()
+    even, noise = 0, 0
+    for weight, structure in zip(matrices, structures, strict=True):
+        # By chance alone the structure strays from 1 by about 2 / (rows + columns).
+        chance = 0.01 + 16 / sum(weight.flatten(1)[:256, :512].shape)
+        even += structure < 1 + chance  # also a constant or orthogonal start
+        noise += weight.numel() * (abs(structure - 1) < chance)
+    # A transformer's MLP holds two thirds of its block.
+    return even == len(matrices) or noise > 0.6 * sum(weight.numel() for weight in matrices)

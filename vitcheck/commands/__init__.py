@@ -1,0 +1,1 @@
+"""The work of each command but `run` and `record`. All of them use the one runner."""

@@ -1,0 +1,180 @@
+"""`audit`: a suite in, an `AuditReport` out."""
+
+from __future__ import annotations
+
+import graphlib
+import tempfile
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from vitcheck.api import prepare
+from vitcheck.commands.audit import advice_yaml, suggestions
+from vitcheck.commands.audit import changes as catalogue
+from vitcheck.commands.audit.changes.base import Change
+from vitcheck.commands.audit.margins import margins
+from vitcheck.commands.audit.model_auditor import ModelAuditor, OutputCallback
+from vitcheck.commands.audit.runner import AuditRunner
+from vitcheck.commands.audit.verdicts import baselines
+from vitcheck.core import devices
+from vitcheck.core.audit_results import AuditReport, ChangeResult, ModelAudit, SuggestedEdits
+from vitcheck.core.registry import CHECKS
+from vitcheck.core.spec import CheckSpec, StrPath, Suite
+from vitcheck.runner import PlannedCheck, plan
+from vitcheck.runner.plan import select
+from vitcheck.runner.runner import Progress
+
+SPARE_CHECKS = ("features", "topk")
+"""Measured even where the suite lacks them, so that advice can say whether they would help."""
+
+
+def audit(
+    suite: Suite | StrPath,
+    *,
+    changes: Collection[str] | None = None,
+    without: Collection[str] | None = None,
+    checkpoints: Mapping[str, StrPath] | None = None,
+    modules: Mapping[str, Any] | None = None,
+    require: Collection[str] | None = None,
+    k: str | None = None,
+    device: str = "auto",
+    progress: Progress | None = None,
+    witness: OutputCallback | None = None,
+) -> AuditReport:
+    """Plant each change in each model, and report what the suite's checks make of it.
+
+    No golden is read or written: the baseline is recorded from the unchanged model into a
+    temporary folder. `changes` and `without` take names, globs and kinds. The other arguments
+    are those of `run`, but for `witness`, which is shown every pair of full outputs.
+    """
+    started = time.monotonic()
+    chosen = catalogue.choose(changes or (), without or ())
+    (given,) = prepare(suite, {"checkpoints": checkpoints, "modules": modules, "require": require})
+    with tempfile.TemporaryDirectory(prefix="vitcheck-") as folder:
+        scratch = replace(given, golden=Path(folder, "golden"))
+        planned = plan(scratch, recording=True)
+        items = select(planned, k, None) if chosen else []
+        with closing(AuditRunner(scratch, items, device)) as stage:
+            session = _SuiteAuditor(stage, Path(folder), items, chosen, progress, witness)
+            needs = {
+                name: {m.golden_owner} - {name} | m.teachers for name, m in given.models.items()
+            }
+            found = {
+                name: session.model(name, [item for item in planned if item.model.name == name])
+                for name in graphlib.TopologicalSorter(needs).static_order()
+            }
+    models = [audited for name in given.models if (audited := found[name])]
+    edits = {each.name: each.remedy.edits for each in models if each.remedy and each.remedy.edits}
+    notes = [f"The selection matches none of the {len(planned)} checks."] * (not items)
+    if not chosen:
+        notes = ["The selection leaves no change to plant."]
+    if edits and len(chosen) < len(catalogue.CHANGES):
+        notes.append("The advice was tried on the selected changes only.")
+    if edits and any(change.harmless and change not in chosen for change in catalogue.CHANGES):
+        notes.append("A number in it may fail on the harmless changes that were left out.")
+    return AuditReport(
+        suite=given.name,
+        models=tuple(models),
+        advice=advice_yaml.advice(given, edits),
+        environment=session.environment,
+        notes=(*notes, *session.notes()),
+        seconds=time.monotonic() - started,
+    )
+
+
+@dataclass
+class _SuiteAuditor:
+    stage: AuditRunner
+    folder: Path
+    items: Sequence[PlannedCheck]
+    changes: Sequence[Change]
+    progress: Progress | None
+    witness: OutputCallback | None
+    environment: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def notes(self) -> list[str]:
+        names = {change.name for change in self.changes} if self.environment else set()
+        return [
+            f"{devices.slow_warning(precision)} `--without {precision}` leaves it out."
+            for precision in ("bf16", "fp16")
+            if precision in names and devices.is_slow(self.stage.school.device, precision)
+        ]
+
+    def model(self, name: str, planned: Sequence[PlannedCheck]) -> ModelAudit | None:
+        """None for a model that has no selected check, though another may need its goldens."""
+        own = [item for item in self.items if item.model.name == name]
+        spare = _spare(own)
+        keys = {item.key for item in own}
+        borrowed = {
+            item.key
+            for item in self.items
+            if item.model.golden_of == name and item.check.kind != "absolute"
+        }
+        recorded = [item for item in planned if item.key in keys or item.key in borrowed]
+        if not recorded:
+            return None
+        if why := self.skipped.get(planned[0].model.golden_of or ""):
+            skips = [item.result("skip", f"its original is skipped: {why}") for item in own]
+            return ModelAudit(name=name, baseline=tuple(baselines(skips)))
+        report = self.progress or (lambda *_: None)
+        report(name, 0, 0)
+        self.stage.turn_to(name)
+        loaded = self.stage.load(recorded + spare)
+        if self.stage.model is None and loaded.counts["skip"]:
+            self.skipped[name] = loaded.results[0].message
+        if not own:
+            return None
+        if self.stage.model is None:
+            results = (result for result in loaded.results if (result.check, result.image) in keys)
+            return ModelAudit(name=name, baseline=tuple(baselines(results)))
+        self.environment |= loaded.environment
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            exam = ModelAuditor(self.stage, self.stage.model, own, spare, Path(folder))
+            rows: list[ChangeResult] = []
+            for change in self.changes if exam.answers else ():
+                report(name, len(rows), len(self.changes))
+                rows.append(exam.attempt(change, self.witness))
+            report(name, len(rows), len(rows))
+            suite_checks = [check for key, check in exam.checks.items() if key not in exam.spare]
+            audited = ModelAudit(
+                name=name,
+                info=loaded.models[0],
+                baseline=tuple(exam.baseline),
+                rows=tuple(rows),
+                margins=tuple(margins(exam.evidence, suite_checks)),
+            )
+            return audited.model_copy(update={"remedy": _remedy(exam, audited)})
+
+
+def _spare(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
+    """Items of the spare checks that the model lacks, on the selected ones of its own images."""
+    probes = {
+        probe: None
+        for item in items
+        # These two options give a check images that are not the model's.
+        if not any(getattr(item.check.options, key, None) for key in ("images", "folder"))
+        for probe in item.probes
+    }
+    if not probes or items[0].model.golden_of:  # its goldens are not its own to add to
+        return []
+    suite, model, spare = items[0].suite, items[0].model, []
+    for name in SPARE_CHECKS:
+        if all(check.name != name for check in model.checks):
+            kind = CHECKS.load(name)
+            check = CheckSpec(
+                name, kind.Settings(), kind.kind, True, kind.needs, tuple(probes), implied=True
+            )
+            spare += [PlannedCheck(suite, model, check, probe) for probe in probes]
+    return spare
+
+
+def _remedy(exam: ModelAuditor, audited: ModelAudit) -> SuggestedEdits | None:
+    too_tight = exam.checks.keys() - exam.sound - set(exam.spare)
+    if not (too_tight or audited.named("missed") or audited.named("false alarm")):
+        return None
+    exam.learn_defaults()
+    return suggestions.find(exam.evidence, exam.checks, exam.spare)

@@ -1,0 +1,163 @@
+"""Finding edits that mend misses and false alarms. Each is tried on the measured metrics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from vitcheck.commands.audit import options
+from vitcheck.commands.audit.measurements import Limit, Measurements, ProposedSuite, measuring, sign
+from vitcheck.core.audit_results import SuggestedEdits, SuiteEdit
+from vitcheck.core.spec import CheckSpec
+
+LEAST_ROOM = 2.0
+"""A limit in a narrower gap would fail on the next machine."""
+LEAST_MOVE = 1e-5
+"""A metric that a fault moves less than this share of its size cannot be told from rounding."""
+
+
+def find(
+    evidence: Measurements, checks: Mapping[str, CheckSpec], spare: Collection[str]
+) -> SuggestedEdits:
+    """`spare` are those of `checks` that were measured although the suite lacks them."""
+    search = _EditSearch(evidence, checks)
+    start = ProposedSuite(frozenset(checks.keys() - set(spare)))
+    golden = [name for name, check in checks.items() if check.kind == "golden"]
+
+    # Defaults come first, because they follow the conditions; a stated limit holds under all.
+    plan = search.tighten(search.restore(search.loosen(start)), golden)
+    added: list[str] = []
+    for name in spare:
+        wider = search.tighten(search.loosen(replace(plan, checks=plan.checks | {name})), golden)
+        if search.problems(wider) < search.problems(plan):
+            plan, added = wider, [*added, name]
+    # Last, as such a limit fits these weights only, and those checks are meant for new ones.
+    plan = search.prune(search.tighten(plan, checks.keys() - set(golden)))
+
+    before, after = search.problems(start), search.problems(plan)
+    order = [*evidence.faults, *evidence.harmless]
+    return SuggestedEdits(
+        edits=(
+            *(SuiteEdit(check=name) for name in added),
+            *(SuiteEdit(check=c, threshold=t, value=value) for (c, t), value in plan.edits.items()),
+        ),
+        mended=tuple(change for change in order if change in before - after),
+        remaining=tuple(change for change in order if change in after),
+    )
+
+
+class _EditSearch:
+    def __init__(self, evidence: Measurements, checks: Mapping[str, CheckSpec]) -> None:
+        self.evidence, self.checks = evidence, checks
+
+    def problems(self, plan: ProposedSuite) -> set[str]:
+        return self.evidence.alarms(plan) | self.evidence.misses(plan)
+
+    def limits(self, names: Iterable[str]) -> list[Limit]:
+        """Those that applied, and those that gate only on request."""
+        harmless = self.evidence.harmless
+        return [
+            (name, threshold)
+            for name in sorted(names)
+            for threshold, value in self.checks[name].options
+            if any(
+                value is None or threshold in reading.thresholds
+                for _, reading in measuring(harmless, (name, threshold))
+            )
+        ]
+
+    def trips(self, plan: ProposedSuite, limit: Limit) -> bool:
+        """Whether a harmless change breaks this limit."""
+        return any(
+            limit[1] in reading.breaks(self.evidence.limits(reading, plan.edits))
+            for _, reading in measuring(self.evidence.harmless, limit)
+        )
+
+    def moves(self, limit: Limit) -> tuple[float, float, dict[str, float]] | None:
+        """The metric's origin, and how far from it the worst harmless change and each fault lie."""
+        evidence, way = self.evidence, sign(limit[1])
+        origin = evidence.origin(limit, self.checks[limit[0]].kind == "golden")
+        if origin is None:
+            return None
+        harmless, faults = (
+            {change: way * (v - origin) for change, v in evidence.values(changes, limit).items()}
+            for changes in (evidence.harmless, evidence.faults)
+        )
+        return origin, max(map(abs, harmless.values())), faults
+
+    def between(self, limit: Limit, origin: float, near: float, far: float) -> float | None:
+        """The shortest valid number well inside those two distances from the origin."""
+        way, ratio = sign(limit[1]), far / near
+        for digits in range(1, 12):
+            value = float(f"{origin + way * near * ratio**0.5:.{digits}g}")
+            inside = near * ratio**0.25 <= way * (value - origin) <= near * ratio**0.75
+            if inside and options.accepts(self.checks[limit[0]], limit[1], value):
+                return value
+        return None
+
+    def loosen(self, plan: ProposedSuite) -> ProposedSuite:
+        """End every false alarm that a limit causes."""
+        for limit in self.limits(plan.checks):
+            if not self.trips(plan, limit):
+                continue
+            default = _with(plan, limit, None)
+            if limit[1] in options.stated(self.checks[limit[0]]) and not self.trips(default, limit):
+                plan = default
+            elif (found := self.moves(limit)) and 0 < found[1] < math.inf:
+                origin, harmless, _ = found
+                # The smaller steps are for a metric that is near the end of its range.
+                values = (self.between(limit, origin, harmless, harmless * n) for n in (4, 1.1))
+                if (value := next((v for v in values if v is not None), None)) is not None:
+                    plan = _with(plan, limit, value)
+        return plan
+
+    def restore(self, plan: ProposedSuite) -> ProposedSuite:
+        """Give up each stated limit whose default alone would catch something that is missed."""
+        before, restored = self.problems(plan), plan
+        for name in sorted(plan.checks):
+            for threshold in options.stated(self.checks[name]):
+                if self.problems(_with(plan, (name, threshold), None)) < before:
+                    candidate = _with(restored, (name, threshold), None)
+                    if self.problems(candidate) <= self.problems(restored):
+                        restored = candidate
+        return restored
+
+    def tighter(self, plan: ProposedSuite, limit: Limit) -> Iterator[tuple[float, ProposedSuite]]:
+        """The plan with this limit just inside the mildest miss that it can catch, and its room."""
+        if not (found := self.moves(limit)):
+            return
+        origin, harmless, faults = found
+        least = max(LEAST_ROOM * harmless, LEAST_MOVE * max(1, abs(origin)))
+        missed = [faults.get(change, 0) for change in self.evidence.misses(plan)]
+        if fault := min((far for far in missed if least < far < math.inf), default=None):
+            value = self.between(limit, origin, max(harmless, fault / 9), fault)
+            if value is not None:
+                yield fault / least, _with(plan, limit, value)
+
+    def tighten(self, plan: ProposedSuite, names: Iterable[str]) -> ProposedSuite:
+        """Set the limit that mends the most, with the most room, until none mends anything."""
+        limits = self.limits(plan.checks.intersection(names))
+        while before := self.problems(plan):
+            tried = [
+                (len(after), -room, candidate)
+                for limit in limits
+                for room, candidate in self.tighter(plan, limit)
+                if (after := self.problems(candidate)) < before
+            ]
+            if not tried:
+                break
+            plan = min(tried, key=lambda each: each[:2])[2]
+        return plan
+
+    def prune(self, plan: ProposedSuite) -> ProposedSuite:
+        """Drop the numbers that later edits made needless."""
+        for limit, value in list(plan.edits.items()):
+            lighter = replace(plan, edits={k: v for k, v in plan.edits.items() if k != limit})
+            if value is not None and self.problems(lighter) <= self.problems(plan):
+                plan = lighter
+        return plan
+
+
+def _with(plan: ProposedSuite, limit: Limit, value: float | None) -> ProposedSuite:
+    return replace(plan, edits={**plan.edits, limit: value})

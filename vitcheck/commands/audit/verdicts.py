@@ -1,0 +1,80 @@
+"""From the checks' results to what the audit calls them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+
+from vitcheck.commands.audit.changes.base import Change
+from vitcheck.core.audit_results import (
+    FP32_NOISE,
+    ChangeResult,
+    CheckOutcome,
+    Outcome,
+    UnchangedResult,
+)
+from vitcheck.results import Result
+
+
+def _by_check(results: Iterable[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(result.check, []).append(result)
+    return groups
+
+
+def baselines(results: Iterable[Result]) -> list[UnchangedResult]:
+    """Each check's worst result on the unchanged model."""
+    found = []
+    for check, group in _by_check(results).items():
+        first = {result.status: result for result in reversed(group)}
+        if "error" in first:
+            found.append(
+                UnchangedResult(check=check, status="error", message=first["error"].message)
+            )
+        elif "missing" in first:
+            why = "no golden could be recorded for it from the unchanged model"
+            found.append(UnchangedResult(check=check, status="error", message=why))
+        elif failed := first.get("fail") or first.get("stale"):
+            found.append(UnchangedResult(check=check, status="fail", message=failed.message))
+        elif "skip" in first:
+            found.append(UnchangedResult(check=check, status="skip", message=first["skip"].message))
+        else:
+            found.append(UnchangedResult(check=check, status="pass"))
+    return found
+
+
+def unjudged(change: Change, outcome: Outcome, reason: str) -> ChangeResult:
+    return ChangeResult(
+        change=change.name,
+        kind=change.kind,
+        description=change.description,
+        outcome=outcome,
+        reason=reason,
+    )
+
+
+def row(
+    change: Change, results: Sequence[Result], effect: float, sound: Collection[str]
+) -> ChangeResult:
+    """Only the checks in `sound`, which pass on the unchanged model, have a say."""
+    silent: Outcome = "passed" if change.harmless else "missed"
+    loud: Outcome = "false alarm" if change.harmless else "caught"
+    if not change.harmless and effect <= FP32_NOISE:
+        silent = loud = "same output"
+    cells = {}
+    for check, group in _by_check(each for each in results if each.check in sound).items():
+        errors = [result for result in group if result.status == "error"]
+        if failed := [result for result in group if result.status in ("fail", "stale")]:
+            cells[check] = CheckOutcome(outcome=loud, finding=_finding(failed[0]))
+        elif errors:
+            cells[check] = CheckOutcome(outcome="error", finding=_finding(errors[0]))
+        else:
+            cells[check] = CheckOutcome(outcome=silent)
+    said = {cell.outcome: cell for cell in cells.values()}
+    outcome: Outcome = loud if loud in said else "error" if "error" in said else silent
+    reason = said["error"].finding if outcome == "error" else ""
+    return unjudged(change, outcome, reason).model_copy(update={"effect": effect, "checks": cells})
+
+
+def _finding(result: Result) -> str:
+    return f"{result.image}: {result.finding}" if result.image else result.finding

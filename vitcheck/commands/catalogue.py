@@ -1,0 +1,120 @@
+"""What the sources can load, and what a classifier can say."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from vitcheck.core import devices
+from vitcheck.core.registry import SOURCES
+from vitcheck.core.spec import ModelSpec
+from vitcheck.data.labels import by_name, fold, unnamed
+from vitcheck.errors import ModelError, SuiteError, UsageError, describe, suggest
+from vitcheck.suite import make_suite, model_entry
+
+_ALSO = {
+    "hf": "hf: lists the local cache only; hf:<repo> or hf:<folder> loads any other",
+    "python": "python:<module or file.py>:<factory> loads a model from your own code",
+    "onnx": "onnx:<file> loads an exported model",
+}
+
+
+@dataclass(frozen=True)
+class SourceListing:
+    """One source's models."""
+
+    source: str
+    models: tuple[str, ...] = ()
+    """Each is a whole `source:`, prefix and all."""
+    note: str | None = None
+    """What else it loads, where no list can hold that."""
+    problem: str | None = None
+    """Why it could not be listed."""
+
+
+def named_model(text: str) -> ModelSpec:
+    """A model as the command line names it: `SOURCE` or `SOURCE=CHECKPOINT`."""
+    try:
+        suite = make_suite({"models": {"model": model_entry(text) | {"reference": True}}})
+    except SuiteError as error:  # the user wrote no suite, so the key's place would only confuse
+        raise UsageError(re.sub(r"(?s)^.*?models\.model\.(source: )?", "", str(error))) from error
+    return replace(suite.models["model"], name=text)
+
+
+def models(word: str = "") -> list[SourceListing]:
+    """The models whose name holds `word`. With `<source>:` before it, only that is imported."""
+    prefix, colon, rest = word.partition(":")
+    alone = bool(colon) or word in SOURCES.targets()
+    if alone:
+        SOURCES.locate(prefix)
+    shelves = [_shelf(source) for source in ([prefix] if alone else SOURCES.targets())]
+    if alone and shelves[0].problem:
+        raise UsageError(shelves[0].problem)
+    wanted = rest if alone else word
+    found = [
+        replace(
+            shelf, models=tuple(m for m in shelf.models if _plain(wanted) in _plain(_target(m)))
+        )
+        for shelf in shelves
+    ]
+    known = [model for shelf in shelves for model in shelf.models]
+    if known and not any(shelf.models for shelf in found):
+        parts = [part for model in known for part in re.split(r"[/._-]", _target(model))]
+        hint = suggest(wanted, [*parts, *map(_target, known)])
+        remarks = [shelf.problem for shelf in shelves if shelf.problem]
+        remarks += ["hf:<repo> loads any repository of the hub."] * (not alone or prefix == "hf")
+        raise UsageError("\n".join([f"no listed model matches {word!r}. {hint}", *remarks]))
+    return found
+
+
+def _target(model: str) -> str:
+    return model.partition(":")[2]
+
+
+def _plain(name: str) -> str:
+    """Libraries write one model as `vit_b_16`, `vit-b-16` and `vitb16`."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def _shelf(source: str) -> SourceListing:
+    try:
+        names: list[str] = getattr(SOURCES.load(source), "names", list)()
+    except UsageError as error:
+        return SourceListing(source, problem=str(error))
+    except Exception as error:  # a library that is imported late, and is missing or broken
+        return SourceListing(
+            source, problem=f"the source {source!r} cannot be listed: {describe(error)}"
+        )
+    return SourceListing(source, tuple(f"{source}:{name}" for name in names), _ALSO.get(source))
+
+
+def labels(source: str, word: str = "") -> dict[int, str]:
+    """A classifier's labels that hold `word`, by class index; those with it as a word first."""
+    names = _labels(named_model(source))
+    if not names:
+        raise ModelError(f"{source} is a backbone: it has no classifier head, and so no labels")
+    wanted = fold(word)
+    if wanted.isdecimal() and int(wanted) < len(names):
+        return {int(wanted): names[int(wanted)]}
+    whole = re.compile(rf"\b{re.escape(wanted)}\b")
+    found = [index for index, name in enumerate(names) if wanted in fold(name)]
+    if not found:
+        known = by_name(names)
+        # Single words too: `squirel` is far from `fox squirrel`, and near `squirrel`.
+        hint = suggest(wanted, [*known, *re.findall(r"\w+", " ".join(known))])
+        raise UsageError(f"none of the {len(names):,} labels holds {word!r}. {hint}")
+    found.sort(key=lambda index: bool(wanted) and not whole.search(fold(names[index])))
+    return {index: names[index] for index in found}
+
+
+def _labels(spec: ModelSpec) -> list[str]:
+    source = SOURCES.load(spec.prefix)
+    if hasattr(source, "labels"):
+        return list(source.labels(spec))
+
+    from vitcheck.models.loading import open_model
+
+    with open_model(spec, devices.choose("cpu")) as model, devices.exact():
+        logits = model.canary.logits
+        classes = 0 if logits is None else logits.shape[1]
+        return model.labels(classes) or list(map(unnamed, range(classes)))

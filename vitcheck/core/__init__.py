@@ -1,0 +1,1 @@
+"""What every layer shares: the suite's values, options, outputs, registries, devices and files."""

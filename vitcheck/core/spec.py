@@ -1,0 +1,145 @@
+"""A suite after reading: every path absolute, every default filled in. Knows no torch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from vitcheck.results import Kind
+
+ResizeMode = Literal["crop", "squash"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Precision = Literal["fp32", "bf16", "fp16"]
+Tolerance = Literal["exact", "reduced", "quantized"]
+StrPath = str | os.PathLike[str]
+PerChannel = tuple[float, ...]
+
+IMAGENET_MEAN: PerChannel = (0.485, 0.456, 0.406)
+IMAGENET_STD: PerChannel = (0.229, 0.224, 0.225)
+MIN_SIZE, MAX_SIZE = 8, 4096
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The way from a decoded image to a model's input. The defaults are DINOv2's."""
+
+    size: int = 224
+    fit: ResizeMode = "crop"
+    crop_fraction: float = 0.875
+    """The image is resized to `size / crop_fraction`, and its centre is kept."""
+    rounding: Literal["floor", "round"] = "floor"
+    """An odd margin is halved downwards by transformers, and to even by torchvision and timm."""
+    interpolation: Interpolation = "bicubic"
+    mean: PerChannel = IMAGENET_MEAN
+    std: PerChannel = IMAGENET_STD
+    max_value: float | None = None
+    """The stored value that means white; by default the largest of the file's type."""
+    bands: tuple[int, ...] | None = None
+    """The file's bands that the model sees; by default the RGB picture that a viewer shows."""
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    def __str__(self) -> str:
+        kept = f" to {self.crop_fraction:.1%}" if self.crop_fraction != 1 else ""
+        text = f"{self.size} px, {self.fit}{kept}, {self.interpolation}, {self.normalisation}"
+        text += f", white at {self.max_value:g}" if self.max_value else ""
+        return text + (f", bands {list(self.bands)}" if self.bands else "")
+
+    @property
+    def normalisation(self) -> str:
+        mean, std = (" ".join(f"{v:.4g}" for v in values) for values in (self.mean, self.std))
+        return f"mean {mean}, std {std}"
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A way in which the first release misread a model. The goldens that it recorded are stale."""
+
+    what: str
+    """A clause such as `it read the features before the final norm`."""
+    recipe_only: bool = False
+    """Only the `Recipe` differs, so a golden that has today's recipe is not affected."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A probe image."""
+
+    id: str
+    path: Path
+    expect: tuple[str, ...] = ()
+    mask: Path | None = None
+
+
+@dataclass(frozen=True)
+class CheckSpec:
+    """One check, as it applies to one model."""
+
+    name: str
+    options: Any
+    kind: Kind
+    per_image: bool
+    needs: str | None
+    """The output that the model must give: `features` or `logits`."""
+    probes: tuple[Probe, ...]
+    teacher: str | None = None
+    implied: bool = False
+    """Not named in the suite, so dropped where the model does not support it."""
+    problem: str | None = None
+    """Why its images were not found. An optional model's may arrive with its checkpoint."""
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str
+    source: str
+    base: Path = field(default_factory=Path.cwd)
+    """The folder that paths inside `source` start from."""
+    revision: str | None = None
+    weights: str | None = None
+    args: Mapping[str, Any] = field(default_factory=dict)
+    checkpoint: Path | None = None
+    checkpoint_key: str | None = None
+    size: int | None = None
+    preprocess: Mapping[str, Any] = field(default_factory=dict)
+    optional: bool = False
+    required: bool = False
+    """It must load even though it is optional, and so must its teacher."""
+    checkpoint_given: bool = False
+    """The checkpoint came from the command line, not from the suite."""
+    reference: bool = False
+    golden_of: str | None = None
+    tolerance: Tolerance = "exact"
+    checks: tuple[CheckSpec, ...] = ()
+    module: Any = field(default=None, repr=False, compare=False)
+    """A `torch.nn.Module` in memory, which stands in for what `source` would load."""
+    adapter: Path | None = None
+
+    @property
+    def prefix(self) -> str:
+        return self.source.partition(":")[0]
+
+    @property
+    def target(self) -> str:
+        return self.source.partition(":")[2]
+
+    @property
+    def golden_owner(self) -> str:
+        return self.golden_of or self.name
+
+    @property
+    def teachers(self) -> set[str]:
+        return {check.teacher for check in self.checks if check.teacher}
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    path: Path | None
+    golden: Path
+    models: Mapping[str, ModelSpec]

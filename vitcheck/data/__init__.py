@@ -1,0 +1,1 @@
+"""Finding images, decoding them, their labels, and batching them for a model."""

@@ -1,0 +1,167 @@
+"""From a suite's `images:` to probe images with unique ids."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vitcheck.core import names
+from vitcheck.core.options import ImageEntry
+from vitcheck.core.spec import Probe
+from vitcheck.data.images import SUFFIXES, sample_path
+from vitcheck.errors import ImageError, suggest
+
+# pathlib raises on an overlong or forbidden name, and its glob takes hidden files.
+# ruff: noqa: PTH111, PTH112, PTH113, PTH207
+
+MAX_IMAGES = 100_000
+_TOO_MANY = f"this passes the limit of {MAX_IMAGES:,} images"
+
+
+class EntryError(ImageError):
+    """One entry of an `images:` list is at fault."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+
+
+def resolve(text: str, base: Path) -> Path:
+    """A path as typed on any system, made absolute. Links keep their names."""
+    return Path(os.path.normpath(base.absolute() / os.path.expanduser(text.replace("\\", "/"))))
+
+
+def find(text: str, base: Path) -> list[Path]:
+    """The image files that a file, glob, folder or `sample:` names, sorted alike everywhere."""
+    if sample := _sample(text):
+        return [sample_path(sample)]
+    path = resolve(text, base)
+    if os.path.isfile(path):
+        return [path]
+    # What exists is taken as it is spelled, so a folder may be called `photos [2024]`.
+    root = next(filter(os.path.isdir, (path, *path.parents)), path.parent)
+    pattern = "**/*" if root == path else path.relative_to(root).as_posix()
+    if not glob.has_magic(pattern):
+        hint = suggest(pattern.partition("/")[0], glob.glob("*", root_dir=root))
+        raise ImageError(f"no such file or folder: {path}." + f" {hint}" * hint.startswith("Did"))
+    matches = glob.iglob(_any_case_suffix(pattern), root_dir=root, recursive=True)
+    images = filter(_is_image, (root / match for match in matches))
+    found = list(itertools.islice(images, MAX_IMAGES + 1))
+    if len(found) > MAX_IMAGES:
+        raise ImageError(_TOO_MANY)
+    if not found:
+        raise ImageError(
+            f"{text!r} matches no image (looked in {root} for {' '.join(sorted(SUFFIXES))})"
+        )
+    return sorted(found, key=Path.as_posix)
+
+
+def _sample(text: str) -> str | None:
+    return text.removeprefix("sample:").strip() if text.startswith("sample:") else None
+
+
+def _any_case_suffix(pattern: str) -> str:
+    """`*.jpg` takes a camera's IMG_1.JPG too, as it would on Windows."""
+    stem, dot, suffix = pattern.rpartition(".")
+    if not (dot and suffix.isalpha()):
+        return pattern
+    return stem + dot + "".join(f"[{letter.lower()}{letter.upper()}]" for letter in suffix)
+
+
+def _is_image(path: Path) -> bool:
+    if path.suffix.lower() not in SUFFIXES or os.path.isdir(path):
+        return False
+    # With `images: .`, each recording's PCA maps would become the next one's probe images.
+    return not (
+        names.CONTENT_NAMED.fullmatch(path.name) and os.path.isfile(path.with_name(names.MANIFEST))
+    )
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A probe whose id may yet have to tell it from another."""
+
+    probe: Probe
+    index: int
+    """The entry that last spoke of it."""
+    named: bool = False
+    """The suite gave the id."""
+    sample: bool = False
+
+
+def collect(entries: Sequence[ImageEntry], base: Path) -> tuple[Probe, ...]:
+    """Entries for the same file add up, so one photo of a folder can gain an `id` or `expect`."""
+    drafts: dict[Path, list[_Draft]] = defaultdict(list)
+    for index, entry in enumerate(entries):
+        try:
+            paths, mask = _files(entry, base)
+        except ImageError as error:
+            raise EntryError(index, str(error)) from error
+        for path in paths:
+            drafts[path] = _refined(drafts[path], path, mask, entry, index)
+        if len(drafts) > MAX_IMAGES:
+            raise EntryError(index, _TOO_MANY)
+    return _told_apart([draft for each in drafts.values() for draft in each])
+
+
+def _files(entry: ImageEntry, base: Path) -> tuple[list[Path], Path | None]:
+    paths = find(entry.path, base)
+    if len(paths) > 1 and (entry.id or entry.mask):
+        raise ImageError(f"id and mask belong to one image, but this names {len(paths)}")
+    mask = resolve(entry.mask, base) if entry.mask else None
+    if mask and not os.path.isfile(mask):
+        raise ImageError(f"no such mask: {mask}")
+    return paths, mask
+
+
+def _refined(
+    known: list[_Draft], path: Path, mask: Path | None, entry: ImageEntry, index: int
+) -> list[_Draft]:
+    """One file's drafts after `entry`. Only a second id makes a second probe of a file."""
+    given, sample = entry.id and names.normal(entry.id), _sample(entry.path)
+
+    def meant(draft: _Draft) -> bool:
+        return not given or not draft.named or draft.probe.id == given
+
+    def refine(draft: _Draft) -> _Draft:
+        old = draft.probe
+        probe = Probe(given or old.id, path, tuple(entry.expect) or old.expect, mask or old.mask)
+        return _Draft(probe, index, draft.named or bool(given), draft.sample)
+
+    if not any(map(meant, known)):
+        fresh = Probe(sample or names.normal(path.stem), path)
+        known = [*known, _Draft(fresh, index, sample=bool(sample))]
+    return [refine(draft) if meant(draft) else draft for draft in known]
+
+
+def _told_apart(drafts: Sequence[_Draft]) -> tuple[Probe, ...]:
+    """Images with one stem keep as much of their paths as differs: cats/1.jpg and dogs/1.jpg."""
+    alike: dict[str, list[_Draft]] = defaultdict(list)
+    for draft in drafts:
+        alike[draft.probe.id.casefold()].append(draft)
+    roots = {
+        name: os.path.commonpath(folders)
+        for name, group in alike.items()
+        if len(group) > 1
+        and (folders := [d.probe.path.parent for d in group if not (d.named or d.sample)])
+    }
+    probes: dict[str, Probe] = {}
+    for draft in drafts:
+        probe, name = draft.probe, draft.probe.id.casefold()
+        if len(alike[name]) > 1 and not draft.named:
+            longer = (
+                f"sample:{probe.id}"
+                if draft.sample
+                else probe.path.relative_to(roots[name]).as_posix()
+            )
+            probe = replace(probe, id=names.normal(longer))
+        if probe.id in probes:
+            taken = f"the id {probe.id!r} is taken by {probes[probe.id].path}; give another id"
+            raise EntryError(draft.index, taken)
+        probes[probe.id] = probe
+    return tuple(probes.values())

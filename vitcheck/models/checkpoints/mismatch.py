@@ -1,0 +1,118 @@
+"""Says how a checkpoint differs from a module, and the likely cause."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from vitcheck.models.checkpoints.matching import ExpectedWeights, WeightMatch
+from vitcheck.models.checkpoints.names import plain_names
+from vitcheck.models.checkpoints.parts import CheckpointPart
+
+Architectures = Callable[[], Iterable[tuple[str, Mapping[str, tuple[int, ...]]]]]
+
+_FEATURES = {
+    "register tokens": re.compile(r"register_tokens|storage_tokens|reg_token"),
+    "LayerScale": re.compile(r"\bls\d\.|layer_scale|\bgamma_\d"),
+    "a SwiGLU feed-forward": re.compile(r"mlp\.(w12|w1|w3|weights_in|gate_proj|fc1_g)\."),
+    "attention biases": re.compile(r"\.(qkv|[qkv]_proj|query|key|value)\.bias|\.[qv]_bias"),
+    "a classifier head": re.compile(r"^(heads?|classifier|fc)\."),
+}
+_BLOCK = re.compile(r"(?:\bblocks\.|\blayers?\.|encoder_layer_)(\d+)\.")
+_PATCH = re.compile(r"patch_embed|conv_proj")
+# What a size means: (meaning, the tensor's name, its number of axes, the axis).
+_SIZES = (
+    ("the width", _PATCH, 4, 0),
+    ("the number of input channels", _PATCH, 4, 1),
+    ("the patch size", _PATCH, 4, 3),
+    ("the number of positions", re.compile(r"pos_embed|position_embed"), 3, 1),
+    ("the number of register tokens", _FEATURES["register tokens"], 3, 1),
+    ("the number of classes", _FEATURES["a classifier head"], 2, 0),
+)
+
+
+def some(names: list[str], limit: int = 3) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def explain(
+    file: Path,
+    fit: WeightMatch,
+    target: ExpectedWeights,
+    parts: list[CheckpointPart],
+    architectures: Architectures | None,
+) -> str:
+    where = f" ({fit.part.label})" if fit.part.label else ""
+    misshapen = [
+        f"{name} is {theirs} in the file and {ours} in the model"
+        for name, (theirs, ours) in fit.misshapen.items()
+    ]
+    lines = [f"{file}{where} does not fit the model."]
+    if causes := list(_causes(fit, target)):
+        lines.append(f"Likely cause: {'; '.join(causes)}.")
+    if architectures and (name := _sibling(fit, parts, architectures)):
+        lines.append(f"It would fit {name}.")
+    for kind, names in (("missing", fit.missing), ("extra", fit.extra), ("misshapen", misshapen)):
+        if names:
+            lines.append(f"{len(names)} {kind}: {some(names, 2 if kind == 'misshapen' else 3)}.")
+    return "\n".join(lines)
+
+
+def _sibling(
+    fit: WeightMatch, parts: list[CheckpointPart], architectures: Architectures
+) -> str | None:
+    related = [part for part in parts if part.holds(fit.part.prefix) or fit.part.holds(part.prefix)]
+    for name, shapes in architectures():
+        sibling = ExpectedWeights(shapes)
+        if any(sibling.compare(part).fits for part in related):
+            return name
+    return None
+
+
+def _causes(fit: WeightMatch, target: ExpectedWeights) -> Iterator[str]:
+    if not target.shapes:
+        yield "the model has no weights to fill"
+        return
+    if 4 * (len(fit.found) + len(fit.misshapen)) < min(len(target.shapes), len(fit.part.tensors)):
+        yield _other_names(fit, target)
+        return
+
+    for feature, pattern in _FEATURES.items():
+        in_file = any(map(pattern.search, fit.part.tensors))
+        in_model = any(map(pattern.search, target.shapes))
+        if in_model and not in_file:
+            yield f"the model has {feature} and the file does not"
+        elif not in_model and any(map(pattern.search, fit.extra)):
+            yield f"the file has {feature} and the model does not"
+
+    theirs, ours = _depth(fit.part.tensors), _depth(target.shapes)
+    if theirs != ours:
+        yield f"the file has {theirs} blocks and the model {ours}"
+    yield from _size_causes(fit)
+
+
+def _other_names(fit: WeightMatch, target: ExpectedWeights) -> str:
+    shapes = {name: fit.part.tensors[name].shape for name in fit.extra}
+    first = next(iter(shapes), "")
+    for name in target.shapes:
+        prefix = name.removesuffix(first)
+        if prefix.endswith(".") and all(
+            target.shapes.get(prefix + key) == shape for key, shape in shapes.items()
+        ):
+            return f"the file holds only what the model keeps under {prefix!r}"
+    return "few of the names match, so it is another architecture, or another library's layout"
+
+
+def _depth(names: Iterable[str]) -> int:
+    return len({found[1] for name in plain_names(names).values() if (found := _BLOCK.search(name))})
+
+
+def _size_causes(fit: WeightMatch) -> Iterator[str]:
+    for meaning, pattern, rank, axis in _SIZES:
+        for name, (theirs, ours) in fit.misshapen.items():
+            comparable = pattern.search(name) and len(theirs) == len(ours) == rank
+            if comparable and theirs[axis] != ours[axis]:
+                yield f"{meaning} is {theirs[axis]} in the file and {ours[axis]} in the model"
+                break

@@ -1,0 +1,225 @@
+"""`hf:<repo or folder>`: transformers' classifiers and backbones."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from vitcheck.core.spec import Correction, ModelSpec, Recipe
+from vitcheck.data.probes import resolve
+from vitcheck.errors import ModelError, UnavailableError, suggest
+from vitcheck.models.hub import HubRevision
+from vitcheck.models.network import Network, listed
+from vitcheck.models.sources import _hf_forward, _hf_recipe, _recipes
+
+_UNCHECKED = ("pooler", "visual_projection", "lm_head")
+"""Layers after the features that the library runs and that no output of ours depends on."""
+
+
+def names() -> list[str]:
+    """The hub cannot be listed, so: the vision models that are in the local cache."""
+    import json
+
+    import huggingface_hub as hub
+
+    if not Path(hub.constants.HF_HUB_CACHE).is_dir():
+        return []
+    configs = {
+        repo.repo_id: HubRevision(
+            repo.repo_id, max(repo.revisions, key=lambda r: r.last_modified).commit_hash
+        )
+        for repo in hub.scan_cache_dir().repos
+        if repo.repo_type == "model" and repo.revisions
+    }
+    return sorted(
+        name
+        for name, snapshot in configs.items()
+        if (path := snapshot.cached("config.json"))
+        and {"num_channels", "vision_config"} & json.loads(path.read_bytes()).keys()
+    )
+
+
+def labels(spec: ModelSpec) -> list[str]:
+    """The classes' names, from the config alone. A backbone has none."""
+    with _quiet():
+        config = transformers.AutoConfig.from_pretrained(
+            _folder(spec, weights=False), trust_remote_code=False
+        )
+    classifies = any("ForImageClassification" in name for name in config.architectures or ())
+    return _class_names(config) if classifies else []
+
+
+def _class_names(config: Any) -> list[str]:
+    return [label for _, label in sorted((config.id2label or {}).items())]
+
+
+def load(spec: ModelSpec) -> Network:
+    folder = _folder(spec, weights=not spec.checkpoint)
+    with _quiet():
+        config, unused = transformers.AutoConfig.from_pretrained(
+            folder, return_unused_kwargs=True, trust_remote_code=False, **spec.args
+        )
+        for name in unused.keys() & spec.args.keys():
+            raise ModelError(f"args: the config has no {name!r}. {suggest(name, config.to_dict())}")
+        options: dict[str, Any] = {"dtype": torch.float32}
+        if any("ForImageClassification" in name for name in config.architectures or ()):
+            auto = transformers.AutoModelForImageClassification
+        elif "BeitForMaskedImageModeling" in (config.architectures or ()):
+            auto = transformers.BeitForMaskedImageModeling  # BeitModel lacks its final norm
+        else:
+            auto, config = transformers.AutoModel, getattr(config, "vision_config", config)
+            architecture = transformers.MODEL_MAPPING[type(config)]
+            if "add_pooling_layer" in inspect.signature(architecture).parameters:
+                options["add_pooling_layer"] = False  # never read, and most files hold none
+        if spec.checkpoint:
+            build = getattr(auto, "from_config", None) or auto._from_config
+            return _network(build(config, **options), folder, converts=True)
+        module, found = auto.from_pretrained(
+            folder, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
+        )
+        _verify(module, found, trimmed=bool(spec.args))
+        network = _network(module, folder)
+    parts = {
+        part for key in (*found["unexpected_keys"], *module.state_dict()) for part in key.split(".")
+    }
+    if not _hf_forward.classifies(module) and (unchecked := parts.intersection(_UNCHECKED)):
+        note = f"not checked: {listed(unchecked)}, after the features"
+        return replace(network, notes=(*network.notes, note))
+    return network
+
+
+def _verify(module: Any, found: dict[str, Any], *, trimmed: bool) -> None:
+    """transformers only warns about weights that do not fit. `args:` may trim on purpose."""
+    if unfilled := {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}:
+        raise ModelError(
+            f"{len(unfilled)} weights are missing from the files, or have another shape there, "
+            f"and would be random: {listed(unfilled)}"
+        )
+    # A training head or a text tower may lie beside the network; a block or a register may not.
+    branches = tuple(f"{name}." for name, _ in module.base_model.named_children())
+    unused = [
+        key
+        for key in found["unexpected_keys"]
+        if key.removeprefix(f"{module.base_model_prefix}.").startswith(branches)
+        and not key.endswith(("mask_token", "_ids", "_index"))
+    ]
+    if unused and not trimmed:
+        raise ModelError(
+            f"its config does not fit its files: {len(unused)} of the network's weights would be "
+            f"left unused: {listed(unused)}"
+        )
+
+
+def adopt(module: Any, spec: ModelSpec) -> Network:
+    """A model in memory, with the preprocessing of the suite's source or else of its own origin."""
+    if spec.prefix != "hf":
+        spec = ModelSpec(spec.name, f"hf:{module.config.name_or_path}")
+    with _quiet():
+        return _network(module, _folder(spec, weights=False) if spec.target else None)
+
+
+def _folder(spec: ModelSpec, *, weights: bool) -> Path:
+    local = resolve(spec.target, spec.base)
+    if (
+        local.is_dir()
+        or spec.target.startswith((".", "~"))
+        or Path(spec.target).is_absolute()
+        or spec.target.count("/") > 1
+    ):
+        if not local.exists():
+            raise UnavailableError(f"the folder {local} is not there")
+        if not (local / "config.json").is_file():
+            raise ModelError(f"{local} is not a folder with a config.json")
+        return local
+    snapshot = HubRevision.open(spec.target, spec.revision)
+    if not snapshot.fetch(_hf_recipe.OWN_FILE):
+        with suppress(UnavailableError):  # the report then says that the recipe is assumed
+            snapshot.fetch(_hf_recipe.SHARED_FILE)
+    if weights:
+        snapshot.weights()
+    config = snapshot.fetch("config.json")
+    assert config is not None  # opening the snapshot found it
+    return config.parent
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    log = transformers.utils.logging
+    level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield
+    finally:
+        log.set_verbosity(level)
+        if bars:
+            log.enable_progress_bar()
+
+
+def _network(module: Any, folder: Path | None, *, converts: bool = False) -> Network:
+    if module.main_input_name != "pixel_values":
+        raise ModelError(f"{type(module).__name__} does not take images")
+    config = _hf_forward.vision_config(module)
+    masks = config.model_type != "hiera" or "PreTraining" in type(module).__name__
+    if masks and getattr(config, "mask_ratio", 0):
+        raise ModelError("it hides random patches from itself; set `args: {mask_ratio: 0.0}`")
+    patch, channels = getattr(config, "patch_size", None), getattr(config, "num_channels", None)
+    # The models that must be asked to resize their position embedding are trained at one size.
+    asked = module if config is module.config else _hf_forward.backbone(module)
+    fixed = "interpolate_pos_encoding" in inspect.signature(asked.forward).parameters
+    size = config.image_size if fixed and isinstance(config.image_size, int) else None
+    published = (
+        _hf_recipe.read(folder, size, channels or 3) if folder else _hf_recipe.Preprocessing()
+    )
+    convert = None
+    if converts:
+        from vitcheck.models.checkpoints.transformers_layout import converter
+
+        convert = converter(module)
+    network = Network(
+        module,
+        functools.partial(_hf_forward.forward, bgr=published.bgr),
+        recipe=published.recipe or (Recipe(size=size) if size else None),
+        recipe_assumed=published.recipe is None,
+        patch_size=patch if isinstance(patch, int) else None,
+        fixed_size=size is not None,
+        labels=_class_names(module.config) if _hf_forward.classifies(module) else None,
+        libraries=("transformers",),
+        convert=convert,
+        channels=channels,
+        notes=published.notes,
+        corrections=_hf_forward.corrections(module) + published.corrections,
+    )
+    if config.model_type == "timm_wrapper":
+        return _as_timm(network)
+    if published.recipe is None and "sat493m" in str(folder):
+        satellite = Recipe(mean=_recipes.SATELLITE_MEAN, std=_recipes.SATELLITE_STD)
+        corrections = (*network.corrections, _recipes.SATELLITE_CORRECTION)
+        return replace(network, recipe=satellite, corrections=corrections)
+    return network
+
+
+def _as_timm(network: Network) -> Network:
+    """A timm model inside transformers, whose preprocessing is in its config.json."""
+    from vitcheck.models.sources import timm
+
+    module: Any = network.module
+    inner = timm.network(module.timm_model, assumed=False, config=module.config.pretrained_cfg)
+    ignored = Correction("it ignored timm's preprocessing in config.json", recipe_only=True)
+    return replace(
+        inner,
+        module=module,
+        forward=lambda wrapper, images: inner.forward(wrapper.timm_model, images),
+        labels=network.labels,
+        libraries=network.libraries,
+        convert=network.convert,
+        corrections=(*inner.corrections, ignored),
+    )

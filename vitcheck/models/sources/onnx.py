@@ -1,0 +1,153 @@
+"""`onnx:<file>`: an exported model, run by ONNX Runtime."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any, Self
+
+import onnxruntime
+import torch
+
+from vitcheck.core.spec import ModelSpec, Recipe
+from vitcheck.core.storage import LFS_POINTER
+from vitcheck.data.probes import resolve
+from vitcheck.errors import ModelError, UnavailableError, describe, suggest
+from vitcheck.models.network import Network, Raw, grid_of, tokens_to_grid
+
+_ROLES = {
+    "features": ("features", "last_hidden_state", "x_norm_patchtokens"),
+    "cls_token": ("cls_token", "x_norm_clstoken"),
+    "logits": ("logits",),
+}
+_INPUT_TYPES = {
+    "tensor(float)": torch.float32,
+    "tensor(float16)": torch.float16,
+    "tensor(double)": torch.float64,
+}
+
+
+class OnnxModule(torch.nn.Module):
+    """An ONNX file behind the `python:` contract. It runs on ONNX Runtime's CPU provider."""
+
+    def __init__(self, path: Path, chosen: dict[str, Any]) -> None:
+        super().__init__()
+        self.session = _open(path)
+        self.input = _input(self.session.get_inputs())
+        self.outputs = _outputs(
+            {output.name: len(output.shape) for output in self.session.get_outputs()}, chosen
+        )
+        # The file stands for the weights wherever they are hashed.
+        digest = hashlib.sha256()
+        for part in sorted(path.parent.iterdir()):
+            if part.name in (path.name, f"{path.name}.data", f"{path.name}_data"):
+                with part.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+        self.register_buffer("file", torch.tensor(list(digest.digest())))
+
+    def __deepcopy__(self, _: object) -> Self:
+        """A session cannot be copied, and has no state that a copy would protect."""
+        twin = type(self).__new__(type(self))
+        torch.nn.Module.__init__(twin)
+        twin.session, twin.input, twin.outputs = self.session, self.input, self.outputs
+        twin.register_buffer("file", self.get_buffer("file"))
+        return twin
+
+    def forward(self, images: torch.Tensor) -> Raw:
+        # One image at a time where the file allows: dynamic quantisation takes its scales from the
+        # whole batch, and a verdict must not depend on batching.
+        fixed = self.input.shape[0] if isinstance(self.input.shape[0], int) else 1
+        batch = images.cpu().to(_INPUT_TYPES[self.input.type])
+        batch = torch.cat([batch, batch[:1].expand(-len(batch) % fixed, -1, -1, -1)])
+        names = list(self.outputs.values())
+        runs = [
+            self.session.run(names, {self.input.name: part.numpy()}) for part in batch.split(fixed)
+        ]
+        raw = {
+            role: torch.cat([torch.from_numpy(run[index]) for run in runs])[: len(images)].to(
+                images.device
+            )
+            for index, role in enumerate(self.outputs)
+        }
+        if "features" in raw and raw["features"].ndim == 3:
+            tokens = raw.pop("features")
+            raw = tokens_to_grid(tokens, *grid_of(tokens.shape[1], images)) | raw
+        return raw
+
+
+def _open(path: Path) -> Any:
+    if path.is_dir():
+        raise ModelError(f"{path} is a folder; name the .onnx file in it")
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(LFS_POINTER):
+        raise ModelError(f"{path} is a Git LFS pointer. Run `git lfs pull`.")
+    if start.startswith(b"PK"):
+        raise ModelError(f"{path} is a zip file, not ONNX. PyTorch weights go in `checkpoint:`.")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # its errors arrive as exceptions too
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no base class
+        raise ModelError(
+            f"ONNX Runtime cannot read {path}. It must be a whole ONNX file, with its .data file "
+            f"beside it if it has one. {describe(error)}"
+        ) from error
+
+
+def _input(inputs: list[Any]) -> Any:
+    shape = inputs[0].shape if len(inputs) == 1 else []
+    known = [side if isinstance(side, int) else None for side in shape]
+    channels_last = len(known) == 4 and known[1] not in (3, None) and known[3] in (1, 3, 4)
+    if len(known) != 4 or channels_last or inputs[0].type not in _INPUT_TYPES:
+        takes = ", ".join(f"{each.name} {each.type} {each.shape}" for each in inputs) or "nothing"
+        raise ModelError(
+            "the export must take one float input of shape (batch, channels, height, width), "
+            f"but takes {takes}"
+        )
+    if known[2] != known[3]:
+        raise ModelError(f"the export takes {shape[2]} x {shape[3]} px, and images are square here")
+    return inputs[0]
+
+
+def _outputs(ranks: dict[str, int], chosen: dict[str, Any]) -> dict[str, str]:
+    """Which output plays which role: as `args:` says, else by its usual name, else by its rank."""
+    for role, name in chosen.items():
+        if role not in _ROLES:
+            raise ModelError(f"args: unknown output role {role!r}. {suggest(role, _ROLES)}")
+        if not isinstance(name, str) or name not in ranks:
+            raise ModelError(
+                f"args: the export has no output {name!r}. {suggest(str(name), ranks)}"
+            )
+    found = {
+        role: name for role, usual in _ROLES.items() for name in usual if name in ranks
+    } | chosen
+    grids = [name for name, rank in ranks.items() if rank in (3, 4)]
+    if len(grids) == 1:
+        found.setdefault("features", grids[0])
+    if not found.keys() & {"features", "logits"}:
+        raise ModelError(
+            f"cannot tell what the outputs {', '.join(ranks)} are; say so, as in "
+            f"`args: {{logits: {next(iter(ranks))}}}` or `args: {{features: ...}}`"
+        )
+    return found
+
+
+def load(spec: ModelSpec) -> Network:
+    path = resolve(spec.target, spec.base)
+    if spec.checkpoint:
+        raise ModelError("an ONNX file holds its own weights; put its path in `source:`")
+    if not path.exists():
+        raise UnavailableError(f"{path} is not there")
+    module = OnnxModule(path, dict(spec.args))
+    _, channels, _, side = module.input.shape
+    fixed = isinstance(side, int)
+    return Network(
+        module,
+        recipe=Recipe(size=side) if fixed else None,
+        recipe_assumed=True,
+        fixed_size=fixed,
+        libraries=("onnxruntime",),
+        channels=channels if isinstance(channels, int) else None,
+    )

@@ -1,0 +1,140 @@
+"""Which checks a model gets, with which options and on which images."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vitcheck.checks.base.check import Check
+from vitcheck.core.options import ImageEntry
+from vitcheck.core.registry import CHECKS
+from vitcheck.core.spec import CheckSpec, Probe
+from vitcheck.data import probes
+from vitcheck.errors import ImageError, UsageError
+from vitcheck.suite.document import Key, SuiteDocument
+from vitcheck.suite.schema import ModelEntry, SuiteSchema, validate
+
+DEFAULT_CHECKS = ("topk", "pca", "features", "health")
+_ON, _OFF = ("true", "yes", "on"), ("false", "no", "off")
+
+_Layer = dict[str, dict[str, Any] | None]
+"""One `checks:` mapping: the options of each check, or None where it is switched off."""
+
+
+@dataclass
+class _Request:
+    """A check's options before validation, and the places that name it: none, for a default."""
+
+    options: dict[str, Any] = field(default_factory=dict)
+    places: list[Key] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _FoundImages:
+    probes: tuple[Probe, ...] = ()
+    problem: str | None = None
+
+
+class CheckResolver:
+    """Merges each model's checks over the suite's. Mistakes go to the document."""
+
+    def __init__(self, document: SuiteDocument, file: SuiteSchema, base: Path) -> None:
+        self.document, self.file, self.base = document, file, base
+        self.shared = self._layer((), file.checks)
+        self.images = self._find(file.images, ("images",), optional=False)
+
+    def of(self, model: str, entry: ModelEntry) -> tuple[CheckSpec, ...]:
+        key: Key = ("models", model)
+        images = self.images
+        if entry.images:
+            images = self._find(entry.images, (*key, "images"), entry.optional)
+        implied = [*DEFAULT_CHECKS] if self.file.checks is None else []
+        if any(probe.expect for probe in images.probes):
+            implied.append("expect")
+        requests = {name: _Request() for name in implied}
+        for owner, layer in (((), self.shared), (key, self._layer(key, entry.checks))):
+            for name, options in layer.items():
+                if options is None:
+                    requests.pop(name, None)
+                else:
+                    request = requests.setdefault(name, _Request())
+                    request.options |= options
+                    request.places.append((*owner, "checks", name))
+        if not (requests or self.document.problems):
+            problem = "no check applies; a model that only teaches says `reference: true`"
+            self.document.complain(key, problem)
+        order = sorted(requests, key=[*CHECKS.built_in, *requests].index)
+        specs = (self._spec(name, requests, images, key, entry.optional) for name in order)
+        return tuple(filter(None, specs))
+
+    def _layer(self, owner: Key, checks: Mapping[str, Any] | None) -> _Layer:
+        layer: _Layer = {}
+        for name, given in (checks or {}).items():
+            place = (*owner, "checks", name)
+            try:
+                settings = CHECKS.load(name).Settings
+            except UsageError as error:
+                self.document.complain(place, str(error))
+                continue
+            if isinstance(given, dict):
+                layer[name] = given
+                # Now, because a mistake is one even where every model overrides it.
+                for option, problem in settings.unknown_keys(given).items():
+                    self.document.complain((*place, option), problem)
+            elif given is None or str(given).lower() in _ON:
+                layer[name] = {}
+            elif str(given).lower() in _OFF:
+                layer[name] = None
+            else:
+                self.document.complain(place, "expected the check's options as a mapping, or false")
+        return layer
+
+    def _spec(
+        self,
+        name: str,
+        requests: Mapping[str, _Request],
+        images: _FoundImages,
+        key: Key,
+        optional: bool,
+    ) -> CheckSpec | None:
+        check: type[Check[Any]] = CHECKS.load(name)
+        request = requests[name]
+        places = request.places or [key]
+        options = validate(check.Settings, request.options, self.document, *places)
+        if options is None:
+            return None
+        if entries := getattr(options, "images", None):
+            place = self.document.owner(places, "images")
+            images = self._find(entries, (*place, "images"), optional)
+        try:
+            chosen = check.choose(options, images.probes, self.base)
+            images = _FoundImages(chosen, None if chosen else images.problem)
+        except ImageError as error:
+            images = self._lacking(places[-1], str(error), optional)
+        if not (images.probes or images.problem):
+            self.document.complain(key, "it has no images; add `images:` to the suite or the model")
+        return CheckSpec(
+            name=name,
+            options=options,
+            kind=check.kind_of(options),
+            per_image=check.per_image,
+            needs=check.needs,
+            probes=images.probes,
+            teacher=check.teacher_of(options, {k: v.options for k, v in requests.items()}),
+            implied=not request.places,
+            problem=images.problem,
+        )
+
+    def _find(self, entries: list[ImageEntry] | None, key: Key, optional: bool) -> _FoundImages:
+        try:
+            return _FoundImages(probes.collect(entries or (), self.base))
+        except probes.EntryError as error:
+            return self._lacking((*key, error.index), str(error), optional)
+
+    def _lacking(self, key: Key, problem: str, optional: bool) -> _FoundImages:
+        """An optional model's images may arrive with its checkpoint, so their absence can wait."""
+        if not optional:
+            self.document.complain(key, problem)
+        return _FoundImages(problem=self.document.locate(key, problem))
