@@ -1,10 +1,12 @@
 """What other packages and fresh installs rely on."""
 
+import graphlib
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import grimp
 import pytest
 import tiny
 import torch
@@ -34,6 +36,39 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
 
 def test_every_public_name_resolves():
     assert all(getattr(vitcheck, name).__name__ == name for name in vitcheck.__all__)
+
+
+RELEASED_NAMES = (
+    "run record audit compare sweep load_suite make_suite Report Result Interrupted VitcheckError "
+    "SuiteError Suite ModelSpec Recipe Check Batch Options View Network reports.write "
+    "reports.json.read reports.pages.render_template reports.gallery.build reports.colours "
+    "results.Report lazy.torch"
+)
+
+
+def test_every_released_path_works_in_a_new_process():
+    lines = ["import vitcheck", *(f"vitcheck.{name}" for name in RELEASED_NAMES.split())]
+    lines += ["from vitcheck.cli import main", "import vitcheck.pytest_plugin"]
+    lines += ["assert issubclass(vitcheck.GoldenCheck, vitcheck.Check) and vitcheck.RatchetCheck"]
+    lines += ["assert callable(vitcheck.audit)"]
+    lines += [
+        f"vitcheck.reports.pages.render_template({n!r})" for n in ("base.html", "gallery.html")
+    ]
+    subprocess.run([sys.executable, "-c", "\n".join(lines)], check=True)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports for type checking and inside functions count too."""
+    graph = grimp.build_graph("vitcheck", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
+
+
+def test_verbose_says_what_is_loaded_from_where(project):
+    ran = project.cli("record", project.write(), "-v")
+    assert f"tiny: loading {project.tiny}" in ran.err
+    assert str(project.golden) in ran.err
+    assert not project.cli("run", project.suite).err
 
 
 def test_a_check_and_a_source_load_through_entry_points(project, monkeypatch):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from vitcheck.api import run as run
     from vitcheck.checks.base.check import Batch as Batch
     from vitcheck.checks.base.check import Check as Check
+    from vitcheck.checks.base.golden import GoldenCheck as GoldenCheck
+    from vitcheck.checks.base.ratchet import RatchetCheck as RatchetCheck
     from vitcheck.commands.audit import audit as audit
     from vitcheck.commands.ranking import compare as compare
     from vitcheck.commands.ranking import sweep as sweep
@@ -32,15 +34,17 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "api": ("run", "record"),
-    "auditing": ("audit",),
-    "ranking": ("compare", "sweep"),
+    "commands.audit": ("audit",),
+    "commands.ranking": ("compare", "sweep"),
     "suite": ("load_suite", "make_suite"),
     "results": ("Report", "Result", "Interrupted"),
     "errors": ("VitcheckError", "SuiteError"),
-    "spec": ("Suite", "ModelSpec", "Recipe"),
-    "checks.base": ("Check", "Batch"),
-    "options": ("Options",),
-    "images": ("View",),
+    "core.spec": ("Suite", "ModelSpec", "Recipe"),
+    "checks.base.check": ("Check", "Batch"),
+    "checks.base.golden": ("GoldenCheck",),
+    "checks.base.ratchet": ("RatchetCheck",),
+    "core.options": ("Options",),
+    "data.images": ("View",),
     "models.network": ("Network",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
@@ -49,6 +53,8 @@ __all__ = [name for names in _HOMES.values() for name in names]
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("vitcheck")
+    if name in ("reports", "results", "lazy"):
+        return importlib.import_module(f"vitcheck.{name}")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"vitcheck.{home}"), name)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -13,12 +11,9 @@ from typing import Any, TypedDict, Unpack
 from vitcheck.core.spec import Precision, StrPath, Suite
 from vitcheck.data import probes
 from vitcheck.errors import UsageError, suggest
-from vitcheck.golden import GoldenStore
-from vitcheck.results import Interrupted, Report
-from vitcheck.runner import PlannedCheck, Runner, Settings, plan
-from vitcheck.runner.plan import select, split, unused_goldens
-from vitcheck.runner.runner import Progress
-from vitcheck.runner.summary import summarise
+from vitcheck.results import Report
+from vitcheck.runner import PlannedCheck, Progress, Runner, Settings, plan
+from vitcheck.runner.plan import select, split
 from vitcheck.suite import load_suite
 
 Suites = Suite | StrPath | Sequence[Suite | StrPath]
@@ -81,8 +76,10 @@ def record(
     `force` also rewrites those that pass, lowers ratchets, and accepts a model that fails an
     absolute check. `prune` removes the goldens that the suite no longer uses.
     """
-    settings = Settings("record", device, precision, batch_size, strict, force, pictures, progress)
-    return execute(suites, settings, prune=prune, **selection)
+    settings = Settings(
+        "record", device, precision, batch_size, strict, force, pictures, progress, prune=prune
+    )
+    return execute(suites, settings, **selection)
 
 
 def prepare(suites: Suites, selection: Selection) -> list[Suite]:
@@ -135,10 +132,7 @@ def customise(suite: Suite, selection: Selection) -> Suite:
     return replace(suite, models=models)
 
 
-def execute(
-    suites: Suites, settings: Settings, *, prune: bool = False, **selection: Unpack[Selection]
-) -> Report:
-    started = time.monotonic()
+def execute(suites: Suites, settings: Settings, **selection: Unpack[Selection]) -> Report:
     loaded = prepare(suites, selection)
     recording = settings.mode == "record"
     planned = [item for suite in loaded for item in plan(suite, recording=recording)]
@@ -148,36 +142,9 @@ def execute(
     _verify_used(loaded, items)
     if items and (part := selection.get("shard")):
         items, shard = split(items, *part)
-    interrupted = False
-    with ExitStack() as stack:
-        runners = [
-            stack.enter_context(
-                closing(Runner(suite, [item for item in items if item.suite is suite], settings))
-            )
-            for suite in loaded
-        ]
-        try:
-            for runner in runners:
-                for name in runner.items:
-                    runner.check(name)
-        except KeyboardInterrupt:
-            interrupted = True
-        for runner in runners if settings.mode != "score" and not interrupted else ():
-            # After a refusal, the unused goldens may be the only ones left of a renamed model.
-            sound = all(result.ok for result in runner.results)
-            notes += tend_unused(runner.suite, prune=prune and sound)
-        report = summarise(
-            runners,
-            notes=notes,
-            filters=[*["-k", k or ""] * bool(k), *["--kind", ",".join(kinds or ())] * bool(kinds)],
-            command="record" if recording else "run",
-            seconds=time.monotonic() - started,
-            interrupted=interrupted,
-            shard=shard,
-        )
-    if interrupted:
-        raise Interrupted(report)
-    return report
+    filters = [*["-k", k or ""] * bool(k), *["--kind", ",".join(kinds or ())] * bool(kinds)]
+    with Runner(loaded, items, settings) as runner:
+        return runner.run(notes=notes, filters=filters, shard=shard)
 
 
 def _verify_used(suites: Sequence[Suite], items: Sequence[PlannedCheck]) -> None:
@@ -188,20 +155,3 @@ def _verify_used(suites: Sequence[Suite], items: Sequence[PlannedCheck]) -> None
             raise UsageError(
                 f"{model.name!r} was named, but the selection holds none of its checks"
             )
-
-
-def tend_unused(suite: Suite, *, prune: bool) -> list[str]:
-    """Report the goldens that the suite no longer uses, or remove them."""
-    notes = []
-    for model, keys in unused_goldens(suite).items():
-        listed = ", ".join("::".join(filter(None, key)) for key in sorted(keys)[:3])
-        listed += ", ..." * (len(keys) > 3)
-        count = f"{len(keys)} unused golden{'s' * (len(keys) > 1)} of {model} ({listed})"
-        if prune:
-            GoldenStore(suite, model).commit(remove=keys)
-        notes.append(
-            f"Removed {count}."
-            if prune
-            else f"{suite.name} has {count}; `vitcheck record --prune` removes them."
-        )
-    return notes

@@ -13,6 +13,9 @@ class VitcheckError(Exception):
 class SuiteError(VitcheckError):
     """A suite file is not valid."""
 
+    problems: tuple[str, ...] = ()
+    """What is wrong, without the file, line and key."""
+
 
 class UsageError(VitcheckError):
     """An option names something that does not exist, or has a value that cannot work."""

@@ -11,6 +11,14 @@ from pydantic import BaseModel, ConfigDict, computed_field, field_validator
 Status = Literal["pass", "fail", "missing", "stale", "skip", "error"]
 Kind = Literal["golden", "absolute", "ratchet"]
 RecordOutcome = Literal["new", "updated", "unchanged", "refused"]
+Reason = Literal[
+    "limit", "not_finite", "input_changed", "outputs_changed", "strict",  # fail
+    "absolute_check_failed", "not_recorded",  # `record` did not write it
+    "no_golden", "image_changed", "settings_changed", "corrected_reading",  # missing or stale
+    "unavailable", "unsupported", "no_images", "too_few_images",  # skip or error
+    "unreadable_image", "damaged_golden", "model_error", "teacher_error", "check_error",  # error
+]  # fmt: skip
+NoteReason = Literal["checkpoint", "assumed_preprocessing", "size", "precision", "image", "model"]
 
 
 class FrozenModel(BaseModel):
@@ -70,6 +78,8 @@ class Result(FrozenModel):
     check: str
     kind: Kind
     status: Status
+    reason: Reason | None = None
+    """Why it did not pass. Programs read this; the words may change."""
     metrics: dict[str, float | None] = {}
     thresholds: dict[str, float] = {}
     """The limits that applied, named `min_<metric>` or `max_<metric>`."""
@@ -104,6 +114,15 @@ class Result(FrozenModel):
         return self.status in ("pass", "skip")
 
 
+class Note(FrozenModel):
+    """Something to know about a loaded model."""
+
+    reason: NoteReason
+    text: str
+    general: str | None = None
+    """The text without the file's name, for checkpoints to share; empty if that leaves nothing."""
+
+
 class ModelInfo(FrozenModel):
     """A model that was loaded."""
 
@@ -115,6 +134,8 @@ class ModelInfo(FrozenModel):
     golden_of: str | None = None
     notes: tuple[str, ...] = ()
     """Such as which part of a checkpoint was loaded, or that preprocessing was assumed."""
+    note_details: tuple[Note, ...] = ()
+    """The same notes, each with its reason."""
 
 
 class Panel(FrozenModel):

@@ -181,7 +181,7 @@ def test_a_missing_baseline_is_offered_and_a_risen_one_is_not(project):
     goldens.stage("quality", "", entry.model_copy(update={"files": files}), goldens.origin(entry))
     goldens.commit()
     review = Review(project.suite)
-    assert review.changes == [] and review.conclude().ok
+    assert review.changes == [] and review.final_report().ok
     assert vitcheck.record(project.suite).results[0].change == "updated"
 
 
@@ -241,7 +241,10 @@ def test_the_prompt_holds_no_lock_and_ctrl_c_keeps_what_was_accepted(changed):
             if select.select([master], [], [], 1)[0]:
                 shown.extend(os.read(master, 65536))
 
+    # A background job ignores SIGINT, and a child would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave)
+    signal.signal(signal.SIGINT, inherited)
     os.close(slave)
     try:
         wait_for(PROMPT)

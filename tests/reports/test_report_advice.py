@@ -81,7 +81,9 @@ def test_after_recording_comes_a_run():
 
 def test_a_changed_shape_can_be_recorded_but_a_strict_skip_cannot():
     reshaped = samples.result(status="fail", causes=("The weights changed.",))
-    skipped = samples.result(status="fail", causes=("With --strict, a skip is a failure.",))
+    skipped = samples.result(
+        status="fail", reason="strict", causes=("With --strict, a skip is a failure.",)
+    )
     assert records(reshaped) == [["-k", "student"]]
     assert records(skipped) == []
 

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from vitcheck.reports import json, terminal
 from vitcheck.reports.progress import progress_bars
-from vitcheck.results import Evidence, LayerDeviation, PatchMap
+from vitcheck.results import Evidence, LayerDeviation, Note, PatchMap
 
 CHECKS = ("topk", "pca", "features", "health", "expect", "teacher", "quality", "knn")
 
@@ -164,9 +164,14 @@ def test_a_sweep_marks_the_best_and_says_why_the_others_fail():
 
 
 def test_a_sweep_says_its_checkpoints_shared_note_once():
-    models = [samples.info(f"epoch-{n}", notes=(f"loaded epoch-{n}; renamed",)) for n in (1, 2)]
+    def loaded(name, rest):
+        general = rest and f"loaded the checkpoint{rest}"
+        note = Note(reason="checkpoint", text=f"loaded {name}{rest}", general=general)
+        return samples.info(name, notes=(note.text,)).model_copy(update={"note_details": (note,)})
+
+    models = [loaded(f"epoch-{n}", "; renamed") for n in (1, 2)]
     assert printed(samples.sweep().model_copy(update={"models": models})).count("renamed") == 1
-    models = [samples.info(f"epoch-{n}", notes=(f"loaded epoch-{n}",)) for n in (1, 2)]
+    models = [loaded(f"epoch-{n}", "") for n in (1, 2)]
     assert "loaded" not in printed(samples.sweep().model_copy(update={"models": models}))
 
 

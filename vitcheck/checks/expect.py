@@ -9,7 +9,6 @@ from typing import Annotated
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, Check
-from vitcheck.checks.base.golden import NON_FINITE
 from vitcheck.core.options import Fraction, Options
 from vitcheck.core.spec import Probe
 from vitcheck.data import labels
@@ -24,6 +23,7 @@ class ExpectOptions(Options):
 
 class ExpectCheck(Check[ExpectOptions]):
     Settings = ExpectOptions
+    order = 5
     needs = "logits"
 
     @classmethod
@@ -51,10 +51,10 @@ class ExpectCheck(Check[ExpectOptions]):
             try:
                 wanted = [index for name in probe.expect for index in _find(name, classes, known)]
             except UsageError as error:
-                yield self.result(probe, "error", str(error))
+                yield self.result(probe, "error", str(error), reason="check_error")
                 continue
             if not row.isfinite().all():
-                yield self.result(probe, "fail", NON_FINITE)
+                yield self.not_finite(probe)
                 continue
             best = max(wanted, key=lambda index: float(row[index]))
             # A tie counts against it, or a constant head would rank every label first.

@@ -37,6 +37,7 @@ class FeaturesOptions(Options):
 
 class FeaturesCheck(GoldenCheck[FeaturesOptions]):
     Settings = FeaturesOptions
+    order = 3
     needs = "features"
     # Measured in docs/thresholds.md.
     defaults = {
@@ -81,7 +82,7 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
                 or case.level != "exact"
                 or self.options.limits()
             ):
-                metrics["canary_error"] = self.doctor(case.entry).canary_error
+                metrics["canary_error"] = self.diagnoser(case.entry).canary_error
         return rows
 
     def illustrate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:

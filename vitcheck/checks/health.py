@@ -12,6 +12,7 @@ from vitcheck.checks.diagnosis import canary
 from vitcheck.checks.support import health_stats
 from vitcheck.core.options import Amount, Fraction, Options
 from vitcheck.core.spec import Recipe
+from vitcheck.core.text import listed, plural
 from vitcheck.data import images
 from vitcheck.lazy import torch
 from vitcheck.results import Result
@@ -66,16 +67,17 @@ class HealthOptions(Options):
 
 class HealthCheck(Check[HealthOptions]):
     Settings = HealthOptions
+    order = 4
     per_image = False
 
     def start(self) -> None:
-        self.symptoms = health_stats.HealthStats()
+        self.stats = health_stats.HealthStats()
         self.non_finite = 0
 
     def feed(self, batch: Batch) -> Iterable[Result]:
         self.non_finite += int((~batch.outputs.finite()).sum())
         if not self.non_finite:
-            self.symptoms.add(batch.views[0].pixels, batch.outputs)
+            self.stats.add(batch.views[0].pixels, batch.outputs)
         return ()
 
     def _defaults(self) -> dict[str, float]:
@@ -89,7 +91,7 @@ class HealthCheck(Check[HealthOptions]):
                 del limits["min_coherence"]
         return limits
 
-    def _second_opinion(
+    def _on_sample_photos(
         self, metrics: dict[str, float], defaults: dict[str, float]
     ) -> dict[str, float]:
         """The sample photos' values for what the suite's images leave in doubt.
@@ -102,7 +104,7 @@ class HealthCheck(Check[HealthOptions]):
         ]
         samples = [images.sample_path(name) for name in images.PHOTOS]
         own = {probe.path for probe in self.spec.probes}
-        if (not doubts and self.symptoms.count > 1) or own == set(samples):
+        if (not doubts and self.stats.count > 1) or own == set(samples):
             return {}
         other = health_stats.HealthStats()
         for path in samples:
@@ -127,8 +129,8 @@ class HealthCheck(Check[HealthOptions]):
         metrics: dict[str, float] = {}
         others: dict[str, float] = {}
         if not self.non_finite:
-            metrics = self.symptoms.values()
-            others = self._second_opinion(metrics, defaults)
+            metrics = self.stats.values()
+            others = self._on_sample_photos(metrics, defaults)
             again = model.forward(model.canary_input(model.recipe), "fp32")
             metrics |= others | {"repeat_error": canary.drift(model.canary, again)}
         metrics |= {"non_finite_images": self.non_finite, "non_finite_weights": len(damaged)}
@@ -137,10 +139,7 @@ class HealthCheck(Check[HealthOptions]):
         limits = defaults | self.options.limits()
 
         meanings = MEANINGS | {
-            "non_finite_weights": (
-                "Weights hold NaN or infinity: "
-                f"{', '.join(damaged[:3])}{', ...' * (len(damaged) > 3)}."
-            ),
+            "non_finite_weights": f"Weights hold NaN or infinity: {listed(damaged, 3)}.",
             "untrained_blocks": _untrained(untrained, len(blocks)),
         }
         causes = [meanings[name[4:]] for name in breaches(metrics, limits)]
@@ -163,8 +162,7 @@ def _untrained(blocks: list[int], count: int) -> str:
         return (
             "The network is untrained or was never loaded: every block's weights are still random."
         )
-    listed = ", ".join(map(str, blocks))
     return (
         "The weights are only partly loaded or trained: they are still random or constant in "
-        f"block{'s' * (len(blocks) > 1)} {listed}."
+        f"{plural(len(blocks), 'block')} {', '.join(map(str, blocks))}."
     )

@@ -33,6 +33,8 @@ class KnnOptions(RatchetOptions):
 
 class KnnCheck(RatchetCheck[KnnOptions]):
     Settings = KnnOptions
+    order = 8
+    ranks_by = ("accuracy",)
 
     @classmethod
     def kind_of(cls, options: KnnOptions) -> Kind:
@@ -65,11 +67,11 @@ class KnnCheck(RatchetCheck[KnnOptions]):
         self.features: list[torch.Tensor] = []
         self.classes: list[str] = []
 
-    def gather(self, batch: Batch) -> None:
+    def update(self, batch: Batch) -> None:
         self.features.append(batch.outputs.summary.clone())  # a view would keep all the tokens
         self.classes += [probe.expect[0] for probe in batch.probes]
 
-    def complete(self) -> None:
+    def compute(self) -> None:
         features = torch.cat(self.features)
         numbers = {name: number for number, name in enumerate(dict.fromkeys(self.classes))}
         classes = torch.tensor([numbers[name] for name in self.classes], device=features.device)

@@ -37,6 +37,7 @@ class PcaOptions(Options):
 
 class PcaCheck(GoldenCheck[PcaOptions]):
     Settings = PcaOptions
+    order = 2
     needs = "features"
     # Measured in docs/thresholds.md.
     defaults = {

@@ -69,6 +69,8 @@ class QualityOptions(RatchetOptions):
 
 class QualityCheck(RatchetCheck[QualityOptions]):
     Settings = QualityOptions
+    order = 7
+    ranks_by = GATES
     needs = "features"
 
     @classmethod
@@ -96,7 +98,7 @@ class QualityCheck(RatchetCheck[QualityOptions]):
         teacher = self.teacher and f"{self.teacher.weights_sha256}, {self.teacher.recipe}"
         return {"teacher": teacher, "masks": self.masks.hexdigest()}
 
-    def gather(self, batch: Batch) -> None:
+    def update(self, batch: Batch) -> None:
         plain, zoomed = batch.views[0].outputs, batch.views[1].outputs
         assert plain.norms is not None
         grid = pairs.capped(plain.grid)
@@ -139,7 +141,7 @@ class QualityCheck(RatchetCheck[QualityOptions]):
             self.scores["mask_separation"].append(separation)
             self.scores["boundary_sharpness"].append(sharpness)
 
-    def complete(self) -> None:
+    def compute(self) -> None:
         self.scores["image_match"] = self.groups.scores()
         if absent := [name for name in self.options.gate or () if not self.scores.get(name)]:
             raise UsageError(

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, Check, rows_of
-from vitcheck.checks.base.golden import NON_FINITE
 from vitcheck.checks.support import pairs, pictures
 from vitcheck.core.options import Fraction, Options, Text
 from vitcheck.data.images import View
@@ -36,6 +35,8 @@ class TeacherOptions(Options):
 
 class TeacherCheck(Check[TeacherOptions]):
     Settings = TeacherOptions
+    order = 6
+    ranks_by = ("similarity_agreement", "content_cka", "cka")
     per_image = False
     needs = "features"
 
@@ -82,7 +83,7 @@ class TeacherCheck(Check[TeacherOptions]):
 
     def finish(self) -> Iterable[Result]:
         if not self.finite or self.worst is None:
-            return [self.result(None, "fail", NON_FINITE)]
+            return [self.not_finite(None)]
         metrics = {
             "cka": self.pooled.value(),
             **{name: fmean(row[name] for row in self.rows) for name in self.rows[0]},
@@ -90,7 +91,14 @@ class TeacherCheck(Check[TeacherOptions]):
         if overlaps := self.overlap.scores():
             metrics["neighbour_overlap"] = fmean(overlaps)
         elif self.options.min_neighbour_overlap is not None:
-            return [self.result(None, "error", "neighbour_overlap needs at least two images")]
+            return [
+                self.result(
+                    None,
+                    "error",
+                    "neighbour_overlap needs at least two images",
+                    reason="too_few_images",
+                )
+            ]
         name = self.options.model
         summary = f"against {name}: " + ", ".join(
             f"{key.replace('_', ' ')} {value:.2f}" for key, value in metrics.items()

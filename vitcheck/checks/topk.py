@@ -30,6 +30,7 @@ class TopKOptions(Options):
 
 class TopKCheck(GoldenCheck[TopKOptions]):
     Settings = TopKOptions
+    order = 1
     needs = "logits"
     # Measured in docs/thresholds.md.
     defaults = {
@@ -103,7 +104,7 @@ class TopKCheck(GoldenCheck[TopKOptions]):
                     for each in top
                 )
             if outputs.features is None:
-                metrics["canary_error"] = self.doctor(case.entry).canary_error
+                metrics["canary_error"] = self.diagnoser(case.entry).canary_error
         return rows
 
     def illustrate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:

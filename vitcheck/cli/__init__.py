@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import vitcheck
-from vitcheck.cli import audit, ranking, review, run, show, suites
+from vitcheck.cli import audit, flags, ranking, review, run, show, suites
 from vitcheck.errors import VitcheckError, describe
 
 app = typer.Typer(
@@ -37,7 +37,7 @@ for command in (
     show.labels,
     run.merge,
 ):
-    app.command()(command)
+    app.command()(flags.expanded(command))
 
 
 def _version(asked: bool) -> None:

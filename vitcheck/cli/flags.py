@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from inspect import Parameter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 from typer import Argument, Option
 
+from vitcheck import reports
 from vitcheck.errors import UsageError
 
 if TYPE_CHECKING:
-    from vitcheck.api import Selection
     from vitcheck.results import Report
-    from vitcheck.runner.runner import Progress
 
 Suites = Annotated[
     list[Path], Argument(metavar="SUITE...", help="Suite files.", show_default=False)
@@ -31,33 +33,135 @@ Require = Annotated[
 Keyword = Annotated[
     str | None, Option("-k", metavar="EXPR", help="pytest's -k, over model::check::image.")
 ]
-Kinds = Annotated[
-    list[str] | None, Option("--kind", metavar="KINDS", help="Any of golden,absolute,ratchet.")
-]
 Device = Annotated[
     str, Option("--device", metavar="DEVICE", help="auto, cpu, cuda, cuda:N or mps.")
 ]
-Precision = Annotated[
-    Literal["fp32", "bf16", "fp16"],
-    Option("--precision", help="A lower one widens the default limits."),
-]
-BatchSize = Annotated[
-    int | None,
-    Option("--batch-size", metavar="N", min=1, help="By default from the device and the size."),
-]
-Strict = Annotated[bool, Option("--strict", help="Any skip is a failure.")]
-Shard = Annotated[
-    str | None, Option("--shard", metavar="I/N", help="Run part I of N, split by model.")
-]
+
+
+def _file_flag(name: str) -> Any:
+    return Annotated[
+        Path | None,
+        Option(
+            f"--{name}",
+            metavar="FILE",
+            help=f"{reports.FORMATS[name][0].upper()}{reports.FORMATS[name][1:]}.",
+        ),
+    ]
+
+
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
-Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 Html = Annotated[
     Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")
 ]
-Markdown = Annotated[
-    Path | None, Option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
-]
-Verbose = Annotated[bool, Option("--verbose", "-v", help="List every result with its metrics.")]
+Size = Annotated[int | None, Option(metavar="PX", help="The side that the models see.")]
+
+
+@dataclass
+class SelectionFlags:
+    checkpoint: Checkpoints = None
+    require: Require = None
+    k: Keyword = None
+    kind: Annotated[
+        list[str] | None, Option("--kind", metavar="KINDS", help="Any of golden,absolute,ratchet.")
+    ] = None
+    shard: Annotated[
+        str | None, Option("--shard", metavar="I/N", help="Run part I of N, split by model.")
+    ] = None
+    strict: Annotated[bool, Option("--strict", help="Any skip is a failure.")] = False
+
+    def arguments(self) -> dict[str, Any]:
+        part = re.fullmatch(r"(\d+)/(\d+)", self.shard or "")
+        if self.shard is not None and not part:
+            raise UsageError(f"--shard takes I/N, such as 1/4, not {self.shard!r}")
+        return {
+            "checkpoints": pairs("--checkpoint", self.checkpoint),
+            "require": self.require,
+            "k": self.k,
+            "kinds": [word.strip() for words in self.kind or () for word in words.split(",")],
+            "shard": (int(part[1]), int(part[2])) if part else None,
+            "strict": self.strict,
+        }
+
+
+@dataclass
+class DeviceFlags:
+    device: Device = "auto"
+    precision: Annotated[
+        Literal["fp32", "bf16", "fp16"],
+        Option("--precision", help="A lower one widens the default limits."),
+    ] = "fp32"
+    batch_size: Annotated[
+        int | None,
+        Option("--batch-size", metavar="N", min=1, help="By default from the device and the size."),
+    ] = None
+
+
+class ReportFlags:
+    """A flag for each format of report, and `--verbose`."""
+
+    def __init__(
+        self,
+        verbose: Annotated[
+            bool,
+            Option("--verbose", "-v", help="List every result, and say what is loaded from where."),
+        ] = False,
+        **files: Path | None,
+    ) -> None:
+        self.verbose, self.files = verbose, files
+
+    def run_and_exit(
+        self, work: Callable[..., Report], *arguments: Any, **keywords: Any
+    ) -> NoReturn:
+        """Do the work under progress bars, write and print its report, and exit with its status."""
+        from vitcheck.reports import terminal
+        from vitcheck.reports.progress import logged, progress_bars
+        from vitcheck.results import Interrupted
+
+        stderr = terminal.make_console(stderr=True)
+        keywords["pictures"] = bool(self.files["html"] or keywords.get("pictures"))
+        try:
+            with progress_bars(stderr) as progress, logged(stderr, enabled=self.verbose):
+                report = work(*arguments, progress=progress, **keywords)
+        except Interrupted as stop:
+            report = stop.report
+        try:
+            reports.write(
+                report, **self.files
+            )  # first, so that a closed pipe cannot cost the files
+        finally:
+            terminal.print_report(report, terminal.make_console(), verbose=self.verbose)
+        raise typer.Exit(report.exit_code)
+
+
+def _parameters(function: Callable[..., Any]) -> list[Parameter]:
+    found = list(inspect.signature(function, eval_str=True).parameters.values())
+    if function is ReportFlags:
+        found[1:] = [
+            found[0].replace(name=name, default=None, annotation=_file_flag(name))
+            for name in reports.FORMATS
+        ]
+    return [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in found]
+
+
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """The command for typer, with each group of flags among its parameters spelled out."""
+    own = _parameters(command)
+    groups = {
+        p: _parameters(p.annotation)
+        for p in own
+        if p.annotation in (SelectionFlags, DeviceFlags, ReportFlags)
+    }
+
+    def call(**given: Any) -> None:
+        for group, members in groups.items():
+            given[group.name] = group.annotation(**{p.name: given.pop(p.name) for p in members})
+        command(**given)
+
+    flat = [member for parameter in own for member in groups.get(parameter, [parameter])]
+    call.__name__, call.__doc__ = command.__name__, command.__doc__
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    return call
 
 
 def pairs(flag: str, values: Sequence[str] | None) -> dict[str, str]:
@@ -72,43 +176,3 @@ def pairs(flag: str, values: Sequence[str] | None) -> dict[str, str]:
                 f"{flag} names {name!r} twice; `vitcheck sweep` ranks several checkpoints"
             )
     return found
-
-
-def selection(
-    checkpoint: list[str] | None,
-    require: list[str] | None,
-    k: str | None,
-    kind: list[str] | None = None,
-    shard: str | None = None,
-) -> Selection:
-    part = re.fullmatch(r"(\d+)/(\d+)", shard or "")
-    if shard is not None and not part:
-        raise UsageError(f"--shard takes I/N, such as 1/4, not {shard!r}")
-    return {
-        "checkpoints": pairs("--checkpoint", checkpoint),
-        "require": require,
-        "k": k,
-        "kinds": [word.strip() for words in kind or () for word in words.split(",")],
-        "shard": (int(part[1]), int(part[2])) if part else None,
-    }
-
-
-def conclude(
-    work: Callable[[Progress], Report], *, verbose: bool = False, **files: Path | None
-) -> NoReturn:
-    """Do the work under progress bars, write and print its report, and exit with its status."""
-    from vitcheck import reports
-    from vitcheck.reports import terminal
-    from vitcheck.reports.progress import progress_bars
-    from vitcheck.results import Interrupted
-
-    try:
-        with progress_bars(terminal.make_console(stderr=True)) as progress:
-            report = work(progress)
-    except Interrupted as stop:
-        report = stop.report
-    try:
-        reports.write(report, **files)  # first, so that a closed pipe cannot cost the files
-    finally:
-        terminal.print_report(report, terminal.make_console(), verbose=verbose)
-    raise typer.Exit(report.exit_code)

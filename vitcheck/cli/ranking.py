@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import vitcheck
 from vitcheck.cli import flags
+from vitcheck.cli.flags import DeviceFlags, ReportFlags
 from vitcheck.errors import UsageError
 
 Source = Annotated[str, Argument(help="A source, or SOURCE=CHECKPOINT.", show_default=False)]
@@ -16,6 +17,7 @@ Source = Annotated[str, Argument(help="A source, or SOURCE=CHECKPOINT.", show_de
 def compare(
     a: Source,
     b: Source,
+    *,
     images: Annotated[
         list[str] | None,
         Option(
@@ -28,34 +30,13 @@ def compare(
     teacher: Annotated[
         str | None, Option(metavar="SOURCE", help="Also score both against this model.")
     ] = None,
-    size: Annotated[int | None, Option(metavar="PX", help="The side that the models see.")] = None,
-    device: flags.Device = "auto",
-    precision: flags.Precision = "fp32",
-    batch_size: flags.BatchSize = None,
-    json: flags.Json = None,
-    html: flags.Html = None,
-    markdown: flags.Markdown = None,
-    verbose: flags.Verbose = False,
+    size: flags.Size = None,
+    on: DeviceFlags,
+    output: ReportFlags,
 ) -> None:
     """Set two models side by side, with no suite."""
-    flags.conclude(
-        lambda progress: vitcheck.compare(
-            a,
-            b,
-            images=images,
-            teacher=teacher,
-            size=size,
-            device=device,
-            precision=precision,
-            batch_size=batch_size,
-            pictures=bool(html),
-            progress=progress,
-        ),
-        verbose=verbose,
-        json=json,
-        html=html,
-        markdown=markdown,
-    )
+    keywords = {"images": images, "teacher": teacher, "size": size, **vars(on)}
+    output.run_and_exit(vitcheck.compare, a, b, **keywords)
 
 
 def sweep(
@@ -69,14 +50,8 @@ def sweep(
             show_default=False,
         ),
     ],
-    device: flags.Device = "auto",
-    precision: flags.Precision = "fp32",
-    batch_size: flags.BatchSize = None,
-    json: flags.Json = None,
-    junit: flags.Junit = None,
-    html: flags.Html = None,
-    markdown: flags.Markdown = None,
-    verbose: flags.Verbose = False,
+    on: DeviceFlags,
+    output: ReportFlags,
 ) -> None:
     """Rank a training run's checkpoints."""
     model, _, pattern = checkpoints.partition("=")
@@ -84,20 +59,4 @@ def sweep(
         raise UsageError(
             f"--checkpoints takes NAME=GLOB, such as 'student=out/epochs/*.pt', not {checkpoints!r}"
         )
-    flags.conclude(
-        lambda progress: vitcheck.sweep(
-            suite,
-            model,
-            pattern,
-            device=device,
-            precision=precision,
-            batch_size=batch_size,
-            pictures=bool(html),
-            progress=progress,
-        ),
-        verbose=verbose,
-        json=json,
-        junit=junit,
-        html=html,
-        markdown=markdown,
-    )
+    output.run_and_exit(vitcheck.sweep, suite, model, pattern, **vars(on))

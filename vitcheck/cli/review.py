@@ -35,16 +35,18 @@ def review(
 
     console, bars = make_console(), make_console(stderr=True)
     asks = bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
-    chosen = flags.selection(checkpoint, None, k)
+    checkpoints = flags.pairs("--checkpoint", checkpoint)
     with progress_bars(bars) as progress:
-        found = Review(suite, device=device, pictures=asks, progress=progress, **chosen)
+        found = Review(
+            suite, device=device, pictures=asks, progress=progress, checkpoints=checkpoints, k=k
+        )
     answers: Counter[str] = Counter()
     if asks:
         answers = _step_through(found, console)
     else:
         changes.print_list(found.changes, console)
     with progress_bars(bars) as progress:
-        report = found.conclude(progress)
+        report = found.final_report(progress)
     tally = changes.AnswerCounts(len(found.accepted), answers["reject"], answers["skip"], asks)
     changes.print_outcome(report, found.changes, tally, console)
     raise typer.Exit(report.exit_code)

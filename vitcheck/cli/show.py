@@ -25,7 +25,7 @@ def show(
     image: Annotated[
         str, Option("--image", metavar="FILE", help="A file, or sample:NAME.", show_default=False)
     ],
-    size: Annotated[int | None, Option(metavar="PX", help="The side that the models see.")] = None,
+    size: flags.Size = None,
     top: Annotated[int, Option(metavar="K", min=1, help="How many classes to list.")] = 5,
     outliers: Annotated[bool, Option("--outliers", help="Mark the high-norm patches.")] = False,
     output: Annotated[
@@ -36,7 +36,7 @@ def show(
     device: flags.Device = "auto",
 ) -> None:
     """Show what models see: patch grid, top-k and PCA maps."""
-    from vitcheck.commands import show
+    from vitcheck.commands import show as showing
     from vitcheck.reports import show as reports
     from vitcheck.reports.progress import progress_bars
     from vitcheck.reports.show.terminal import print_showing
@@ -45,12 +45,12 @@ def show(
     files = {path: kind for path, kind in ((png, "png"), (html, "html")) if path}
     if output:
         files[output] = reports.kind_of(output)
-    photo = show.find_image(image)
+    photo = showing.find_image(image)
     for path in files:
         if path.exists() and path.samefile(photo):
             raise UsageError(f"{path} is the image itself; write to another file")
     with progress_bars(make_console(stderr=True)) as progress:
-        found = show.show(
+        found = showing.show(
             sources, image, size=size, top=top, outliers=outliers, device=device, progress=progress
         )
     written = []
@@ -76,15 +76,15 @@ def models(
     from vitcheck.commands import catalogue
 
     most = _GLIMPSE if sys.stdout.isatty() and not word else None
-    shelves = catalogue.models(word)
-    for shelf in shelves:
-        lines = list(shelf.models[:most])
-        if hidden := len(shelf.models) - len(lines):
-            lines.append(f"# and {hidden:,} more: vitcheck models {shelf.source}:")
-        if shelf.problem:
-            lines.append(f"# {shelf.problem}")
-        elif shelf.note and (shelf.models or not word or len(shelves) == 1):
-            lines.append(f"# {shelf.note}")
+    listings = catalogue.models(word)
+    for listing in listings:
+        lines = list(listing.models[:most])
+        if hidden := len(listing.models) - len(lines):
+            lines.append(f"# and {hidden:,} more: vitcheck models {listing.source}:")
+        if listing.problem:
+            lines.append(f"# {listing.problem}")
+        elif listing.note and (listing.models or not word or len(listings) == 1):
+            lines.append(f"# {listing.note}")
         _print(lines)
 
 

@@ -9,8 +9,8 @@ from vitcheck.core import devices
 from vitcheck.core.registry import SOURCES
 from vitcheck.core.spec import ModelSpec
 from vitcheck.data.labels import by_name, fold, unnamed
-from vitcheck.errors import ModelError, SuiteError, UsageError, describe, suggest
-from vitcheck.suite import make_suite, model_entry
+from vitcheck.errors import ModelError, UsageError, describe, suggest
+from vitcheck.suite import named_model
 
 _ALSO = {
     "hf": "hf: lists the local cache only; hf:<repo> or hf:<folder> loads any other",
@@ -32,36 +32,27 @@ class SourceListing:
     """Why it could not be listed."""
 
 
-def named_model(text: str) -> ModelSpec:
-    """A model as the command line names it: `SOURCE` or `SOURCE=CHECKPOINT`."""
-    try:
-        suite = make_suite({"models": {"model": model_entry(text) | {"reference": True}}})
-    except SuiteError as error:  # the user wrote no suite, so the key's place would only confuse
-        raise UsageError(re.sub(r"(?s)^.*?models\.model\.(source: )?", "", str(error))) from error
-    return replace(suite.models["model"], name=text)
-
-
 def models(word: str = "") -> list[SourceListing]:
     """The models whose name holds `word`. With `<source>:` before it, only that is imported."""
     prefix, colon, rest = word.partition(":")
     alone = bool(colon) or word in SOURCES.targets()
     if alone:
         SOURCES.locate(prefix)
-    shelves = [_shelf(source) for source in ([prefix] if alone else SOURCES.targets())]
-    if alone and shelves[0].problem:
-        raise UsageError(shelves[0].problem)
+    listings = [_listing(source) for source in ([prefix] if alone else SOURCES.targets())]
+    if alone and listings[0].problem:
+        raise UsageError(listings[0].problem)
     wanted = rest if alone else word
     found = [
         replace(
-            shelf, models=tuple(m for m in shelf.models if _plain(wanted) in _plain(_target(m)))
+            listing, models=tuple(m for m in listing.models if _plain(wanted) in _plain(_target(m)))
         )
-        for shelf in shelves
+        for listing in listings
     ]
-    known = [model for shelf in shelves for model in shelf.models]
-    if known and not any(shelf.models for shelf in found):
+    known = [model for listing in listings for model in listing.models]
+    if known and not any(listing.models for listing in found):
         parts = [part for model in known for part in re.split(r"[/._-]", _target(model))]
         hint = suggest(wanted, [*parts, *map(_target, known)])
-        remarks = [shelf.problem for shelf in shelves if shelf.problem]
+        remarks = [listing.problem for listing in listings if listing.problem]
         remarks += ["hf:<repo> loads any repository of the hub."] * (not alone or prefix == "hf")
         raise UsageError("\n".join([f"no listed model matches {word!r}. {hint}", *remarks]))
     return found
@@ -76,7 +67,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
-def _shelf(source: str) -> SourceListing:
+def _listing(source: str) -> SourceListing:
     try:
         names: list[str] = getattr(SOURCES.load(source), "names", list)()
     except UsageError as error:

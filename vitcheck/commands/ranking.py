@@ -12,23 +12,14 @@ from statistics import fmean
 from typing import Any, TypedDict, Unpack
 
 from vitcheck.api import execute
-from vitcheck.checks.quality import GATES
+from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import Precision, StrPath, Suite
 from vitcheck.data import probes
-from vitcheck.data.images import PHOTOS
+from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError, suggest
 from vitcheck.results import RankingRow, Report, Result
-from vitcheck.runner import Settings
-from vitcheck.runner.runner import Progress
+from vitcheck.runner import Progress, Settings
 from vitcheck.suite import load_suite, make_suite, model_entry
-
-_COLUMNS = (
-    *(f"quality.{name}" for name in GATES),
-    "teacher.similarity_agreement",
-    "teacher.content_cka",
-    "teacher.cka",
-    "knn.accuracy",
-)
 
 
 class Conditions(TypedDict, total=False):
@@ -66,7 +57,7 @@ def sweep(
     checks = tuple(
         check for check in original.checks if check.kind == "absolute" or not check.per_image
     )
-    if not {check.name for check in checks} & {"teacher", "quality", "knn"}:
+    if not any(CHECKS.load(check.name).ranks_by for check in checks):
         raise UsageError(
             f"there is nothing to rank {model} by; give it a teacher, quality or knn check"
         )
@@ -108,7 +99,7 @@ def compare(
     else:
         # Neither is the other's standard, so their agreement is reported and gates nothing.
         models[names[1]]["checks"] = {"teacher": {"model": a, "min_content_cka": -1}}
-    photos = list(images or (f"sample:{name}" for name in PHOTOS))
+    photos = list(images or SAMPLES)
     suite = make_suite(
         {"name": "compare", "size": size, "images": photos, "checks": shared, "models": models}
     )
@@ -128,13 +119,14 @@ def _rank(names: Sequence[str], results: Sequence[Result]) -> tuple[RankingRow, 
         }
         for name, found in own.items()
     }
-    scored = [name for name in names if scores[name].keys() & _COLUMNS]
+    checks = {result.check: CHECKS.load(result.check).ranks_by for result in results}
+    # Where two checks give one metric, it comes from the check that gives the most.
+    known = [f"{c}.{m}" for c in sorted(checks, key=lambda c: -len(checks[c])) for m in checks[c]]
+    scored = [name for name in names if scores[name].keys() & known]
     columns: dict[str, str] = {}
-    for column in _COLUMNS:
+    for column in known:
         if scored and all(column in scores[name] for name in scored):
-            columns.setdefault(
-                column.partition(".")[2], column
-            )  # quality repeats some of teacher's
+            columns.setdefault(column.partition(".")[2], column)
     passed = {name: all(result.ok for result in found) for name, found in own.items()}
     order = sorted(
         scored if columns else (),

@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 from vitcheck.errors import UsageError, describe, suggest
@@ -39,26 +40,21 @@ class Registry:
             ) from error
 
 
-CHECKS = Registry(
-    "check",
-    "vitcheck.checks",
-    {
-        "topk": "vitcheck.checks.topk:TopK",
-        "pca": "vitcheck.checks.pca:Pca",
-        "features": "vitcheck.checks.features:Features",
-        "health": "vitcheck.checks.health:Health",
-        "expect": "vitcheck.checks.expect:Expect",
-        "teacher": "vitcheck.checks.teacher:Teacher",
-        "quality": "vitcheck.checks.quality:Quality",
-        "knn": "vitcheck.checks.knn:Knn",
-    },
-)
+class _CheckRegistry(Registry):
+    def load(self, name: str) -> Any:
+        """The built-in check `topk` is the class `TopKCheck` of its module, in any case."""
+        found = super().load(name)
+        if name not in self.built_in:
+            return found
+        return {key.lower(): value for key, value in vars(found).items()}[f"{name}check"]
 
-SOURCES = Registry(
-    "source",
-    "vitcheck.sources",
-    {
-        name: f"vitcheck.models.{name}:"
-        for name in ("hf", "torchvision", "lightly", "timm", "python", "onnx")
-    },
-)
+
+def _modules(package: str) -> dict[str, str]:
+    """A package's public modules by name, found without importing any."""
+    folder = Path(__file__).parents[2].joinpath(*package.split("."))
+    found = pkgutil.iter_modules([str(folder)])
+    return {m.name: f"{package}.{m.name}:" for m in found if not (m.ispkg or m.name[0] == "_")}
+
+
+CHECKS = _CheckRegistry("check", "vitcheck.checks", _modules("vitcheck.checks"))
+SOURCES = Registry("source", "vitcheck.sources", _modules("vitcheck.models.sources"))

@@ -92,6 +92,8 @@ class CheckSpec:
     """Not named in the suite, so dropped where the model does not support it."""
     problem: str | None = None
     """Why its images were not found. An optional model's may arrive with its checkpoint."""
+    implementation: Any = field(default=None, repr=False)
+    """Its subclass of `Check`."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Tiff:
     def __init__(self, file: IO[bytes]) -> None:
         import tifffile
 
-        self._series = tifffile.TiffFile(file).series[0]  # type: ignore[arg-type]
+        self._series = tifffile.TiffFile(file).series[0]
         axes, shape = self._series.axes, self._series.shape
         self._axis = next((axes.index(name) for name in "SC" if name in axes), None)
         if self._axis is None and len(shape) == 3:  # an array that was saved as a stack of pages
@@ -47,14 +47,14 @@ class Tiff:
             raise ImageError(f"it has more than the limit of {MAX_SAMPLES:,} values")
         values = self._series.asarray()
         values = values[..., None] if self._axis is None else np.moveaxis(values, self._axis, -1)
-        return values[(0,) * (values.ndim - 3)]
+        return np.asarray(values[(0,) * (values.ndim - 3)])
 
 
 def is_deep(image: Image.Image) -> bool:
     """Whether a file that Pillow has opened, and not yet loaded, has more than 8 bits a sample."""
     decoder, _, _, arguments = next(iter(getattr(image, "tile", ())), ("", 0, 0, ""))
     if image.format == "PPM" and decoder != "raw" and isinstance(arguments, tuple):
-        return arguments[-1] == 65535  # any other white is stated, and Pillow scales by it
+        return bool(arguments[-1] == 65535)  # any other white is stated, and Pillow scales by it
     return image.mode.startswith(("I", "F")) or ";16B" in str(arguments)
 
 
@@ -67,7 +67,7 @@ def samples_of(image: Image.Image, file: IO[bytes], *, deep: bool) -> Samples:
 
         file.seek(0)
         return np.atleast_3d(imagecodecs.png_decode(file.read()))
-    return np.atleast_3d(image.convert() if image.mode == "P" else image)
+    return np.atleast_3d(np.asarray(image.convert() if image.mode == "P" else image))
 
 
 def choose(samples: Samples, bands: Sequence[int] | None) -> Samples:
@@ -111,7 +111,7 @@ def usual_white(samples: Samples) -> float:
 def to_levels(samples: Samples, max_value: float | None) -> NDArray[np.uint8]:
     """The 256 grey levels that the model sees. `max_value` cannot exceed what the type holds."""
     if max_value is None or (samples.dtype.itemsize == 1 and max_value >= 255):
-        return np.rint(samples.astype(np.float32) * (255 / usual_white(samples))).astype(np.uint8)
+        return np.asarray(np.rint(samples.astype("f4") * (255 / usual_white(samples))), np.uint8)
     if np.mean(samples > max_value) > 0.5:
         raise ImageError(
             f"most of its values lie above max_value {max_value:g} (up to {samples.max():g}), so "
@@ -121,8 +121,7 @@ def to_levels(samples: Samples, max_value: float | None) -> NDArray[np.uint8]:
         levels = np.rint(np.nan_to_num(samples.astype(np.float32)) * (255 / max_value))
     else:  # bins of equal width, which for 12-bit data is a shift by four bits
         levels = np.floor(samples.astype(np.float32) * 256 / (max_value + 1))
-    clipped: NDArray[np.uint8] = levels.clip(0, 255).astype(np.uint8)
-    return clipped
+    return np.asarray(levels.clip(0, 255), np.uint8)
 
 
 def range_warning(samples: Samples, levels: NDArray[np.uint8]) -> str | None:

@@ -31,6 +31,7 @@ SUFFIXES = frozenset(
 )
 PHOTOS = ("astronaut", "camera", "chelsea", "coffee", "hubble_deep_field", "rocket")
 """The scikit-image photos that serve where the user names none."""
+SAMPLES = tuple(f"sample:{name}" for name in PHOTOS)
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +18,8 @@ from vitcheck.core.spec import Suite
 from vitcheck.errors import GoldenError
 from vitcheck.golden import manifest
 from vitcheck.golden.manifest import GoldenEntry, Manifest, RecordingConditions
+
+log = logging.getLogger(__name__)
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Key: TypeAlias = tuple[str, str]
@@ -39,6 +42,7 @@ class GoldenStore:
         self._files: dict[str, bytes] = {}
 
     def load(self, *, discard_damaged: bool = False) -> GoldenStore:
+        log.info("%s: reading goldens from %s", self.model, self.folder)
         try:
             self.manifest = manifest.read(self.folder / manifest.NAME)
         except GoldenError as error:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from vitcheck.core import alignment
 from vitcheck.lazy import torch
 from vitcheck.metrics.basics import TINY, centred, wide
-
-ALIGNED_AXES = 8
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,12 @@ class PcaBasis:
     """`(B, 1, 3)`: from the 1st to the 99th."""
 
 
+def _solvable(matrices: torch.Tensor) -> torch.Tensor:
+    return matrices.cpu() if matrices.device.type == "mps" else matrices  # MPS has no eigensolver
+
+
 def _eigh(gram: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    solvable = gram.cpu() if gram.device.type == "mps" else gram  # MPS has no eigensolver
-    values, vectors = torch.linalg.eigh(solvable)
+    values, vectors = torch.linalg.eigh(_solvable(gram))
     return values.to(gram.device).flip(-1), vectors.to(gram.device).flip(-1)
 
 
@@ -40,7 +42,7 @@ def variances(patches: torch.Tensor) -> torch.Tensor:
     """The variance along each principal axis, up to a factor: `(B, N, D) -> (B, min(N, D))`."""
     x = _scaled(patches)
     gram = x @ x.mT if x.shape[1] < x.shape[2] else x.mT @ x
-    values = torch.linalg.eigvalsh(gram.cpu() if gram.device.type == "mps" else gram)
+    values = torch.linalg.eigvalsh(_solvable(gram))
     result: torch.Tensor = values.to(gram.device).clamp_min(0)
     return result
 
@@ -79,11 +81,9 @@ def draw(patches: torch.Tensor, basis: PcaBasis) -> torch.Tensor:
 
 
 def aligned(patches: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    """The features' own map in another's colours: `(B, N, D), (B, N, 3) -> (B, N, 3)`.
-
-    A least-squares fit from the leading components only: with all D, anything would fit.
-    """
-    count = max(1, min(ALIGNED_AXES, patches.shape[1] // 8))
+    """The features' own map in another's colours: `(B, N, D), (B, N, 3) -> (B, N, 3)`."""
+    count = max(1, min(alignment.COMPONENTS, patches.shape[1] // 8))
     scores = _scaled(patches) @ leading_axes(patches, count)
-    scores = torch.nn.functional.normalize(scores, dim=1)  # orthonormal, so the fit is a product
-    return (scores @ (scores.mT @ centred(target)) + target.mean(1, keepdim=True)).clamp(0, 1)
+    scores = _solvable(scores)
+    drawn: torch.Tensor = alignment.in_colours_of(_solvable(target), scores, scores, torch.linalg)
+    return drawn.to(target.device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 import re
 import time
@@ -15,9 +16,11 @@ from huggingface_hub import errors
 
 from vitcheck.errors import ModelError, UnavailableError, describe
 
-PATIENCE = 3
+log = logging.getLogger(__name__)
+
+CACHED_TIMEOUT = 3
 """Seconds to wait for the hub's answer where the cache could serve instead."""
-RESPITE = 300
+RETRY_AFTER = 300
 """Seconds for which a hub that gave no answer is not asked again about what is cached."""
 
 _CONFIG = "config.json"
@@ -88,6 +91,7 @@ class HubRevision:
                 if path.suffix == ".json":
                     for shard in set(json.loads(path.read_bytes())["weight_map"].values()):
                         self.fetch(shard)
+                log.info("the weights of %s are in %s", self.repo, path)
                 return path
         raise ModelError(f"{self.repo} holds no PyTorch weights")
 
@@ -98,10 +102,10 @@ class HubRevision:
     def _has_moved(self, commit: str) -> bool:
         """False also where the hub does not say."""
         endpoint = hub.constants.ENDPOINT
-        if time.monotonic() - _silent_at.get(endpoint, -math.inf) < RESPITE:
+        if time.monotonic() - _silent_at.get(endpoint, -math.inf) < RETRY_AFTER:
             return False
         try:
-            return self._commit(_CONFIG, PATIENCE) not in (commit, None)
+            return self._commit(_CONFIG, CACHED_TIMEOUT) not in (commit, None)
         except errors.HfHubHTTPError:
             return False
         except Exception:  # every failure of the HTTP client

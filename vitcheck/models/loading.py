@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,9 +13,13 @@ import torch
 
 from vitcheck.core.registry import SOURCES
 from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe
+from vitcheck.core.text import counted
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
+from vitcheck.results import Note, NoteReason
+
+log = logging.getLogger(__name__)
 
 _SOURCE_OF_PACKAGE = {
     "transformers": "hf",
@@ -35,6 +40,8 @@ def open_model(
 
     `inherited` is the recipe of the goldens that it is held to, for a model that has none.
     """
+    origin = "memory" if spec.module is not None else spec.checkpoint or "its source"
+    log.info("%s: loading %s on %s, with weights from %s", spec.name, spec.source, device, origin)
     modes = (
         {part: part.training for part in spec.module.modules()} if spec.module is not None else {}
     )
@@ -51,25 +58,29 @@ def open_model(
 def _load(
     spec: ModelSpec, device: torch.device, precision: Precision, inherited: Recipe | None
 ) -> Model:
-    notes: list[str] = []
+    notes: list[Note] = []
+
+    def note(reason: NoteReason, text: str, general: str | None = None) -> None:
+        notes.append(Note(reason=reason, text=text, general=general))
+
     try:
         network = (
             SOURCES.load(spec.prefix).load(spec) if spec.module is None else _adopt(spec, device)
         )
         recipe, corrections = network.recipe or Recipe(), network.corrections
-        notes += network.notes
+        notes += [Note(reason="model", text=text) for text in network.notes]
         assumed = network.recipe is None or network.recipe_assumed
         # Running a half-precision model in fp32 would hide its overflows.
         if precision == "fp32" and (own := _precision_of(network.module)) != "fp32":
             precision = own
-            notes.append(f"its weights are {own}, so it runs as with --precision {own}")
+            note("precision", f"its weights are {own}, so it runs as with --precision {own}")
         if inherited and assumed:
             recipe = replace(inherited, size=recipe.size) if network.fixed_size else inherited
             if (
                 spec.prefix == "python" and recipe.channels == 3
             ):  # its contract fixes the normalisation
                 recipe = replace(recipe, mean=Recipe.mean, std=Recipe.std)
-            notes.append(f"preprocessing as {spec.golden_of}")
+            note("model", f"preprocessing as {spec.golden_of}")
             assumed = False
         if spec.checkpoint and spec.module is None:
             from vitcheck.models.checkpoints import load_into
@@ -81,16 +92,16 @@ def _load(
                 convert=network.convert,
                 architectures=network.siblings,
             )
-            notes.append(loaded.note)
-            corrections += getattr(loaded, "corrections", ())
+            note("checkpoint", loaded.note, loaded.general_note)
+            corrections += loaded.corrections
             if loaded.mean and loaded.std:
                 recipe, assumed = replace(recipe, mean=loaded.mean, std=loaded.std), False
         if spec.adapter and spec.module is None:
             from vitcheck.models.checkpoints.adapter import apply_adapter
 
-            merged, note = apply_adapter(network.module, spec.adapter)
+            merged, said = apply_adapter(network.module, spec.adapter)
             network = replace(network, module=merged)
-            notes.append(note)
+            note("checkpoint", said)
         with suppress(NotImplementedError):  # an exported program's mode is fixed
             network.module.eval()
         network.module.float().to(device)
@@ -100,15 +111,13 @@ def _load(
         raise ModelError(f"{spec.source} could not be loaded: {describe(error)}") from error
     recipe = _customise(recipe, spec, network)
     if spec.size and spec.size != recipe.size:
-        notes.append(f"size {spec.size} rounded down to {recipe.size}, a multiple of its patch")
+        note("size", f"size {spec.size} rounded down to {recipe.size}, a multiple of its patch")
     if assumed and not {"mean", "std"} <= spec.preprocess.keys():
-        notes.append(f"preprocessing assumed: {recipe}")
+        note("assumed_preprocessing", f"preprocessing assumed: {recipe}")
     if recipe.max_value or recipe.bands:
         what = "it read every image as RGB over the whole range of its file's type"
         corrections += (Correction(what, recipe_only=True),)
-    model = Model(spec, network, recipe, device, precision, tuple(notes))
-    model.corrections = corrections
-    return model
+    return Model(spec, network, recipe, device, precision, tuple(notes), corrections)
 
 
 def _precision_of(module: torch.nn.Module) -> Precision:
@@ -151,7 +160,7 @@ def _verify_channels(recipe: Recipe, taken: int | None) -> None:
     given = len(recipe.bands or "RGB")
     if taken and taken != given:
         raise ModelError(
-            f"it takes {taken} input channel{'s' * (taken > 1)}, not {given}. Name the file's bands "
+            f"it takes {counted(taken, 'input channel')}, not {given}. Name the file's bands "
             f"that it sees, as in `preprocess: {{bands: {list(range(taken))}}}`"
         )
     if {len(recipe.mean), len(recipe.std)} != {given}:

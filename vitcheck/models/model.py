@@ -22,6 +22,7 @@ from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.metrics import sketch
 from vitcheck.models import anatomy
 from vitcheck.models.network import Network
+from vitcheck.results import ModelInfo, Note
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _RANKS = {"features": (4, "(B, D, h, w)"), "cls_token": (2, "(B, D)"), "logits": (2, "(B, C)")}
@@ -34,11 +35,27 @@ class Model:
     recipe: Recipe
     device: torch.device
     precision: Precision = "fp32"
-    notes: tuple[str, ...] = ()
+    note_details: tuple[Note, ...] = ()
+    corrections: tuple[Correction, ...] = ()
     render: Callable[[Image.Image, images.View], images.Pixels] = images.render
     most: int | None = None
     """The largest batch worth trying, once a larger one has run out of memory."""
-    corrections: tuple[Correction, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(note.text for note in self.note_details)
+
+    def info(self, suite: str, *more: Note) -> ModelInfo:
+        return ModelInfo(
+            suite=suite,
+            name=self.spec.name,
+            source=self.spec.source,
+            parameters=self.parameters,
+            size=self.recipe.size,
+            golden_of=self.spec.golden_of,
+            notes=(*self.notes, *(note.text for note in more)),
+            note_details=(*self.note_details, *more),
+        )
 
     @property
     def view(self) -> images.View:

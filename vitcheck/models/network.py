@@ -5,7 +5,7 @@ from __future__ import annotations
 import http.client
 import math
 import urllib.error
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -99,10 +99,6 @@ def random_weights(module: torch.nn.Module, twin: torch.nn.Module) -> list[str]:
     """The weights that differ between two loads of one model, so came from no file."""
     pairs = zip(module.named_parameters(), twin.parameters(), strict=True)
     return [name for (name, one), other in pairs if not one.allclose(other, 0, 0, equal_nan=True)]
-
-
-def listed(keys: Collection[str]) -> str:
-    return ", ".join(sorted(keys)[:5]) + ", ..." * (len(keys) > 5)
 
 
 @contextmanager

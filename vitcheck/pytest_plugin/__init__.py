@@ -15,18 +15,18 @@ from vitcheck.pytest_plugin import options
 
 if TYPE_CHECKING:
     from vitcheck.pytest_plugin.fixture import ModuleChecker
-    from vitcheck.pytest_plugin.state import PluginState
+    from vitcheck.pytest_plugin.hooks import SessionHooks
 
-_STATE = "vitcheck-state"
+_HOOKS = "vitcheck-hooks"
 
 
-def _state(config: pytest.Config) -> PluginState:
-    if not config.pluginmanager.has_plugin(_STATE):
-        from vitcheck.pytest_plugin.state import PluginState
+def _hooks(config: pytest.Config) -> SessionHooks:
+    if not config.pluginmanager.has_plugin(_HOOKS):
+        from vitcheck.pytest_plugin.hooks import SessionHooks
 
-        config.pluginmanager.register(PluginState(config), _STATE)
-    state: PluginState = config.pluginmanager.get_plugin(_STATE)  # type: ignore[assignment]
-    return state
+        config.pluginmanager.register(SessionHooks(config), _HOOKS)
+    hooks: SessionHooks = config.pluginmanager.get_plugin(_HOOKS)  # type: ignore[assignment]
+    return hooks
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -37,7 +37,7 @@ def pytest_configure(config: pytest.Config) -> None:
     options.verify(config)
     # These need an answer even if no suite turns up.
     if options.named_models(config) or options.report_files(config):
-        _state(config)
+        _hooks(config)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -45,14 +45,14 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     from vitcheck.pytest_plugin.nodes import SuiteFile
 
-    return SuiteFile.from_parent(parent, path=file_path, state=_state(parent.config))
+    return SuiteFile.from_parent(parent, path=file_path, suites=_hooks(parent.config).suites)
 
 
 @pytest.hookimpl(tryfirst=True)  # before an xdist worker announces its items
 def pytest_collection_finish(session: pytest.Session) -> None:
     fixture_used = any("vitcheck" in getattr(item, "fixturenames", ()) for item in session.items)
-    if fixture_used or session.config.pluginmanager.has_plugin(_STATE):
-        _state(session.config).begin(session, fixture_used=fixture_used)
+    if fixture_used or session.config.pluginmanager.has_plugin(_HOOKS):
+        _hooks(session.config).begin(session, fixture_used=fixture_used)
 
 
 @pytest.fixture(name="vitcheck")
@@ -60,7 +60,7 @@ def _checker(request: pytest.FixtureRequest) -> ModuleChecker:
     """Check a torch module in memory: `vitcheck(module, images=..., checks=...)`."""
     from vitcheck.pytest_plugin.fixture import ModuleChecker
 
-    return ModuleChecker(request.node, _state(request.config))
+    return ModuleChecker(request.node, _hooks(request.config).suites)
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
@@ -72,8 +72,8 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Generator[No
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
-    share = getattr(node, "workeroutput", {}).get("vitcheck")
-    if share or node.config.pluginmanager.has_plugin(_STATE):
-        _state(node.config).receive(
-            node.gateway.id, share, crashed=not hasattr(node, "workeroutput")
+    part = getattr(node, "workeroutput", {}).get("vitcheck")
+    if part or node.config.pluginmanager.has_plugin(_HOOKS):
+        _hooks(node.config).receive(
+            node.gateway.id, part, crashed=not hasattr(node, "workeroutput")
         )

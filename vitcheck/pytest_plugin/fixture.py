@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
@@ -16,27 +14,21 @@ from vitcheck import api
 from vitcheck.core.names import file_name
 from vitcheck.core.spec import StrPath, Suite, Tolerance
 from vitcheck.data import probes
+from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError, VitcheckError, suggest
 from vitcheck.lazy import torch
 from vitcheck.pytest_plugin import messages, options
+from vitcheck.pytest_plugin.session import SuiteSession
 from vitcheck.results import Report
 from vitcheck.runner import Runner, plan
-from vitcheck.runner.summary import summarise
 from vitcheck.suite import load_suite, make_suite
 
-if TYPE_CHECKING:
-    from vitcheck.pytest_plugin.state import PluginState
-
 Image = StrPath | Mapping[str, Any]
-DEFAULT_IMAGES = tuple(
-    f"sample:{name}"
-    for name in ("astronaut", "camera", "chelsea", "coffee", "hubble_deep_field", "rocket")
-)
 
 
 class ModuleChecker:
-    def __init__(self, test: pytest.Item, state: PluginState) -> None:
-        self._test, self._state = test, state
+    def __init__(self, test: pytest.Item, suites: SuiteSession) -> None:
+        self._test, self._suites = test, suites
         self._names: set[str] = set()
         self._calls = 0
 
@@ -107,7 +99,7 @@ class ModuleChecker:
             # A suite calls unused only the goldens that bear its name, so each call has its own.
             "name": f"{test}::{name}",
             "golden": f"golden/{file_name(path.stem)}/{file_name(test)}",
-            "images": list(DEFAULT_IMAGES),
+            "images": list(SAMPLES),
             "models": {name: {"source": f"python:{kind.__module__}:{kind.__name__}", **entry}},
         }
         return make_suite(data | keys, base=path.parent), name
@@ -120,15 +112,14 @@ class ModuleChecker:
             path = probes.resolve(os.fspath(given), self._test.config.rootpath)
         # Overriding the model's checkpoint spares the test any variable in its path.
         weights = options.checkpoints(self._test.config) | {model: path}
-        suite = api.customise(load_suite(path, checkpoints=weights), self._state.selection)
-        self._state.known += suite.models
+        suite = api.customise(load_suite(path, checkpoints=weights), self._suites.selection)
+        self._suites.known += suite.models
         checked = [name for name, spec in suite.models.items() if not spec.reference]
         if model not in checked:
             raise UsageError(f"{path} checks no model {model!r}. {suggest(model, checked)}")
         return suite, model
 
     def _run(self, suite: Suite, model: str, module: torch.nn.Module) -> Report:
-        state, started = self._state, time.monotonic()
         spec = replace(
             suite.models[model],
             module=module,
@@ -138,15 +129,11 @@ class ModuleChecker:
         )
         # With no path, no report advises a command line, which could not hold the module.
         suite = replace(suite, path=None, models={**suite.models, model: spec})
-        items = [item for item in plan(suite, recording=state.recording) if item.model is spec]
-        with state.working(), closing(Runner(suite, items, state.settings)) as runner:
-            runner.check(model)
-            return summarise(
-                [runner],
-                notes=api.tend_unused(suite, prune=state.config.option.vitcheck_prune),
-                command=state.settings.mode,
-                seconds=time.monotonic() - started,
-            )
+        items = [
+            item for item in plan(suite, recording=self._suites.recording) if item.model is spec
+        ]
+        with Runner([suite], items, self._suites.settings) as runner, self._suites.working(runner):
+            return runner.run()
 
     def _keep(self, report: Report) -> None:
         """In the session's report, each call is a suite of its own, named after the test."""
@@ -157,7 +144,7 @@ class ModuleChecker:
             field: tuple(part.model_copy(update=label) for part in getattr(report, field))
             for field in ("results", "models", "panels")
         }
-        self._state.fixture_reports.append(report.model_copy(update=parts))
+        self._suites.fixture_reports.append(report.model_copy(update=parts))
         for result in report.results:
             self._test.user_properties += messages.properties(result, f"{ordinal}{result.id}::")
 

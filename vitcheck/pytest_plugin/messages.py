@@ -47,10 +47,9 @@ def record_hints(
     ]
     report = report.model_copy(update={"invocations": {suite.name: ()}})
     return [
-        f"{step.when}: {shlex.join(command)}"
-        + " --vitcheck-force" * step.command.endswith(" --force")
+        f"{step.when}: {shlex.join(command)}" + " --vitcheck-force" * ("--force" in step.arguments)
         for step in advice.next_steps(report, pictures=False)
-        if step.command.startswith("vitcheck record")
+        if step.arguments[0] == "record"
     ]
 
 

@@ -7,35 +7,34 @@ import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
+from vitcheck.core.pytest_internals import skip_at_item
 from vitcheck.errors import VitcheckError
 from vitcheck.pytest_plugin import messages
 from vitcheck.pytest_plugin.messages import node_name
+from vitcheck.pytest_plugin.session import SuiteSession
 from vitcheck.results import Report, Result
 from vitcheck.runner import PlannedCheck, plan
 from vitcheck.runner.collector import Key
 
-if TYPE_CHECKING:
-    from vitcheck.pytest_plugin.state import PluginState
-
 
 class SuiteFile(pytest.File):
-    def __init__(self, *, state: PluginState, **arguments: Any) -> None:
+    def __init__(self, *, suites: SuiteSession, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.state = state
+        self.suites = suites
 
     def collect(self) -> Iterator[ModelNode]:
         try:
-            items = plan(self.state.load(self.path), recording=self.state.recording)
+            items = plan(self.suites.load(self.path), recording=self.suites.recording)
         except VitcheckError as error:
-            self.state.gaps.append(f"The suite {self.path.name} could not be read.")
+            self.suites.gaps.append(f"The suite {self.path.name} could not be read.")
             raise self.CollectError(str(error)) from None
         for name, own in itertools.groupby(items, lambda item: item.model.name):
             yield ModelNode.from_parent(
-                self, name=node_name(name), state=self.state, items=list(own)
+                self, name=node_name(name), suites=self.suites, items=list(own)
             )
 
 
@@ -43,10 +42,10 @@ class ModelNode(pytest.Collector):
     """The first of its items to run computes the verdicts of all that are selected."""
 
     def __init__(
-        self, *, state: PluginState, items: Sequence[PlannedCheck], **arguments: Any
+        self, *, suites: SuiteSession, items: Sequence[PlannedCheck], **arguments: Any
     ) -> None:
         super().__init__(**arguments)
-        self.state, self.items = state, items
+        self.suites, self.items = suites, items
         self.suite, self.model = items[0].suite, items[0].model.name
 
     def collect(self) -> Iterator[CheckNode | CheckItem]:
@@ -59,23 +58,23 @@ class ModelNode(pytest.Collector):
 
     @functools.cached_property
     def verdicts(self) -> dict[Key, Result]:
-        with self.state.working(), warnings.catch_warnings():
+        with self.suites.working(self.suites.runner), warnings.catch_warnings():
             # Under `-W error`, a library's warning would give a verdict that the CLI does not.
             warnings.filters = [rule for rule in warnings.filters if rule[0] != "error"]
-            return self.state.runner(self.suite).check(self.model)
+            return self.suites.runner.check(self.suite.name, self.model)
 
     @functools.cached_property
     def hints(self) -> list[str]:
         report = Report(
-            command="record" if self.state.recording else "run",
+            command="record" if self.suites.recording else "run",
             results=tuple(self.verdicts.values()),
-            models=tuple(self.state.runner(self.suite).models.values()),
+            models=tuple(self.suites.runner.models.values()),
         )
         return messages.record_hints(report, self.suite, self.model, self)
 
     @property
     def notes(self) -> Sequence[str]:
-        loaded = self.state.runner(self.suite).models.get(self.model)
+        loaded = self.suites.runner.models.get((self.suite.name, self.model))
         return loaded.notes if loaded else ()
 
 
@@ -109,7 +108,7 @@ class CheckItem(pytest.Item):
                 if result
                 else f"{self.item.check.name} is not applicable to {self.item.model.name}"
             )
-            raise pytest.skip.Exception(reason, _use_item_location=True)
+            raise skip_at_item(reason)
         if result.status != "pass":
             pytest.fail(
                 messages.of_result(result, self.owner.notes, self.owner.hints), pytrace=False

@@ -7,11 +7,9 @@ from pathlib import Path
 
 import pytest
 
-REPORTS = {
-    "html": "write one self-contained page",
-    "json": "write the results as JSON",
-    "markdown": "write a summary for a pull request",
-}
+from vitcheck.reports import FORMATS
+
+REPORTS = {name: meaning for name, meaning in FORMATS.items() if name != "junit"}  # pytest's own
 
 
 def declare(parser: pytest.Parser) -> None:
@@ -125,15 +123,9 @@ def _verify_config_file(config: pytest.Config) -> None:
     ]
     if not mistaken or config.option.inifilename:
         return
-    from _pytest.config.findpaths import determine_setup
+    from vitcheck.core.pytest_internals import config_file_of_test_paths
 
-    meant = determine_setup(
-        inifile=None,
-        override_ini=None,
-        args=config.option.file_or_dir,
-        rootdir_cmd_arg=config.option.rootdir or None,
-        invocation_dir=config.invocation_params.dir,
-    )[1]
+    meant = config_file_of_test_paths(config)
     if meant != config.inipath:
         raise pytest.UsageError(
             "pytest took an existing report for a test path, and so read "

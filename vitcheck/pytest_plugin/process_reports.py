@@ -30,15 +30,15 @@ class ProcessReport(FrozenModel):
     """Some item of a suite skipped."""
 
 
-def join(shares: Sequence[ProcessReport]) -> Report:
+def join(parts: Sequence[ProcessReport]) -> Report:
     """A run with gaps never reads as passed."""
-    suites = merge.join([share.suites for share in shares])
-    order = [model for share in shares for model in share.order]
+    suites = merge.join([part.suites for part in parts])
+    order = [model for part in parts for model in part.order]
     results = sorted(_once(suites.results), key=lambda r: order.index((r.suite, r.model)))
-    fixtures = [report for share in shares for report in share.fixtures]
+    fixtures = [report for part in parts for report in part.fixtures]
     fixtures.sort(key=lambda report: [result.suite for result in report.results[:1]])
     report = merge.join([suites.model_copy(update={"results": tuple(results)}), *fixtures])
-    gaps = dict.fromkeys(gap for share in shares for gap in share.gaps)
+    gaps = dict.fromkeys(gap for part in parts for gap in part.gaps)
     return report.model_copy(
         update={
             "notes": (*report.notes, *gaps),

@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from vitcheck.errors import UsageError
-from vitcheck.results import Report
 
-__all__ = ["write"]
+if TYPE_CHECKING:
+    from vitcheck.results import Report
+
+__all__ = ["FORMATS", "write"]
+
+FORMATS = {
+    "json": "write the results as JSON",
+    "junit": "write JUnit XML",
+    "markdown": "write a summary for a pull request",
+    "html": "write one self-contained page",
+}
+"""Each is a module here with `render(report) -> str`, and a flag of every command that reports."""
 
 
-def write(
-    report: Report,
-    *,
-    json: Path | None = None,
-    junit: Path | None = None,
-    markdown: Path | None = None,
-    html: Path | None = None,
-) -> None:
-    """Write each report that is given a path. One that fails does not cost the others."""
-    paths = {"json": json, "junit": junit, "markdown": markdown, "html": html}
-    # Imported on demand: the HTML page alone needs jinja2, numpy and Pillow.
-    save(paths, lambda name: importlib.import_module(f"{__name__}.{name}").render(report))
+def __getattr__(name: str) -> ModuleType:
+    """Modules load at first use: the HTML page alone needs jinja2, numpy and Pillow."""
+    if not importlib.util.find_spec(f"{__name__}.{name}"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def write(report: Report, **paths: Path | None) -> None:
+    """Write each of `FORMATS` that is given a path. One that fails does not cost the others."""
+    if unknown := paths.keys() - FORMATS.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    save(paths, lambda name: __getattr__(name).render(report))
 
 
 def save(paths: Mapping[str, Path | None], render: Callable[[str], str]) -> None:

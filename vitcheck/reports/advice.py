@@ -18,7 +18,11 @@ _OPERATORS = ("and", "or", "not")
 @dataclass(frozen=True)
 class SuggestedCommand:
     when: str
-    command: str
+    arguments: tuple[str, ...]
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["vitcheck", *self.arguments])
 
 
 def next_steps(report: Report, *, pictures: bool = True) -> list[SuggestedCommand]:
@@ -26,7 +30,7 @@ def next_steps(report: Report, *, pictures: bool = True) -> list[SuggestedComman
     if report.command not in ("run", "record"):
         return []
     return [
-        SuggestedCommand(when, shlex.join(["vitcheck", *arguments]))
+        SuggestedCommand(when, tuple(arguments))
         for section in sections(report)
         if section.name in report.invocations
         for when, arguments in _steps(report, section, pictures)
@@ -79,8 +83,11 @@ def _steps(
 
 def _differs(result: Result) -> bool:
     """Whether a comparison failed. A skip under --strict fails too, but compared nothing."""
-    strict = any("--strict" in cause for cause in result.causes)
-    return result.status == "fail" and bool(result.metrics or result.causes) and not strict
+    return (
+        result.status == "fail"
+        and bool(result.metrics or result.causes)
+        and result.reason != "strict"
+    )
 
 
 def _unsound(result: Result) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json as json_module
 import math
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from vitcheck.core.audit_results import (
     ThresholdMargin,
 )
 from vitcheck.reports import save, words
-from vitcheck.reports.json import SCHEMA
+from vitcheck.reports.json import encode
 from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, name, paragraphs, show
 from vitcheck.reports.terminal.tables import lay_out
 from vitcheck.results import Status
@@ -48,21 +48,14 @@ def write(audit: AuditReport, *, json: Path | None = None, html: Path | None = N
 
 def render_json(audit: AuditReport) -> str:
     summary = {outcome.replace(" ", "_"): count for outcome, count in audit.counts.items()}
-    document = {
-        "schema": SCHEMA,
-        "summary": summary | {"exit_code": audit.exit_code, "ok": audit.ok},
-        **audit.model_dump(mode="json"),
-    }
-    # Strict readers refuse Infinity, so it goes out as null.
-    finite = json_module.loads(json_module.dumps(document), parse_constant=lambda _: None)
-    return json_module.dumps(finite, indent=1, ensure_ascii=False) + "\n"
+    summary |= {"exit_code": audit.exit_code, "ok": audit.ok}
+    return encode({"summary": summary, **audit.model_dump(mode="json")})
 
 
 def render_html(audit: AuditReport) -> str:
-    from vitcheck.reports import audit as say
     from vitcheck.reports.pages import render_template
 
-    return render_template("audit.html", audit=audit, say=say, statuses=_STATUSES)
+    return render_template("audit.html", audit=audit, say=sys.modules[__name__], statuses=_STATUSES)
 
 
 def verdict(audit: AuditReport) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from vitcheck.core import alignment
 from vitcheck.results import Panel
 
 Grid = NDArray[np.float64]
@@ -19,9 +20,6 @@ Region = tuple[float, float]
 
 _WHOLE = (1.0, 1.0)
 _POINTS = 64  # a side; the places at which two maps are compared
-
-FITTED_COMPONENTS = 8
-"""With many more, any model could copy the first one's map, whatever it sees."""
 
 
 def components(panel: Panel) -> Grid | None:
@@ -73,12 +71,11 @@ def align(grids: Sequence[Grid | None], regions: Sequence[Region] = ()) -> list[
 
 def _fit(grid: Grid, region: Region, target: Grid, seen: Region) -> Grid:
     shared = min(region[0], seen[0]), min(region[1], seen[1])
-    leading = grid[..., :FITTED_COMPONENTS]
-    design = np.concatenate([leading, np.ones((*grid.shape[:2], 1))], axis=2)
-    weights = np.linalg.lstsq(_sample(design, region, shared), _sample(target, seen, shared))[0]
+    leading = grid[..., : alignment.COMPONENTS]
+    known, colours = _sample(leading, region, shared), _sample(target, seen, shared)
     # Not stretched again: a model that sees little of the first one's parts should look pale.
-    fitted: Grid = design @ weights
-    return fitted.clip(0, 1)
+    fitted: Grid = alignment.in_colours_of(colours, known, leading, np.linalg)
+    return fitted
 
 
 def _sample(grid: Grid, region: Region, shared: Region) -> Grid:

@@ -27,7 +27,11 @@ def render(report: Report) -> str:
         "ok": report.ok,
         "seconds": report.seconds,
     }
-    document = {"schema": SCHEMA, "summary": summary, "environment": report.environment, **fields}
+    return encode({"summary": summary, "environment": report.environment, **fields})
+
+
+def encode(fields: dict[str, Any]) -> str:
+    document = {"schema": SCHEMA, **fields}
     return json.dumps(_finite(document), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
@@ -58,7 +62,7 @@ def _finite(value: Any) -> Any:
     """Put null for NaN and infinity, which strict JSON readers refuse."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 

@@ -1,7 +1,8 @@
-"""Progress bars for a run."""
+"""What a run shows while it works: progress bars, and its log."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,22 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from vitcheck.reports.words import printable
+
+
+@contextmanager
+def logged(console: Console, *, enabled: bool) -> Iterator[None]:
+    """Print what vitcheck logs, such as which files it loads."""
+    log, handler = logging.getLogger("vitcheck"), logging.Handler()
+    handler.emit = lambda record: console.out(printable(record.getMessage()), style="dim")  # type: ignore[method-assign]
+    level = log.level
+    if enabled:
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 @contextmanager

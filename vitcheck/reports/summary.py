@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -124,10 +123,10 @@ class SuiteSection:
         """Each of the models' notes once: the checkpoints of a sweep mostly share theirs."""
         owners: dict[str, list[str]] = defaultdict(list)
         for model in self.models:
-            own_name = re.compile(rf"(?<!\S){re.escape(model.name)}(?=[;,:]|$)")
+            general = {note.text: note.general for note in model.note_details}
             for note in model.notes:
-                owners[own_name.sub("the checkpoint", note)].append(model.name)
-        owners.pop("loaded the checkpoint", None)  # it says nothing unless it names a part
+                if (text := general.get(note)) != "":
+                    owners[text or note].append(model.name)
         return [
             note if len(names) == len(self.models) else f"{words.listed(names, most=3)}: {note}"
             for note, names in owners.items()

@@ -6,6 +6,8 @@ import math
 import re
 from collections.abc import Iterable
 
+from vitcheck.core.text import counted as counted
+from vitcheck.core.text import listed as listed
 from vitcheck.results import ModelInfo, PatchDeviation, Result
 
 # Controls can drive a terminal and are illegal in XML, as are surrogates and the last two;
@@ -45,16 +47,6 @@ def parameters(count: int) -> str:
         if count >= size * 0.9995:
             return f"{count / size:.3g}{unit}"
     return str(count)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Iterable[str], most: int = 6) -> str:
-    unique = list(dict.fromkeys(names))
-    rest = f" and {len(unique) - most} more" if len(unique) > most else ""
-    return ", ".join(unique[:most]) + rest
 
 
 def title(result: Result) -> str:

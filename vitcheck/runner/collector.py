@@ -4,55 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from vitcheck.results import Panel, Result, Status
+from vitcheck.golden.policy import RecordingPolicy
+from vitcheck.results import Panel, Reason, Result, Status
 from vitcheck.runner.plan import PlannedCheck
 
 Key = tuple[str, str | None]
 
 
 class ResultCollector:
-    """An item that is neither open nor judged does not apply to the model."""
+    """An item that is neither pending nor judged does not apply to the model."""
 
     def __init__(self, items: Iterable[PlannedCheck]) -> None:
-        self.open = {item.key: item for item in items}
-        self.results: dict[Key, Result] = {}
+        self.pending = {item.key: item for item in items}
+        self.verdicts: dict[Key, Result] = {}
         self.panels: list[Panel] = []
-        self.unsound: list[str] = []
-        """The checks that stand in the way of recording."""
-        self._order = list(self.open)
+        self.recording: RecordingPolicy | None = None
+        self._order = list(self.pending)
 
-    def settle(self, result: Result) -> None:
-        if self.open.pop((result.check, result.image), None):
-            self.results[result.check, result.image] = result
+    def add(self, result: Result) -> None:
+        if self.pending.pop((result.check, result.image), None):
+            self.verdicts[result.check, result.image] = result
 
-    def close(self, items: Iterable[PlannedCheck], status: Status, finding: str) -> None:
+    def add_all(
+        self, items: Iterable[PlannedCheck], status: Status, reason: Reason, finding: str
+    ) -> None:
         for item in list(items):
-            self.settle(item.result(status, finding))
+            self.add(item.result(status, finding, reason=reason))
 
-    def verdicts(self, *, strict: bool) -> dict[Key, Result]:
-        """In the suite's order."""
-        found = {key: self.results[key] for key in self._order if key in self.results}
+    def results(self, *, strict: bool) -> dict[Key, Result]:
+        """In the suite's order, as they are reported."""
+        found = {key: self.verdicts[key] for key in self._order if key in self.verdicts}
         for key, result in found.items():
+            found[key] = result = self.recording.reported(result) if self.recording else result
             if strict and result.status == "skip":
                 causes = (*result.causes, "With --strict, a skip is a failure.")
-                found[key] = result.model_copy(update={"status": "fail", "causes": causes})
+                update = {"status": "fail", "reason": "strict", "causes": causes}
+                found[key] = result.model_copy(update=update)
         return found
-
-    def obstacle(self, *, force: bool) -> str | None:
-        """Why nothing of this model may be recorded, if so."""
-        if self.unsound and not force:
-            checks = " and ".join(dict.fromkeys(self.unsound))
-            return f"the model does not pass {checks}; --force overrides that"
-        # With --force, only output that is not finite is still refused.
-        if any(r.change == "refused" and r.status == "fail" for r in self.results.values()):
-            return "some of the model's output is not finite"
-        return None
-
-    def withdraw(self, status: Status, why: str) -> None:
-        """What was staged but not written must not be reported as recorded."""
-        update = {"status": status, "finding": f"not recorded: {why}", "change": "refused"}
-        for key, result in self.results.items():
-            if result.change in ("new", "updated"):
-                self.results[key] = result.model_copy(
-                    update=update | {"causes": (), "evidence": None}
-                )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -14,11 +15,13 @@ from vitcheck.core import devices
 from vitcheck.core.outputs import Outputs
 from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import Probe
+from vitcheck.core.text import listed
 from vitcheck.data import loader
 from vitcheck.data.images import View
 from vitcheck.errors import ImageError, describe
-from vitcheck.results import Result
+from vitcheck.results import Note
 from vitcheck.runner.collector import ResultCollector
+from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.panels import panels
 from vitcheck.runner.plan import PlannedCheck
 from vitcheck.runner.teachers import TeacherFeatures
@@ -29,12 +32,12 @@ _OUTPUT_WORDS = {"features": "patch grid", "logits": "classifier head"}
 
 
 @dataclass
-class _Task:
+class _RunningCheck:
     check: Check[Any]
     items: list[PlannedCheck]
     views: Sequence[View]
     probes: dict[Path, list[Probe]]
-    lesson: TeacherFeatures | None
+    teacher: TeacherFeatures | None
     unread: list[ImageError] = field(default_factory=list)
     fed: bool = False
 
@@ -43,25 +46,36 @@ class EvaluationLoop:
     def __init__(
         self,
         context: CheckContext,
-        ledger: ResultCollector,
+        collector: ResultCollector,
         teachers: Mapping[str, TeacherFeatures],
+        inputs: SharedInputs,
     ) -> None:
-        self.context, self.model, self.ledger = context, context.model, ledger
-        self.tasks: list[_Task] = []
+        self.inputs = inputs
+        self.context, self.model, self.collector = context, context.model, collector
+        self.tasks: list[_RunningCheck] = []
         self.warnings: dict[str, list[str]] = {}
         """The files' names under each warning that reading them gave."""
         by_check: dict[str, list[PlannedCheck]] = {}
-        for item in ledger.open.values():
+        for item in list(collector.pending.values()):
+            if item.check.problem:  # an optional model is here, but this check's images are not
+                # With nothing recorded to compare with, it would have been skipped anyway.
+                recorded = item.check.name in context.goldens.manifest.checks
+                needed = item.check.kind == "absolute" or recorded
+                why = f"it has no images: {item.check.problem}"
+                collector.add_all([item], "error" if needed else "skip", "no_images", why)
+                continue
             by_check.setdefault(item.check.name, []).append(item)
         for items in by_check.values():
             with self._guard(items):
                 spec = items[0].check
-                lesson = teachers[spec.teacher] if spec.teacher else None
-                check = CHECKS.load(spec.name)(spec, context, lesson and lesson.info)
+                teacher = teachers[spec.teacher] if spec.teacher else None
+                check = (spec.implementation or CHECKS.load(spec.name))(
+                    spec, context, teacher and teacher.info
+                )
                 probes: dict[Path, list[Probe]] = {}
                 for probe in (probe for item in items for probe in item.probes):
                     probes.setdefault(probe.path, []).append(probe)
-                self.tasks.append(_Task(check, items, check.views(), probes, lesson))
+                self.tasks.append(_RunningCheck(check, items, check.views(), probes, teacher))
 
     @contextmanager
     def _guard(self, items: list[PlannedCheck]) -> Iterator[None]:
@@ -71,23 +85,18 @@ class EvaluationLoop:
         except Exception as error:
             if os.environ.get("VITCHECK_DEBUG"):
                 raise
-            self.ledger.close(items, "error", describe(error))
+            self.collector.add_all(items, "error", "check_error", describe(error))
             self._end(items)
-            if items[0].check.kind != "golden":
-                self.ledger.unsound.append(items[0].check.name)
 
     def _end(self, items: list[PlannedCheck]) -> None:
         self.tasks = [task for task in self.tasks if task.items is not items]
 
     def run(
-        self,
-        lesson: TeacherFeatures | None,
-        taught: set[Path],
-        batch_size: int | None,
-        progress: Callable[[int, int], None],
+        self, for_students: set[Path], batch_size: int | None, progress: Callable[[int, int], None]
     ) -> None:
-        """Judge the open items, and keep the features of `taught` in `lesson`."""
-        wanted: dict[Path, set[View]] = {path: {self.model.view} for path in sorted(taught)}
+        """Judge the pending items, and keep the model's features of the images `for_students`."""
+        teacher = self.inputs.teacher(self.context.suite, self.model) if for_students else None
+        wanted: dict[Path, set[View]] = {path: {self.model.view} for path in sorted(for_students)}
         for task in self.tasks:
             for path in task.probes:
                 wanted.setdefault(path, set()).update(task.views)
@@ -100,20 +109,35 @@ class EvaluationLoop:
         wanted = {path: wanted[path] for path in sorted(wanted, key=lambda path: ids.get(path, ""))}
         done = 0
         size = batch_size or devices.batch_size(self.model.device, self.model.recipe.size)
-        with closing(loader.batches(self.model, wanted, size)) as batches:
+
+        def render(path: Path) -> loader.RenderedImage:
+            return self.inputs.render(self.model, path, wanted[path])
+
+        with closing(loader.batches(render, list(wanted), size, self.model.device)) as batches:
             for decoded in batches:
-                self._step(decoded, lesson, taught)
-                done += len(decoded.digests) + len(decoded.failures)
+                self._step(decoded, teacher, for_students)
+                done += len(decoded.images) + len(decoded.failures)
                 progress(done, len(wanted))
         for task in self.tasks:
             with self._guard(task.items):
                 self._finish(task)
+        if teacher:
+            teacher.covered |= for_students
+            if teacher.cache:
+                teacher.cache.trim()
+
+    def notes(self) -> list[Note]:
+        return [
+            Note(reason="image", text=f"{listed(names, 3)}: {warning}")
+            for warning, names in self.warnings.items()
+        ]
 
     def _step(
-        self, decoded: loader.DecodedBatch, lesson: TeacherFeatures | None, taught: set[Path]
+        self, decoded: loader.DecodedBatch, teacher: TeacherFeatures | None, for_students: set[Path]
     ) -> None:
-        for path, warning in decoded.warnings.items():
-            self.warnings.setdefault(warning, []).append(path.name)
+        for path, image in decoded.images.items():
+            if image.warning:
+                self.warnings.setdefault(image.warning, []).append(path.name)
         seen: dict[View, ViewBatch] = {}
         for view, stack in decoded.stacks.items():
             if any(
@@ -124,8 +148,8 @@ class EvaluationLoop:
                     stack.host, stack.pixels.to(self.model.device), self.model.run(stack.pixels)
                 )
         own = seen.get(self.model.view)
-        if lesson and (paths := [path for path in decoded.digests if path in taught]):
-            lesson.learn(
+        if teacher and (paths := [path for path in decoded.images if path in for_students]):
+            teacher.store(
                 self.model, decoded.stacks[self.model.view], paths, own.outputs if own else None
             )
         if self.context.pictures:
@@ -135,13 +159,15 @@ class EvaluationLoop:
                 self._feed(task, decoded, seen)
 
     def _feed(
-        self, task: _Task, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]
+        self, task: _RunningCheck, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]
     ) -> None:
         for path, error in decoded.failures.items():
             for probe in task.probes.get(path, ()):
                 task.unread.append(error)
-                self.ledger.settle(task.check.result(probe, "error", str(error)))
-        probes = [probe for path in decoded.digests for probe in task.probes.get(path, ())]
+                self.collector.add(
+                    task.check.result(probe, "error", str(error), reason="unreadable_image")
+                )
+        probes = [probe for path in decoded.images for probe in task.probes.get(path, ())]
         if not probes:
             return
         paths = [probe.path for probe in probes]
@@ -151,73 +177,63 @@ class EvaluationLoop:
         ]
         if not self._supported(task, views[0].outputs):
             return
-        teacher = task.lesson.recall(paths, self.model.device) if task.lesson else None
+        teacher = task.teacher.load(paths, self.model.device) if task.teacher else None
         task.fed = True
         for result in task.check.feed(
-            Batch(probes, [decoded.digests[path] for path in paths], views, teacher)
+            Batch(probes, [decoded.images[path] for path in paths], views, teacher)
         ):
-            self._note(result)
-            self.ledger.settle(result)
+            self.collector.add(result)
 
-    def _note(self, result: Result) -> None:
-        if (result.kind == "absolute" and not result.ok) or (
-            result.change == "refused" and result.status == "fail"
-        ):
-            self.ledger.unsound.append(result.check)
-
-    def _supported(self, task: _Task, outputs: Outputs) -> bool:
+    def _supported(self, task: _RunningCheck, outputs: Outputs) -> bool:
         spec = task.check.spec
         if spec.needs is None or spec.needs in outputs.shapes:
             return True
         lacks = f"this model has no {_OUTPUT_WORDS.get(spec.needs, spec.needs)}"
         recorded = spec.name in self.context.goldens.manifest.checks
+        verdict = functools.partial(self.collector.add_all, task.items)
         if not spec.implied:
-            self.ledger.close(
-                task.items,
-                "error",
-                f"{lacks}, so {spec.name} cannot apply; put `{spec.name}: false` in its checks",
-            )
+            cure = f"put `{spec.name}: false` in its checks"
+            verdict("error", "unsupported", f"{lacks}, so {spec.name} cannot apply; {cure}")
         elif recorded and (original := self.model.spec.golden_of):
             # An export may leave out the head or the grid, but not all that its original gives.
-            shares = outputs.shapes.keys() & {*self.context.goldens.manifest.outputs} - {
-                "cls_token"
-            }
-            self.ledger.close(
-                task.items, "skip" if shares else "error", f"{lacks}, though {original} has one"
-            )
+            shared = outputs.shapes.keys() & self.context.goldens.manifest.outputs
+            why = f"{lacks}, though {original} has one"
+            verdict("skip" if shared - {"cls_token"} else "error", "unsupported", why)
         elif recorded and self.context.mode == "run":
-            self.ledger.close(
-                task.items, "fail", f"{lacks}, but it had one when its golden was recorded"
-            )
+            why = f"{lacks}, but it had one when its golden was recorded"
+            verdict("fail", "outputs_changed", why)
         for item in task.items:
-            self.ledger.open.pop(item.key, None)
+            self.collector.pending.pop(item.key, None)
         self._end(task.items)
         return False
 
-    def _finish(self, task: _Task) -> None:
-        incomplete = task.unread and not task.check.per_image
-        for result in task.check.finish() if task.fed else ():
-            self._note(result)
-            if not incomplete:
-                self.ledger.settle(result)
-        if incomplete:
+    def _finish(self, task: _RunningCheck) -> None:
+        results = list(task.check.finish()) if task.fed else []
+        if task.unread and not task.check.per_image:
             more = f" (and {len(task.unread) - 1} more)" * (len(task.unread) > 1)
-            self.ledger.close(task.items, "error", f"{task.unread[0]}{more}")
-        self.ledger.close(task.items, "error", "the check gave no verdict")
+            # A failure on the other images still stands in the way of `record`.
+            failed = any(result.status == "fail" for result in results)
+            why = f"{task.unread[0]}{more}"
+            self.collector.add_all(
+                task.items, "error", "limit" if failed else "unreadable_image", why
+            )
+        for result in results:
+            self.collector.add(result)
+        self.collector.add_all(task.items, "error", "check_error", "the check gave no verdict")
 
     def _draw(self, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]) -> None:
-        drawn = {panel.image for panel in self.ledger.panels}
+        drawn = {panel.image for panel in self.collector.panels}
         for task in self.tasks:
             probes = [
                 probe
-                for path in decoded.digests
+                for path in decoded.images
                 for probe in task.probes.get(path, ())
                 if probe.id not in drawn
             ]
             if probes := probes[: max(0, MAX_PANELS - len(drawn))]:
                 view = task.views[0]
                 shown = seen[view].take([decoded.stacks[view].rows[probe.path] for probe in probes])
-                sizes = {probe.id: decoded.sizes[probe.path] for probe in probes}
+                sizes = {probe.id: decoded.images[probe.path].size for probe in probes}
                 name = self.model.spec.name
-                self.ledger.panels += panels(self.context.suite, name, sizes, view.recipe, shown)
+                self.collector.panels += panels(self.context.suite, name, sizes, view.recipe, shown)
                 drawn.update(probe.id for probe in probes)

@@ -1,4 +1,4 @@
-"""Which verdicts a suite asks for, which are selected, and which goldens nothing uses."""
+"""Which verdicts a suite asks for, and which of them are selected."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from vitcheck.core.spec import CheckSpec, ModelSpec, Probe, Suite
 from vitcheck.errors import GoldenError, UsageError, suggest
-from vitcheck.golden import ALL_IMAGES, GoldenStore, manifest
+from vitcheck.golden import GoldenStore
 from vitcheck.results import Kind, Result, Shard, Status
 
 
@@ -83,23 +83,16 @@ def select(
     items = [item for item in items if not kinds or item.check.kind in kinds]
     if not expression or not expression.strip():
         return items
-    # pytest's own parser, so that -k means the same here as there.
-    from _pytest.mark.expression import Expression
+    from vitcheck.core.pytest_internals import keyword_matcher  # importing pytest takes time
 
     try:
-        compiled = Expression.compile(expression)
+        matches = keyword_matcher(expression)
     except SyntaxError as error:
         raise UsageError(
             f"-k {expression!r} is not valid at column {error.offset}: {error.msg}"
         ) from error
 
-    def matches(item: PlannedCheck) -> bool:
-        def has(name: str, /, **_: object) -> bool:
-            return name.casefold() in item.id.casefold()
-
-        return compiled.evaluate(has)
-
-    return list(filter(matches, items))
+    return [item for item in items if matches(item.id)]
 
 
 def split(items: list[PlannedCheck], index: int, count: int) -> tuple[list[PlannedCheck], Shard]:
@@ -114,31 +107,3 @@ def split(items: list[PlannedCheck], index: int, count: int) -> tuple[list[Plann
     )
     mine = [item for item, owner in zip(items, owners, strict=True) if turn[owner] == index]
     return mine, Shard(index=index, count=count, plan=whole.hexdigest()[:16])
-
-
-def unused_goldens(suite: Suite) -> dict[str, set[tuple[str, str]]]:
-    """For each model's folder, the entries that the suite no longer asks for, whatever ran."""
-    wanted: dict[str, set[tuple[str, str]]] = {}
-    unknown = set()
-    for item in plan(suite, recording=True):
-        if item.check.problem:  # its images are elsewhere, so any entry may be theirs
-            unknown.add((item.model.golden_owner, item.check.name))
-        wanted.setdefault(item.model.golden_owner, set()).add(
-            (item.check.name, item.key[1] or ALL_IMAGES)
-        )
-    unused = {}
-    for path in sorted(suite.golden.glob(f"*/{manifest.NAME}")):
-        try:
-            found = manifest.read(path)
-        except GoldenError:
-            continue
-        # Another suite may keep its models in the same folder.
-        if found.suite == suite.name and GoldenStore(suite, found.model).folder == path.parent:
-            extra = {
-                key
-                for key in found.entries().keys() - wanted.get(found.model, set())
-                if (found.model, key[0]) not in unknown
-            }
-            if extra:
-                unused[found.model] = extra
-    return unused

@@ -1,4 +1,4 @@
-"""A teacher's features, parked on disk so that it is freed before its students load."""
+"""A teacher's features, kept on disk so that it is freed before its students load."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ class TeacherFeatures:
             model.spec.name, model.recipe, model.weights_sha256, model.corrections
         )
         self.folder = folder
+        self.covered: set[Path] = set()
+        """The images that the teacher has been run on."""
         self.fault: str | None = None
         """Why the teacher's outputs cannot serve, if so."""
         # A model under test is never cached: a stale answer could pass it.
@@ -36,7 +38,7 @@ class TeacherFeatures:
     def _file(self, image: Path) -> Path:
         return self.folder / hashlib.sha256(os.fsencode(image)).hexdigest()[:32]
 
-    def learn(
+    def store(
         self, model: Model, stack: PixelBatch, paths: Sequence[Path], outputs: Outputs | None
     ) -> None:
         """Keep the features of `paths`: from `outputs` if the model's own checks ran the stack."""
@@ -64,7 +66,7 @@ class TeacherFeatures:
             if self.cache:
                 self.cache.put(stack.host[stack.rows[path]], content)
 
-    def recall(self, paths: Sequence[Path], device: torch.device) -> Outputs:
+    def load(self, paths: Sequence[Path], device: torch.device) -> Outputs:
         if self.fault:
             raise ModelError(f"the teacher {self.info.name} cannot teach: {self.fault}")
         if absent := [path for path in paths if not self._file(path).exists()]:

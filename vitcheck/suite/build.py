@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from vitcheck.core.names import file_name, normal
 from vitcheck.core.registry import SOURCES
 from vitcheck.core.spec import ModelSpec, StrPath, Suite
 from vitcheck.data.probes import resolve
+from vitcheck.errors import SuiteError, UsageError
 from vitcheck.suite import references
 from vitcheck.suite.check_resolver import CheckResolver
 from vitcheck.suite.document import SuiteDocument, read
@@ -43,6 +45,15 @@ def model_entry(text: str) -> dict[str, Any]:
     """A model as the command line names it, `SOURCE` or `SOURCE=CHECKPOINT`, for `make_suite`."""
     source, equals, checkpoint = text.partition("=")
     return {"source": source, "checkpoint": checkpoint} if equals else {"source": source}
+
+
+def named_model(text: str) -> ModelSpec:
+    """The same as a model of its own. No suite was written, so an error names no key."""
+    try:
+        suite = make_suite({"models": {"model": model_entry(text) | {"reference": True}}})
+    except SuiteError as error:
+        raise UsageError("; ".join(error.problems)) from error
+    return replace(suite.models["model"], name=text)
 
 
 def _build(

@@ -65,7 +65,7 @@ class CheckResolver:
         if not (requests or self.document.problems):
             problem = "no check applies; a model that only teaches says `reference: true`"
             self.document.complain(key, problem)
-        order = sorted(requests, key=[*CHECKS.built_in, *requests].index)
+        order = sorted(requests, key=lambda name: CHECKS.load(name).order)
         specs = (self._spec(name, requests, images, key, entry.optional) for name in order)
         return tuple(filter(None, specs))
 
@@ -125,6 +125,7 @@ class CheckResolver:
             teacher=check.teacher_of(options, {k: v.options for k, v in requests.items()}),
             implied=not request.places,
             problem=images.problem,
+            implementation=check,
         )
 
     def _find(self, entries: list[ImageEntry] | None, key: Key, optional: bool) -> _FoundImages:

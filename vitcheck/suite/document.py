@@ -35,7 +35,7 @@ class SuiteDocument:
     origin: str
     data: Any = None
     lines: dict[Key, int] = field(default_factory=dict)
-    problems: dict[str, int] = field(default_factory=dict)
+    problems: dict[str, tuple[int, str]] = field(default_factory=dict)
 
     def line(self, key: Key) -> int:
         known = (key[:end] for end in range(len(key), -1, -1) if key[:end] in self.lines)
@@ -51,14 +51,16 @@ class SuiteDocument:
         return ": ".join(part for part in (place, name.removeprefix("."), problem) if part)
 
     def complain(self, key: Key, problem: str) -> None:
-        self.problems[self.locate(key, problem)] = self.line(key)
+        self.problems[self.locate(key, problem)] = self.line(key), problem
 
     def raise_problems(self) -> None:
-        lines = sorted(self.problems, key=self.problems.__getitem__)
+        lines = sorted(self.problems, key=lambda line: self.problems[line][0])
         if len(lines) > MAX_SHOWN:
             lines[MAX_SHOWN:] = [f"and {len(lines) - MAX_SHOWN} more"]
         if lines:
-            raise SuiteError("\n".join(lines))
+            error = SuiteError("\n".join(lines))
+            error.problems = tuple(problem for _, problem in self.problems.values())
+            raise error
 
 
 def read(path: Path, *, overridden: Collection[Key] = ()) -> SuiteDocument:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from vitcheck.checks.base.ratchet import MIN_IMAGES
 from vitcheck.data import probes
-from vitcheck.data.images import PHOTOS
-from vitcheck.errors import SuiteError, UsageError
-from vitcheck.suite.build import make_suite, model_entry
+from vitcheck.data.images import SAMPLES
+from vitcheck.errors import UsageError
+from vitcheck.suite.build import model_entry, named_model
 
 _MODEL = """\
 # `vitcheck record` stores this model's outputs; `vitcheck run` fails when they change.
@@ -70,9 +70,9 @@ def _entry(text: str, folder: Path) -> dict[str, str]:
     """A model from the command line, with its paths starting from the suite's folder."""
     entry = model_entry(text)
     try:
-        make_suite({"models": {"model": entry | {"reference": True}}})
-    except SuiteError as error:
-        raise UsageError(f"{text}: {str(error).removeprefix('suite: models.model.')}") from error
+        named_model(text)
+    except UsageError as error:
+        raise UsageError(f"{text}: source: {error}") from error
     entry["source"] = _moved(entry["source"], folder)
     if "checkpoint" in entry:
         entry["checkpoint"] = _from(folder, entry["checkpoint"])
@@ -89,7 +89,7 @@ def write(path: Path, source: str | None, teacher: str | None, images: str | Non
     default = "lightly:dinov3/vits16" if teacher else "hf:facebook/dinov2-small"
     model = _entry(source or default, folder)
     has_weights = "checkpoint" in model
-    entries, count = [f"sample:{name}" for name in PHOTOS], len(PHOTOS)
+    entries, count = list(SAMPLES), len(SAMPLES)
     if images:
         count = len(probes.find(images, Path.cwd()))
         entries = [images if images.startswith("sample:") else _from(folder, images)]

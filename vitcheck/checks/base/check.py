@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
@@ -14,8 +14,10 @@ from vitcheck.core.options import Options
 from vitcheck.core.outputs import Outputs, take
 from vitcheck.core.spec import CheckSpec, Correction, Probe, Recipe
 from vitcheck.data.images import Pixels, View
+from vitcheck.data.loader import RenderedImage
 from vitcheck.golden import GoldenStore, RecordingConditions
 from vitcheck.golden.manifest import CURE, NAME
+from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.lazy import torch
 from vitcheck.results import Kind, Result, Status
 
@@ -47,11 +49,15 @@ class ViewBatch:
 @dataclass(frozen=True)
 class Batch:
     probes: Sequence[Probe]
-    digests: Sequence[str]
-    """The SHA-256 of each image's file."""
+    images: Sequence[RenderedImage]
     views: Sequence[ViewBatch]
     """In the order of `Check.views`."""
     teacher: Outputs | None = None
+
+    @property
+    def digests(self) -> list[str]:
+        """The SHA-256 of each image's file."""
+        return [image.digest for image in self.images]
 
     @property
     def outputs(self) -> Outputs:
@@ -82,11 +88,15 @@ class CheckContext:
     model: Model
     goldens: GoldenStore
     mode: Mode = "run"
-    force: bool = False
+    recording: RecordingPolicy | None = None
+    """None also for a model that is held to another's goldens: it is judged, never recorded."""
     pictures: bool = False
     """Passing results should carry their maps too."""
     original: Callable[[], ModelReading | None] | None = None
     """Loads the model whose goldens this one is held to, if it is another."""
+
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """For work that several checks of this model would repeat."""
 
     @functools.cached_property
     def _reading(self) -> ModelReading | None:
@@ -100,16 +110,6 @@ class CheckContext:
         other_recipe = origin.preprocessing != self._reading.recipe
         found = [c.what for c in self._reading.corrections if other_recipe or not c.recipe_only]
         return corrected(self.model.spec.golden_owner, found) if found else None
-
-    @property
-    def recording(self) -> bool:
-        """A model that is held to another's goldens is judged, never recorded."""
-        return self.mode == "record" and not self.model.spec.golden_of
-
-    @functools.cached_property
-    def memo(self) -> dict[Any, Any]:
-        """For work that several checks of this model would repeat."""
-        return {}
 
     def origin(self, outputs: Outputs, canary: str | None = None) -> RecordingConditions:
         model = self.model
@@ -139,6 +139,10 @@ class Check(Generic[S]):
     """False: one result, for all the images."""
     needs: ClassVar[str | None] = None
     """`features` or `logits`, if the model must give that."""
+    order: ClassVar[int] = 100
+    """Its place among a model's checks in a report."""
+    ranks_by: ClassVar[Sequence[str]] = ()
+    """The metrics by which `sweep` and `compare` rank models; higher is better."""
 
     def __init__(self, spec: CheckSpec, context: CheckContext, teacher: TeacherInfo | None) -> None:
         self.spec, self.context, self.teacher = spec, context, teacher
@@ -204,6 +208,7 @@ class Check(Generic[S]):
             probe,
             "fail" if broken else "pass",
             "; ".join(broken) or summary,
+            reason="limit" if broken else None,
             metrics=metrics,
             thresholds=applied,
             **fields,
@@ -213,13 +218,19 @@ class Check(Generic[S]):
         """For an entry that parses but lacks a part, as after a merge resolved by hand."""
         manifest = self.context.goldens.folder / NAME
         why = f"the golden {manifest} lacks data that {self.spec.name} needs. {CURE}"
-        return self.result(probe, "error", why, **fields)
+        return self.result(probe, "error", why, reason="damaged_golden", **fields)
 
     def without_golden(self, probe: Probe | None, **fields: Any) -> Result:
         if self.model.spec.optional and not self.context.goldens.manifest.checks:
             why = "this optional model has no golden yet; `vitcheck record` stores one"
-            return self.result(probe, "skip", why, **fields)
-        return self.result(probe, "missing", "no golden has been recorded", **fields)
+            return self.result(probe, "skip", why, reason="no_golden", **fields)
+        return self.result(
+            probe, "missing", "no golden has been recorded", reason="no_golden", **fields
+        )
+
+    def not_finite(self, probe: Probe | None, where: str = "") -> Result:
+        finding = f"{where}the output is not finite (NaN or infinity)"
+        return self.result(probe, "fail", finding, reason="not_finite")
 
 
 def corrected(model: str, mistakes: Sequence[str]) -> str:

@@ -18,12 +18,10 @@ from vitcheck.core.spec import Probe
 from vitcheck.errors import GoldenError
 from vitcheck.golden import Arrays, GoldenEntry, RecordingConditions
 from vitcheck.lazy import torch
-from vitcheck.results import Evidence, Result
+from vitcheck.results import Evidence, Reason, Result
 
 Level = Literal["exact", "reduced", "noise", "quantized"]
 """Which default limits apply, from the tightest to the widest."""
-
-NON_FINITE = "the output is not finite (NaN or infinity)"
 
 
 @dataclass(frozen=True)
@@ -96,19 +94,23 @@ class GoldenCheck(Check[S]):
             else:
                 for (row, case), metrics in zip(cases.items(), measured, strict=True):
                     results[row] = self._verdict(batch.outputs, row, case, metrics, finite[row])
+        goldens, policy = self.context.goldens, self.context.recording
         for row, result in results.items():
-            entry = self.context.goldens.entry(self.spec.name, batch.probes[row].id)
-            if (
-                entry
-                and finite[row]
-                and result.status == "fail"
-                and (why := self.context.misreading(self.context.goldens.origin(entry)))
-            ):
-                results[row] = self.result(batch.probes[row], "stale", why)
-            if not finite[row] and row not in cases and result.status != "error":
-                results[row] = self.result(batch.probes[row], "fail", NON_FINITE)
-        if self.context.recording:
-            results |= self._record(batch, results, finite)
+            probe = batch.probes[row]
+            if not finite[row] and row not in cases and (policy or result.status != "error"):
+                results[row] = self.not_finite(probe)
+            elif finite[row] and result.status == "fail":
+                entry = goldens.manifest.checks[self.spec.name][probe.id]
+                if why := self.context.misreading(goldens.origin(entry)):
+                    results[row] = self.result(probe, "stale", why, reason="corrected_reading")
+        if policy and (rows := [row for row in results if policy.wants(results[row])]):
+            if self.model.canary.finite().item():
+                for row, data in zip(rows, self.capture(batch.outputs.take(rows)), strict=True):
+                    policy.stage(results[row], *self._entry(batch, row, data))
+            else:
+                results |= {r: self.not_finite(batch.probes[r], "on the canary, ") for r in rows}
+                for row in rows:
+                    policy.wants(results[row])
         extras = self.fields(batch.outputs)
         return [
             results[row].model_copy(update=extras[row]) if extras and finite[row] else results[row]
@@ -123,21 +125,24 @@ class GoldenCheck(Check[S]):
         origin, pixels = goldens.origin(entry), batch.views[0].host_pixels[row]
         same_pixels = inputs.digest(pixels) == entry.pixels_sha256
         # A file that was only saved again, with the same pixels, is the same image.
-        if batch.digests[row] != entry.image_sha256 and not same_pixels:
+        if batch.images[row].digest != entry.image_sha256 and not same_pixels:
             return self.result(
-                probe, "stale", "the image has changed since its golden was recorded"
+                probe,
+                "stale",
+                "the image has changed since its golden was recorded",
+                reason="image_changed",
             )
         if why := self.outdated(entry, origin):
-            return self.result(probe, "stale", why)
+            return self.result(probe, "stale", why, reason="settings_changed")
         try:
             arrays = goldens.arrays(entry.files["trace"])
             if "arrays" in entry.files:
                 arrays |= goldens.arrays(entry.files["arrays"])
             if "png" in entry.files and self.context.recording:
                 goldens.content(entry.files["png"])
-            doctor = self.doctor(entry)
+            diagnoser = self.diagnoser(entry)
         except GoldenError as error:
-            return self.result(probe, "error", str(error))
+            return self.result(probe, "error", str(error), reason="damaged_golden")
         except KeyError:
             return self.incomplete(probe)
         change = (
@@ -149,7 +154,9 @@ class GoldenCheck(Check[S]):
             causes = [f"The change begins in the input: {change.how}."] * (
                 change.level == "changed"
             )
-            return self.result(probe, "fail", why, causes=(*causes, doctor.context))
+            return self.result(
+                probe, "fail", why, reason="outputs_changed", causes=(*causes, diagnoser.context)
+            )
         return self._case(probe, entry, origin, arrays, change)
 
     def mismatch(self, outputs: Outputs, origin: RecordingConditions) -> str | None:
@@ -194,7 +201,7 @@ class GoldenCheck(Check[S]):
         conditions = ", ".join(words) + (": wider limits" if level != "exact" else "")
         return GoldenComparison(probe, entry, origin, arrays, change, level, conditions, noisy)
 
-    def doctor(self, entry: GoldenEntry) -> Diagnoser:
+    def diagnoser(self, entry: GoldenEntry) -> Diagnoser:
         memo, goldens = self.context.memo, self.context.goldens
         if (Diagnoser, entry.origin) not in memo:
             origin = goldens.origin(entry)
@@ -219,29 +226,26 @@ class GoldenCheck(Check[S]):
             self.limits(case),
             conditions=case.conditions if compares_input else None,
         )
+        failure: tuple[Reason, str] | None = None
         if not finite:
-            result = result.model_copy(update={"status": "fail", "finding": NON_FINITE})
+            failure = "not_finite", self.not_finite(case.probe).finding
         elif case.change.level == "changed" and compares_input:
-            finding = f"the input differs by {case.change.rms:.2g} grey levels (RMS)"
-            result = result.model_copy(
-                update={
-                    "status": "fail",
-                    "finding": "; ".join(filter(None, (finding, result.finding))),
-                }
-            )
+            differs = f"the input differs by {case.change.rms:.2g} grey levels (RMS)"
+            failure = "input_changed", "; ".join(filter(None, (differs, result.finding)))
         elif result.ok and case.noisy and compares_input and self.context.recording:
             # Wide limits would leave this golden behind, while the model's others are replaced.
-            doctor = self.doctor(case.entry)
-            if doctor.canary_error > doctor.limit:
-                result = result.model_copy(
-                    update={"status": "fail", "finding": "the canary changed"}
-                )
+            diagnoser = self.diagnoser(case.entry)
+            if diagnoser.canary_error > diagnoser.limit:
+                failure = "limit", "the canary changed"
+        if failure:
+            update = {"status": "fail", "reason": failure[0], "finding": failure[1]}
+            result = result.model_copy(update=update)
         if finite and (result.status == "fail" or self.context.pictures):
             result = self.illustrate(outputs.take([row]), case, result)
         # Renamed labels are no change of any output, so there is no place where they begin.
         moved = breaches(metrics, result.thresholds) != ["max_changed_labels"]
         if result.status == "fail" and compares_input and moved:
-            found = self.doctor(case.entry).explain(
+            found = self.diagnoser(case.entry).explain(
                 case.change, outputs.take([row]), case.arrays.get("stages"), case.noisy
             )
             evidence = (result.evidence or Evidence()).model_copy(
@@ -252,45 +256,9 @@ class GoldenCheck(Check[S]):
             )
         return result
 
-    def _record(
-        self, batch: Batch, results: Mapping[int, Result], finite: Sequence[bool]
-    ) -> dict[int, Result]:
-        force, updates, wanted = self.context.force, {}, []
-        for row, result in results.items():
-            lowers = result.status == "fail" and self.spec.kind == "ratchet" and not force
-            if not finite[row] or lowers or (result.status == "error" and not force):
-                updates[row] = result.model_copy(update={"change": "refused"})
-            elif result.status == "pass" and not force:
-                updates[row] = result.model_copy(update={"change": "unchanged"})
-            else:
-                wanted.append(row)
-        if wanted and not self.model.canary.finite().item():
-            refusal = {
-                "status": "fail",
-                "finding": f"on the canary, {NON_FINITE}",
-                "change": "refused",
-            }
-            return updates | {row: results[row].model_copy(update=refusal) for row in wanted}
-        snapshots = self.capture(batch.outputs.take(wanted)) if wanted else []
-        for row, snapshot in zip(wanted, snapshots, strict=True):
-            old, new = (
-                self.context.goldens.entry(self.spec.name, batch.probes[row].id),
-                self._stage(batch, row, snapshot),
-            )
-            change = (
-                "new"
-                if old is None
-                else "unchanged"
-                if old == new and results[row].ok
-                else "updated"
-            )
-            finding = "recorded" if old is None else results[row].finding
-            updates[row] = results[row].model_copy(
-                update={"status": "pass", "change": change, "finding": finding}
-            )
-        return updates
-
-    def _stage(self, batch: Batch, row: int, snapshot: GoldenData) -> GoldenEntry:
+    def _entry(
+        self, batch: Batch, row: int, snapshot: GoldenData
+    ) -> tuple[GoldenEntry, RecordingConditions]:
         goldens, memo, probe = self.context.goldens, self.context.memo, batch.probes[row]
         if RecordingConditions not in memo:
             memo[RecordingConditions] = self.context.origin(
@@ -313,13 +281,12 @@ class GoldenCheck(Check[S]):
             files["png"] = goldens.add_file(own, snapshot.png)
         entry = GoldenEntry(
             origin=memo[RecordingConditions].key,
-            image_sha256=batch.digests[row],
+            image_sha256=batch.images[row].digest,
             pixels_sha256=inputs.digest(pixels),
             data=snapshot.data,
             files=files,
         )
-        goldens.stage(self.spec.name, probe.id, entry, memo[RecordingConditions])
-        return entry
+        return entry, memo[RecordingConditions]
 
 
 def stacked(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -12,11 +13,11 @@ import numpy as np
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, Check, corrected
-from vitcheck.checks.base.golden import NON_FINITE
 from vitcheck.core.names import file_name
 from vitcheck.core.options import Fraction, Options
 from vitcheck.errors import GoldenError
 from vitcheck.golden import ALL_IMAGES, Arrays, GoldenEntry
+from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.metrics import paired
 from vitcheck.results import Result
 
@@ -36,7 +37,7 @@ R = TypeVar("R", bound=RatchetOptions)
 
 
 class RatchetCheck(Check[R]):
-    """A subclass gathers named `scores`, each with one value an image; higher is better."""
+    """A subclass collects named `scores`, each with one value an image; higher is better."""
 
     kind = "ratchet"
     per_image = False
@@ -47,10 +48,10 @@ class RatchetCheck(Check[R]):
         self.images = hashlib.sha256()
         self.seen = 0
 
-    def gather(self, batch: Batch) -> None:
+    def update(self, batch: Batch) -> None:
         raise NotImplementedError
 
-    def complete(self) -> None:
+    def compute(self) -> None:
         """Add the scores that need all the images."""
 
     def gates(self) -> Collection[str]:
@@ -65,13 +66,13 @@ class RatchetCheck(Check[R]):
         self.seen += len(batch.probes)
         self.finite = self.finite and all(bool(view.outputs.finite().all()) for view in batch.views)
         if self.finite:
-            self.gather(batch)
+            self.update(batch)
         return ()
 
     def finish(self) -> Iterable[Result]:
         if not self.finite:
-            return [self.result(None, "fail", NON_FINITE)]
-        self.complete()
+            return [self.not_finite(None)]
+        self.compute()
         scores = {
             name: np.array(values, np.float32) for name, values in self.scores.items() if values
         }
@@ -80,51 +81,48 @@ class RatchetCheck(Check[R]):
         summary = ", ".join(f"{name.replace('_', ' ')} {means[name]:.3f}" for name in gated)
         if self.context.mode == "score" or self.spec.kind == "absolute":
             return [self.judge(None, means, self.options.limits(), summary)]
+        result = functools.partial(self.result, None, metrics=means)
         if self.seen < len(self.spec.probes):
-            return [
-                self.result(
-                    None, "error", "no baseline applies to only some of the images", metrics=means
-                )
-            ]
+            why = "no baseline applies to only some of the images"
+            return [result("error", why, reason="unreadable_image")]
         fewest = min((len(scores[name]) for name in gated), default=self.seen)
         if fewest < MIN_IMAGES:
             why = (
                 f"{fewest} images are too few to tell a worse model from chance; give "
                 f"{self.spec.name} at least {MIN_IMAGES}, and 48 or more to see small drops"
             )
-            return [self.result(None, "error", why, metrics=means)]
+            return [result("error", why, reason="too_few_images")]
 
         basis = {"images": self.images.hexdigest(), "size": self.model.recipe.size, **self.basis()}
         entry = self.context.goldens.entry(self.spec.name, ALL_IMAGES)
         old: Arrays = {}
         if entry is None:
-            result = self.without_golden(None, metrics=means, causes=(f"It scores {summary}.",))
+            verdict = self.without_golden(None, metrics=means, causes=(f"It scores {summary}.",))
         elif "basis" not in entry.data or "scores" not in entry.files:
-            result = self.incomplete(None, metrics=means)
-        elif why := self._misreading(entry, basis):
-            result = self.result(None, "stale", why, metrics=means)
+            verdict = self.incomplete(None, metrics=means)
+        elif misread := self._misreading(entry, basis):
+            verdict = result("stale", misread, reason="corrected_reading")
         elif changed := [
             key
             for key in sorted(basis.keys() | entry.data["basis"].keys())
             if basis.get(key) != entry.data["basis"].get(key)
         ]:
-            result = self.result(
-                None,
-                "stale",
-                f"the baseline's {' and '.join(changed)} changed, so the scores cannot be compared",
-                metrics=means,
+            why = (
+                f"the baseline's {' and '.join(changed)} changed, so the scores cannot be compared"
             )
+            verdict = result("stale", why, reason="settings_changed")
         else:
             try:
                 old = self.context.goldens.arrays(entry.files["scores"])
-                result = self._compare(scores, old, means, gated)
+                verdict = self._compare(scores, old, means, gated)
             except GoldenError as error:
-                result = self.result(None, "error", str(error), metrics=means)
-        return [
-            self._record(result, entry, basis, scores, old, summary)
-            if self.context.recording
-            else result
-        ]
+                verdict = result("error", str(error), reason="damaged_golden")
+        if policy := self.context.recording:
+            floor = self.judge(None, means, self.options.limits())
+            if not (floor.ok or policy.force or verdict.status in ("fail", "error")):
+                verdict = floor
+            self._offer(policy, verdict, basis, scores, old, summary)
+        return [verdict]
 
     def _misreading(self, entry: GoldenEntry, basis: Mapping[str, Any]) -> str | None:
         origin = self.context.goldens.origin(entry)
@@ -139,12 +137,8 @@ class RatchetCheck(Check[R]):
     ) -> Result:
         shared = [name for name in new if name in old and len(new[name]) == len(old[name]) > 1]
         if lacking := [name for name in gated if name not in shared]:
-            return self.result(
-                None,
-                "stale",
-                f"the baseline has no {' or '.join(lacking)} for these images",
-                metrics=means,
-            )
+            why = f"the baseline has no {' or '.join(lacking)} for these images"
+            return self.result(None, "stale", why, reason="settings_changed", metrics=means)
         changes = {
             name: paired.difference(new[name].tolist(), old[name].tolist()) for name in shared
         }
@@ -184,55 +178,35 @@ class RatchetCheck(Check[R]):
                 f"too few images: they cannot rule out a drop of {metrics['unseen_drop']:.2f} "
                 f"({told(gates)}); add more"
             )
-            return result.model_copy(update={"status": "error", "finding": why})
+            return result.model_copy(
+                update={"status": "error", "reason": "too_few_images", "finding": why}
+            )
         return result
 
-    def _record(
+    def _offer(
         self,
-        result: Result,
-        entry: GoldenEntry | None,
+        policy: RecordingPolicy,
+        verdict: Result,
         basis: Mapping[str, Any],
         new: Arrays,
         old: Arrays,
         summary: str,
-    ) -> Result:
-        floor = self.judge(
-            None,
-            {name: float(values.mean()) for name, values in new.items()},
-            self.options.limits(),
-        )
-        if not self.context.force and (result.status in ("fail", "error") or not floor.ok):
-            return (floor if result.status not in ("fail", "error") else result).model_copy(
-                update={"change": "refused"}
-            )
-        if result.status == "pass" and not self.context.force:
+    ) -> None:
+        raised = {n for n in new if n not in old or new[n].mean() > old[n].mean() + RAISE_BY}
+        if not policy.wants(verdict, improved=not raised.isdisjoint(self.gates())):
+            return
+        if verdict.status == "pass" and not policy.force:
             # Each score keeps its best, so that many small drops cannot add up unseen.
-            raised = {
-                name
-                for name in new
-                if name not in old or new[name].mean() > old[name].mean() + RAISE_BY
-            }
-            if not raised & set(self.gates()):
-                return result.model_copy(update={"change": "unchanged"})
             new = {name: values if name in raised else old[name] for name, values in new.items()}
         goldens, origin = self.context.goldens, self.context.origin(self.model.canary)
         means = {name: round(fmean(values.tolist()), 4) for name, values in new.items()}
-        staged = GoldenEntry(
-            origin=origin.key,
-            data={"basis": basis, "means": means},
-            files={"scores": goldens.add_file(file_name(self.spec.name), new)},
-        )
-        goldens.stage(self.spec.name, ALL_IMAGES, staged, origin)
-        change = (
-            "new" if entry is None else "unchanged" if staged == entry and result.ok else "updated"
-        )
-        update = {"finding": f"recorded {summary}", "causes": ()} if entry is None else {}
-        if entry and result.status == "stale":  # no comparison can vouch for the new baseline
+        entry = goldens.entry(self.spec.name, ALL_IMAGES)
+        finding = "" if entry else f"recorded {summary}"
+        if entry and verdict.status == "stale":  # no comparison can vouch for the new baseline
             before = entry.data.get("means", {})
-            moves = (
-                f"{name} {before[name]:.3f} to {means[name]:.3f}"
-                for name in self.gates()
-                if name in before and name in means
-            )
-            update = {"finding": f"{result.finding}; it starts afresh: {', '.join(moves)}"}
-        return result.model_copy(update={"status": "pass", "change": change, **update})
+            both = (name for name in self.gates() if name in before and name in means)
+            moves = ", ".join(f"{name} {before[name]:.3f} to {means[name]:.3f}" for name in both)
+            finding = f"{verdict.finding}; it starts afresh: {moves}"
+        files = {"scores": goldens.add_file(file_name(self.spec.name), new)}
+        staged = GoldenEntry(origin=origin.key, data={"basis": basis, "means": means}, files=files)
+        policy.stage(verdict, staged, origin, finding)

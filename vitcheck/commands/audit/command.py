@@ -6,7 +6,6 @@ import graphlib
 import tempfile
 import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -23,9 +22,8 @@ from vitcheck.core import devices
 from vitcheck.core.audit_results import AuditReport, ChangeResult, ModelAudit, SuggestedEdits
 from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import CheckSpec, StrPath, Suite
-from vitcheck.runner import PlannedCheck, plan
+from vitcheck.runner import PlannedCheck, Progress, plan
 from vitcheck.runner.plan import select
-from vitcheck.runner.runner import Progress
 
 SPARE_CHECKS = ("features", "topk")
 """Measured even where the suite lacks them, so that advice can say whether they would help."""
@@ -57,13 +55,13 @@ def audit(
         scratch = replace(given, golden=Path(folder, "golden"))
         planned = plan(scratch, recording=True)
         items = select(planned, k, None) if chosen else []
-        with closing(AuditRunner(scratch, items, device)) as stage:
-            session = _SuiteAuditor(stage, Path(folder), items, chosen, progress, witness)
+        with AuditRunner(scratch, items, device) as runner:
+            auditor = _SuiteAuditor(runner, Path(folder), items, chosen, progress, witness)
             needs = {
                 name: {m.golden_owner} - {name} | m.teachers for name, m in given.models.items()
             }
             found = {
-                name: session.model(name, [item for item in planned if item.model.name == name])
+                name: auditor.model(name, [item for item in planned if item.model.name == name])
                 for name in graphlib.TopologicalSorter(needs).static_order()
             }
     models = [audited for name in given.models if (audited := found[name])]
@@ -79,15 +77,15 @@ def audit(
         suite=given.name,
         models=tuple(models),
         advice=advice_yaml.advice(given, edits),
-        environment=session.environment,
-        notes=(*notes, *session.notes()),
+        environment=auditor.environment,
+        notes=(*notes, *auditor.notes()),
         seconds=time.monotonic() - started,
     )
 
 
 @dataclass
 class _SuiteAuditor:
-    stage: AuditRunner
+    runner: AuditRunner
     folder: Path
     items: Sequence[PlannedCheck]
     changes: Sequence[Change]
@@ -101,7 +99,7 @@ class _SuiteAuditor:
         return [
             f"{devices.slow_warning(precision)} `--without {precision}` leaves it out."
             for precision in ("bf16", "fp16")
-            if precision in names and devices.is_slow(self.stage.school.device, precision)
+            if precision in names and devices.is_slow(devices.choose(self.runner.device), precision)
         ]
 
     def model(self, name: str, planned: Sequence[PlannedCheck]) -> ModelAudit | None:
@@ -122,32 +120,34 @@ class _SuiteAuditor:
             return ModelAudit(name=name, baseline=tuple(baselines(skips)))
         report = self.progress or (lambda *_: None)
         report(name, 0, 0)
-        self.stage.turn_to(name)
-        loaded = self.stage.load(recorded + spare)
-        if self.stage.model is None and loaded.counts["skip"]:
+        self.runner.release()
+        loaded = self.runner.load(recorded + spare)
+        if self.runner.model is None and loaded.counts["skip"]:
             self.skipped[name] = loaded.results[0].message
         if not own:
             return None
-        if self.stage.model is None:
+        if self.runner.model is None:
             results = (result for result in loaded.results if (result.check, result.image) in keys)
             return ModelAudit(name=name, baseline=tuple(baselines(results)))
         self.environment |= loaded.environment
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
-            exam = ModelAuditor(self.stage, self.stage.model, own, spare, Path(folder))
+            auditor = ModelAuditor(self.runner, self.runner.model, own, spare, Path(folder))
             rows: list[ChangeResult] = []
-            for change in self.changes if exam.answers else ():
+            for change in self.changes if auditor.answers else ():
                 report(name, len(rows), len(self.changes))
-                rows.append(exam.attempt(change, self.witness))
+                rows.append(auditor.attempt(change, self.witness))
             report(name, len(rows), len(rows))
-            suite_checks = [check for key, check in exam.checks.items() if key not in exam.spare]
+            suite_checks = [
+                check for key, check in auditor.checks.items() if key not in auditor.spare
+            ]
             audited = ModelAudit(
                 name=name,
-                info=loaded.models[0],
-                baseline=tuple(exam.baseline),
+                info=loaded.models[-1],
+                baseline=tuple(auditor.baseline),
                 rows=tuple(rows),
-                margins=tuple(margins(exam.evidence, suite_checks)),
+                margins=tuple(margins(auditor.evidence, suite_checks)),
             )
-            return audited.model_copy(update={"remedy": _remedy(exam, audited)})
+            return audited.model_copy(update={"remedy": _remedy(auditor, audited)})
 
 
 def _spare(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
@@ -166,15 +166,22 @@ def _spare(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
         if all(check.name != name for check in model.checks):
             kind = CHECKS.load(name)
             check = CheckSpec(
-                name, kind.Settings(), kind.kind, True, kind.needs, tuple(probes), implied=True
+                name,
+                kind.Settings(),
+                kind.kind,
+                True,
+                kind.needs,
+                tuple(probes),
+                implied=True,
+                implementation=kind,
             )
             spare += [PlannedCheck(suite, model, check, probe) for probe in probes]
     return spare
 
 
-def _remedy(exam: ModelAuditor, audited: ModelAudit) -> SuggestedEdits | None:
-    too_tight = exam.checks.keys() - exam.sound - set(exam.spare)
+def _remedy(auditor: ModelAuditor, audited: ModelAudit) -> SuggestedEdits | None:
+    too_tight = auditor.checks.keys() - auditor.sound - set(auditor.spare)
     if not (too_tight or audited.named("missed") or audited.named("false alarm")):
         return None
-    exam.learn_defaults()
-    return suggestions.find(exam.evidence, exam.checks, exam.spare)
+    auditor.learn_defaults()
+    return suggestions.find(auditor.evidence, auditor.checks, auditor.spare)

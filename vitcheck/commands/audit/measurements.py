@@ -39,7 +39,7 @@ class CheckMeasurement:
                 number = sign(name) * math.inf if value is None else value
                 self.worst[name] = pick(number, self.worst.get(name, number))
         self.thresholds |= result.thresholds
-        changed_pixels = (result.conditions or "").startswith("changed pixels")
+        changed_pixels = result.reason == "input_changed"
         self.outright |= not result.ok and (changed_pixels or not self.breaks(result.thresholds))
 
     def breaks(self, limits: Mapping[str, float]) -> list[str]:

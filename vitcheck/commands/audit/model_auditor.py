@@ -41,18 +41,18 @@ class ModelAuditor:
 
     def __init__(
         self,
-        stage: AuditRunner,
+        runner: AuditRunner,
         model: Model,
         items: Sequence[PlannedCheck],
         spare: Sequence[PlannedCheck],
         folder: Path,
     ) -> None:
-        self.stage, self.subject, self.folder = stage, ModelMutator(model), folder
+        self.runner, self.subject, self.folder = runner, ModelMutator(model), folder
         self.evidence = Measurements()
         self._examples: dict[measurements.Setting, tuple[Change, PlannedCheck]] = {}
         self.items = {item.key: item for item in (*items, *spare)}
-        with self._planted(_NOTHING, folder) as (taped, batch_size):
-            results = stage.judge(list(self.items.values()), taped, batch_size)
+        with self._planted(_NOTHING, folder) as (recorder, batch_size):
+            results = runner.judge(list(self.items.values()), recorder, batch_size)
             found = verdicts.baselines(results)
             own = {item.check.name for item in items}
             self.baseline: list[UnchangedResult] = [each for each in found if each.check in own]
@@ -69,7 +69,7 @@ class ModelAuditor:
             paths = {
                 probe.path for item in items if item.check.name in kept for probe in item.probes
             }
-            self.answers = {path: taped.answer(path) for path in sorted(paths)}
+            self.answers = {path: recorder.answer(path) for path in sorted(paths)}
         self._note(_NOTHING, [result for result in results if result.check in kept])
 
     @property
@@ -100,14 +100,14 @@ class ModelAuditor:
         try:
             with (
                 tempfile.TemporaryDirectory(dir=self.folder) as folder,
-                self._planted(change, Path(folder)) as (taped, batch_size),
+                self._planted(change, Path(folder)) as (recorder, batch_size),
             ):
-                results = self.stage.judge(list(self.items.values()), taped, batch_size)
+                results = self.runner.judge(list(self.items.values()), recorder, batch_size)
                 effect = 0.0
                 for path, answer in self.answers.items():
                     old, new = (
                         recorded_outputs.read(answer),
-                        recorded_outputs.read(taped.answer(path)),
+                        recorded_outputs.read(recorder.answer(path)),
                     )
                     effect = max(effect, recorded_outputs.distance(new, old))
                     if witness:
@@ -143,7 +143,7 @@ class ModelAuditor:
         for change, items in asks.items():
             with (
                 tempfile.TemporaryDirectory(dir=self.folder) as folder,
-                self._planted(change, Path(folder)) as (taped, batch_size),
+                self._planted(change, Path(folder)) as (recorder, batch_size),
             ):
-                for result in self.stage.judge(items, taped, batch_size):
+                for result in self.runner.judge(items, recorder, batch_size):
                     self.evidence.defaults[result.check, result.conditions] = result.thresholds

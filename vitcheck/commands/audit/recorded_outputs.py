@@ -1,4 +1,4 @@
-"""Full outputs, parked on disk, to judge a change's effect without the checks' help."""
+"""Full outputs, kept on disk, to judge a change's effect without the checks' help."""
 
 from __future__ import annotations
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import gc
 import os
-import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from vitcheck.commands.catalogue import named_model
+from vitcheck.api import execute
 from vitcheck.core import devices
 from vitcheck.core.show_results import ModelFailure, ShowReport
-from vitcheck.core.spec import MAX_SIZE, MIN_SIZE, Recipe, StrPath
+from vitcheck.core.spec import MAX_SIZE, MIN_SIZE, CheckSpec, Probe, StrPath, Suite
 from vitcheck.data import images, probes
-from vitcheck.errors import UsageError, describe
-from vitcheck.lazy import torch
-from vitcheck.runner.runner import Progress
+from vitcheck.errors import UsageError
+from vitcheck.runner import Progress, Settings
+from vitcheck.suite import named_model
 
 __all__ = ["find_image", "show"]
 
@@ -48,41 +47,31 @@ def show(
     if top < 1:
         raise UsageError(f"top must be at least 1, not {top}")
     names = [sources] if isinstance(sources, str) else list(sources)
+    probe = Probe(os.fspath(image), find_image(image))
     with images.whole_files_only():
-        photo = images.read(find_image(image), Recipe())
-    chosen = devices.choose(device)
+        photo = images.decode(probe.path)[0]
+    devices.choose(device)
 
     # Only now, so that a mistyped path does not wait for torch.
-    from vitcheck.commands.show.inspection import at_size, look
-    from vitcheck.models.loading import open_model
+    from vitcheck.commands.show.inspection import ModelInspector
 
-    sights, failures = [], []
-    alive: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
-
-    def add(name: str) -> None:
-        with open_model(named_model(name), chosen) as loaded, devices.exact():
-            alive.add(loaded.network.module)
-            model = at_size(loaded, size, insist=len(names) == 1)
-            sights.append(look(model, os.fspath(image), photo, top=top, outliers=outliers))
-
+    inspector = ModelInspector(size, top=top, outliers=outliers, one_model=len(names) == 1)
+    check = CheckSpec(
+        "show", inspector, "absolute", True, None, (probe,), implementation=inspector.check
+    )
+    settings = Settings("score", device, progress=progress, opener=inspector.open)
+    failures = []
     for name in names:
-        report = progress or (lambda *_: None)
-        report(name, 0, 0)
         try:
-            add(name)
-        except Exception as error:
-            if os.environ.get("VITCHECK_DEBUG"):
-                raise
-            failures.append(ModelFailure(name=name, message=describe(error)))
-        report(name, 1, 1)
-        if alive:  # a module in a cycle waits for the collector, and the next needs its memory
-            gc.collect()
-        if chosen.type == "cuda":
-            torch.cuda.empty_cache()
+            suite = Suite("show", None, Path(), {name: replace(named_model(name), checks=(check,))})
+            problems = [r.message for r in execute(suite, settings).results if not r.ok]
+        except UsageError as error:
+            problems = [str(error)]
+        failures += [ModelFailure(name=name, message=problem) for problem in problems]
     return ShowReport(
         image=os.fspath(image),
-        width=photo.layers[0].width,
-        height=photo.layers[0].height,
-        sights=tuple(sights),
+        width=photo.width,
+        height=photo.height,
+        sights=tuple(inspector.found),
         failures=tuple(failures),
     )

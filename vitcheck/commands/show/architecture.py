@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -22,8 +23,9 @@ _SPECIAL = {
 }
 
 
-def follow(model: Model, pixels: torch.Tensor) -> tuple[Outputs, ArchitectureSummary]:
-    """Run one image, uint8 `(1, H, W, 3)`, and say which way it took."""
+@contextmanager
+def watching(model: Model) -> Iterator[Callable[[Outputs], ArchitectureSummary]]:
+    """Yields a function that, given the outputs of a pass, says which way the pixels took."""
     stems: list[FirstLayer | None] = []
     entering: list[torch.Size] = []
 
@@ -41,12 +43,15 @@ def follow(model: Model, pixels: torch.Tensor) -> tuple[Outputs, ArchitectureSum
                 hooks.enter_context(layer.register_forward_hook(first_layer))
         for block in model.blocks[:1]:
             hooks.enter_context(block.register_forward_pre_hook(first_block))
-        outputs = model.run(pixels)
+        yield lambda outputs: _summary(model, outputs, stems, entering[0] if entering else ())
 
-    shape = entering[0] if entering else ()
+
+def _summary(
+    model: Model, outputs: Outputs, stems: list[FirstLayer | None], shape: Sequence[int]
+) -> ArchitectureSummary:
     route = ArchitectureSummary(
         stem=stems[0] if stems else None,
-        tokens=shape[1] if len(shape) == 3 and shape[0] == 1 else None,
+        tokens=shape[1] if len(shape) == 3 and shape[0] == len(outputs.summary) else None,
         blocks=len(model.blocks),
         features=None if outputs.features is None else (*outputs.grid, outputs.features.shape[2]),
         classes=None if outputs.logits is None else outputs.logits.shape[1],
@@ -54,7 +59,7 @@ def follow(model: Model, pixels: torch.Tensor) -> tuple[Outputs, ArchitectureSum
     if route.tokens and route.grid:
         special = _special(model.network.module, route.tokens - math.prod(route.grid))
         route = route.model_copy(update={"special": special})
-    return outputs, route
+    return route
 
 
 def _stem(layer: nn.Module, output: torch.Size, size: int) -> FirstLayer | None:

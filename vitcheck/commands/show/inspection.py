@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 
-from vitcheck.checks.base.check import ViewBatch
-from vitcheck.commands.show.architecture import follow
+from vitcheck.checks.base.check import Batch, Check, ViewBatch
+from vitcheck.commands.show.architecture import watching
 from vitcheck.core.show_results import ModelInspection, TopK
+from vitcheck.core.spec import Probe
 from vitcheck.data import images, labels
+from vitcheck.data.loader import RenderedImage
 from vitcheck.errors import ModelError
 from vitcheck.metrics import health
+from vitcheck.models.loading import open_model
 from vitcheck.models.model import Model
-from vitcheck.results import ModelInfo
+from vitcheck.results import Note, Result
 from vitcheck.runner.panels import panels
 
 
@@ -26,53 +32,67 @@ def at_size(model: Model, size: int | None, *, insist: bool) -> Model:
     if model.network.fixed_size and own not in (size, side):
         if insist:
             raise ModelError(f"it takes {own} px only, not {size}; leave out --size")
-        return replace(model, notes=(*model.notes, f"shown at {own} px, the only size it takes"))
+        only = Note(reason="size", text=f"shown at {own} px, the only size it takes")
+        return replace(model, note_details=(*model.note_details, only))
     if not side:
         raise ModelError(f"size {size} is smaller than one of its {patch} px patches")
     recipe = model.recipe if model.network.fixed_size else replace(model.recipe, size=side)
-    # A note on assumed preprocessing quotes the recipe, size and all.
-    notes = [note.replace(str(model.recipe), str(recipe)) for note in model.notes]
+    assumed = Note(reason="assumed_preprocessing", text=f"preprocessing assumed: {recipe}")
+    notes = [assumed if note.reason == assumed.reason else note for note in model.note_details]
     if recipe.size != size:
-        notes.append(f"size {size} rounded down to {recipe.size}, a multiple of its patch")
-    return replace(model, recipe=recipe, notes=tuple(notes))
+        rounded = f"size {size} rounded down to {recipe.size}, a multiple of its patch"
+        notes.append(Note(reason="size", text=rounded))
+    return replace(model, recipe=recipe, note_details=tuple(notes))
 
 
-def look(
-    model: Model, name: str, photo: images.DecodedImage, *, top: int, outliers: bool
-) -> ModelInspection:
-    """`name` is what to call the image."""
-    host = model.pixels(photo, model.view)
-    pixels = torch.from_numpy(host)[None]
-    outputs, route = follow(model, pixels)
-    if not outputs.finite().item():
-        raise ModelError("the output is not finite (NaN or infinity)")
-    marked = None
-    if outliers and outputs.norms is not None:
-        places = health.outliers(outputs.norms).view(outputs.grid).nonzero().tolist()
-        marked = tuple((row, column) for row, column in places)
-    spec = model.spec
-    return ModelInspection(
-        model=ModelInfo(
-            suite="show",
-            name=spec.name,
-            source=spec.source,
-            parameters=model.parameters,
-            size=model.recipe.size,
-            notes=(*model.notes, *filter(None, [photo.warning])),
-        ),
-        png=images.encode(host, "PNG"),
-        recipe=str(model.recipe),
-        route=route,
-        panel=panels(
-            "show",
-            spec.name,
-            {name: photo.layers[0].size},
-            model.recipe,
-            ViewBatch([host], pixels, outputs),
-        )[0],
-        outliers=marked,
-        guesses=None if outputs.logits is None else _guesses(model, outputs.logits, top),
-    )
+class _InspectionCheck(Check[Any]):
+    """Judges nothing but whether the output is finite. Its options are the `ModelInspector`."""
+
+    def feed(self, batch: Batch) -> Iterable[Result]:
+        for row, probe in enumerate(batch.probes):
+            seen = batch.views[0].take([row])
+            if seen.outputs.finite().item():
+                self.options.inspect(self.model, probe, seen, batch.images[row])
+                yield self.result(probe, "pass")
+            else:
+                yield self.not_finite(probe)
+
+
+class ModelInspector:
+    """Opens each model for the runner, and collects what it made of the image."""
+
+    check = _InspectionCheck
+
+    def __init__(self, size: int | None, *, top: int, outliers: bool, one_model: bool) -> None:
+        self.size, self.top, self.outliers, self.one_model = size, top, outliers, one_model
+        self.found: list[ModelInspection] = []
+
+    @contextmanager
+    def open(self, *arguments: Any) -> Iterator[Model]:
+        with open_model(*arguments) as loaded:
+            model = at_size(loaded, self.size, insist=self.one_model)
+            with watching(model) as self._architecture:
+                try:
+                    yield model
+                finally:
+                    del self._architecture  # it holds the model
+
+    def inspect(self, model: Model, probe: Probe, seen: ViewBatch, image: RenderedImage) -> None:
+        outputs, marked = seen.outputs, None
+        if self.outliers and outputs.norms is not None:
+            places = health.outliers(outputs.norms).view(outputs.grid).nonzero().tolist()
+            marked = tuple((row, column) for row, column in places)
+        warnings = [Note(reason="image", text=image.warning)] if image.warning else []
+        inspection = ModelInspection(
+            model=model.info("show", *warnings),
+            png=images.encode(seen.host_pixels[0], "PNG"),
+            recipe=str(model.recipe),
+            route=self._architecture(outputs),
+            panel=panels("show", model.spec.name, {probe.id: image.size}, model.recipe, seen)[0],
+            outliers=marked,
+            guesses=None if outputs.logits is None else _guesses(model, outputs.logits, self.top),
+        )
+        self.found.append(inspection)
 
 
 def _guesses(model: Model, logits: torch.Tensor, top: int) -> TopK:

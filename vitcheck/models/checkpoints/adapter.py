@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vitcheck.core.text import counted, listed
 from vitcheck.errors import CheckpointError, ModelError, UnavailableError, VitcheckError, describe
 from vitcheck.models.checkpoints.adapter_names import match_layers, rename_config, rename_key
 from vitcheck.models.checkpoints.files import read
 from vitcheck.models.checkpoints.locate import ADAPTER_CONFIG, ADAPTER_NAMES
-from vitcheck.models.checkpoints.mismatch import some
 from vitcheck.models.checkpoints.names import serves_training
 
 _PREFIX = "base_model.model."
@@ -87,8 +87,8 @@ def _merge(module: nn.Module, file: Path, config: Any, peft: Any) -> tuple[nn.Mo
     for name, weight in merged.named_parameters():
         weight.requires_grad_(name not in frozen)
 
-    note = f"merged the {kind} adapter {file.parent.name} into {count} layer{'s' * (count != 1)}"
-    remarks += [f"ignored {some(sorted(ignored))}"] if ignored else []
+    note = f"merged the {kind} adapter {file.parent.name} into {counted(count, 'layer')}"
+    remarks += [f"ignored {listed(sorted(ignored), 3)}"] if ignored else []
     return merged, "; ".join([note, *remarks])
 
 
@@ -117,7 +117,7 @@ def _check_fit(file: Path, state: dict[str, Tensor], wanted: dict[str, Tensor]) 
         ],
     }
     lines = [
-        f"{len(keys)} weights {what}: {some(keys)}." for what, keys in problems.items() if keys
+        f"{len(keys)} weights {what}: {listed(keys, 3)}." for what, keys in problems.items() if keys
     ]
     if lines:
         raise CheckpointError("\n".join([f"The adapter {file} does not fit the model.", *lines]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +10,14 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from vitcheck.core.spec import Correction
+from vitcheck.core.text import listed
 from vitcheck.errors import CheckpointError, describe
 from vitcheck.models.checkpoints.choice import choose
 from vitcheck.models.checkpoints.dino_layout import DinoConverter
 from vitcheck.models.checkpoints.files import CheckpointContents, read
 from vitcheck.models.checkpoints.locate import ADAPTER_CONFIG, locate
 from vitcheck.models.checkpoints.matching import ExpectedWeights, WeightMatch
-from vitcheck.models.checkpoints.mismatch import Architectures, explain, some
+from vitcheck.models.checkpoints.mismatch import Architectures, explain
 from vitcheck.models.checkpoints.names import serves_training
 from vitcheck.models.checkpoints.normalisation import PerChannel, find_normalisation
 from vitcheck.models.checkpoints.parts import (
@@ -27,12 +29,16 @@ from vitcheck.models.checkpoints.parts import (
 )
 from vitcheck.models.checkpoints.rank_shards import explain_partial
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class LoadedCheckpoint:
     """Which file and part were loaded, and the normalisation that they were trained with."""
 
     note: str
+    general_note: str
+    """The note without the file's name; empty if that is all it says."""
     mean: PerChannel | None
     std: PerChannel | None
     corrections: tuple[Correction, ...] = ()
@@ -75,7 +81,8 @@ def load_into(
 
     if untied := target.untied(fit):
         raise CheckpointError(
-            f"{file} has values of its own for {some(untied)}, which the model ties to another."
+            f"{file} has values of its own for {listed(untied, 3)}, which the model ties to "
+            "another."
         )
     state = target.state(fit)
     _check_types(file, state, module)
@@ -84,7 +91,15 @@ def load_into(
     except RuntimeError as error:
         raise CheckpointError(f"{file} could not be loaded: {describe(error)}") from error
     note = "; ".join(filter(None, [*_remarks(file, contents, fit), normalisation.remark]))
-    return LoadedCheckpoint(note, normalisation.mean, normalisation.std, normalisation.corrections)
+    log.info("read the checkpoint %s", file)
+    rest = note.removeprefix(f"loaded {file.name}")
+    return LoadedCheckpoint(
+        note,
+        rest and f"loaded the checkpoint{rest}",
+        normalisation.mean,
+        normalisation.std,
+        normalisation.corrections,
+    )
 
 
 def _with_values(
@@ -139,7 +154,7 @@ def _remarks(file: Path, contents: CheckpointContents, fit: WeightMatch) -> list
         branch = name.split(".")[0]
         ignored.append(name if "mask_token" in name or branch in loaded else branch)
     if ignored:
-        remarks.append(f"ignored {some(list(dict.fromkeys(ignored)), 6)}")
+        remarks.append(f"ignored {listed(list(dict.fromkeys(ignored)), 6)}")
     return remarks
 
 

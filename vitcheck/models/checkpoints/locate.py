@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from vitcheck.core.text import listed
 from vitcheck.errors import CheckpointError, UnavailableError
 from vitcheck.models.checkpoints.distributed import METADATA
 
@@ -66,9 +67,8 @@ def _in_folder(folder: Path) -> Path:
     if len(found) == 1:
         return found[0]
     if found:
-        names = ", ".join(str(file.relative_to(folder)) for file in found[:8])
-        more = ", ..." if len(found) > 8 else "."
-        raise CheckpointError(f"{folder} holds {len(found)} checkpoints. Name one: {names}{more}")
+        names = listed((str(file.relative_to(folder)) for file in found), 8)
+        raise CheckpointError(f"{folder} holds {len(found)} checkpoints. Name one: {names}.")
     if any((folder / name).exists() for name in _LIGHTLY_TRACES):
         raise UnavailableError(f"The training run in {folder} has not written a checkpoint yet.")
     raise CheckpointError(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from vitcheck.core.text import listed
 from vitcheck.models.checkpoints.matching import ExpectedWeights, WeightMatch
 from vitcheck.models.checkpoints.names import plain_names
 from vitcheck.models.checkpoints.parts import CheckpointPart
@@ -32,11 +33,6 @@ _SIZES = (
 )
 
 
-def some(names: list[str], limit: int = 3) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
-
-
 def explain(
     file: Path,
     fit: WeightMatch,
@@ -56,7 +52,7 @@ def explain(
         lines.append(f"It would fit {name}.")
     for kind, names in (("missing", fit.missing), ("extra", fit.extra), ("misshapen", misshapen)):
         if names:
-            lines.append(f"{len(names)} {kind}: {some(names, 2 if kind == 'misshapen' else 3)}.")
+            lines.append(f"{len(names)} {kind}: {listed(names, 2 if kind == 'misshapen' else 3)}.")
     return "\n".join(lines)
 
 

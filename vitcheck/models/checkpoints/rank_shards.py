@@ -8,7 +8,7 @@ from pathlib import Path
 from vitcheck.models.checkpoints.files import CheckpointContents
 from vitcheck.models.checkpoints.locate import ADAPTER_NAMES
 from vitcheck.models.checkpoints.matching import WeightMatch
-from vitcheck.models.checkpoints.unpickle import Shard
+from vitcheck.models.checkpoints.unpickle import ShardPlaceholder
 
 _DEEPSPEED_STATE = re.compile(r"fp32_flat_groups|single_partition_of_fp32_groups")
 _DEEPSPEED = (
@@ -41,7 +41,9 @@ def explain_partial(file: Path, contents: CheckpointContents, fit: WeightMatch) 
 
     shard = f"{file} is one rank's part of a sharded run, not the whole model."
     tensors = contents.tensors.values()
-    sharded = any(isinstance(t, Shard) for t in tensors) or any("flat_param" in n for n in names)
+    sharded = any(isinstance(t, ShardPlaceholder) for t in tensors) or any(
+        "flat_param" in n for n in names
+    )
     emptied = 2 * sum(not tensor.numel() for tensor in tensors) > len(tensors)
     if not (sharded or emptied or _is_cut(fit) or any(map(_DEEPSPEED_STATE.search, names))):
         return None

@@ -3,7 +3,7 @@
 `weights_only=True` refuses real training checkpoints, which pickle modules, settings and numpy
 scalars beside the weights. `safe_globals` does not cover them all: torch's own unpickler still
 rejects subclasses of dict and pickle protocols above 3. So torch.load gets an unpickler that
-knows the few names which build a tensor, and puts an `PicklePlaceholder` in the place of every other.
+knows the few names which build a tensor, and puts a placeholder in the place of every other.
 """
 
 from __future__ import annotations
@@ -47,12 +47,12 @@ class PicklePlaceholder:
         self.entries.update(enumerate(values, start=len(self.entries)))
 
 
-class Shard(torch.Tensor):
+class ShardPlaceholder(torch.Tensor):
     """Stands for a DTensor or a ShardedTensor, of which a file holds one rank's part. Empty."""
 
 
 def _rebuild_subclass(build: Any, kind: object, args: Any, _state: object) -> object:
-    return torch.empty(0).as_subclass(Shard) if kind is _SHARDED else build(*args)
+    return torch.empty(0).as_subclass(ShardPlaceholder) if kind is _SHARDED else build(*args)
 
 
 _SHARDED = object()

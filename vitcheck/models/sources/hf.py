@@ -14,10 +14,11 @@ import torch
 import transformers
 
 from vitcheck.core.spec import Correction, ModelSpec, Recipe
+from vitcheck.core.text import listed
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, suggest
 from vitcheck.models.hub import HubRevision
-from vitcheck.models.network import Network, listed
+from vitcheck.models.network import Network
 from vitcheck.models.sources import _hf_forward, _hf_recipe, _recipes
 
 _UNCHECKED = ("pooler", "visual_projection", "lm_head")
@@ -91,7 +92,7 @@ def load(spec: ModelSpec) -> Network:
         part for key in (*found["unexpected_keys"], *module.state_dict()) for part in key.split(".")
     }
     if not _hf_forward.classifies(module) and (unchecked := parts.intersection(_UNCHECKED)):
-        note = f"not checked: {listed(unchecked)}, after the features"
+        note = f"not checked: {listed(sorted(unchecked), 5)}, after the features"
         return replace(network, notes=(*network.notes, note))
     return network
 
@@ -101,7 +102,7 @@ def _verify(module: Any, found: dict[str, Any], *, trimmed: bool) -> None:
     if unfilled := {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}:
         raise ModelError(
             f"{len(unfilled)} weights are missing from the files, or have another shape there, "
-            f"and would be random: {listed(unfilled)}"
+            f"and would be random: {listed(sorted(unfilled), 5)}"
         )
     # A training head or a text tower may lie beside the network; a block or a register may not.
     branches = tuple(f"{name}." for name, _ in module.base_model.named_children())
@@ -114,7 +115,7 @@ def _verify(module: Any, found: dict[str, Any], *, trimmed: bool) -> None:
     if unused and not trimmed:
         raise ModelError(
             f"its config does not fit its files: {len(unused)} of the network's weights would be "
-            f"left unused: {listed(unused)}"
+            f"left unused: {listed(sorted(unused), 5)}"
         )
 
 

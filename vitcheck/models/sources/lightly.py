@@ -13,8 +13,9 @@ from typing import Any
 import torch
 
 from vitcheck.core.spec import ModelSpec, Recipe
+from vitcheck.core.text import listed
 from vitcheck.errors import ModelError, suggest
-from vitcheck.models.network import Network, Raw, downloading, listed, random_weights
+from vitcheck.models.network import Network, Raw, downloading, random_weights
 from vitcheck.models.sources import _recipes
 
 # From each family's published image processor.
@@ -69,7 +70,7 @@ def load(spec: ModelSpec) -> Network:
             f"lightly-train gives {spec.target} random weights. Name yours with `checkpoint:`"
             f"{published if family in ('timm', 'torchvision') else ''}."
         )
-    notes = (f"some of its weights are random: {listed(unfilled)}",) if unfilled else ()
+    notes = (f"some of its weights are random: {listed(sorted(unfilled), 5)}",) if unfilled else ()
     return replace(network, notes=notes)
 
 

@@ -11,6 +11,7 @@ import timm.data
 import torch
 
 from vitcheck.core.spec import Correction, ModelSpec, Recipe
+from vitcheck.core.text import listed
 from vitcheck.data.labels import unnamed
 from vitcheck.errors import ModelError, suggest
 from vitcheck.models.hub import HubRevision
@@ -19,7 +20,6 @@ from vitcheck.models.network import (
     Raw,
     downloading,
     grid_of,
-    listed,
     random_weights,
     tapped,
     tokens_to_grid,
@@ -84,8 +84,8 @@ def load(spec: ModelSpec) -> Network:
     lenient = len(spec.args) > 1 or "in_chans" in spec.args
     if lenient and (unfilled := random_weights(module, build())):
         raise ModelError(
-            f"with these `args:`, {len(unfilled)} weights would be random: {listed(unfilled)}. "
-            "Name your `checkpoint:`."
+            f"with these `args:`, {len(unfilled)} weights would be random: "
+            f"{listed(sorted(unfilled), 5)}. Name your `checkpoint:`."
         )
     return network(module, assumed=False)
 

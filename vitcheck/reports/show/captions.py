@@ -75,7 +75,7 @@ def _inside(route: ArchitectureSummary) -> list[tuple[str, str]]:
     if route.features:
         outputs.append(f"{_by(route.features[:2])} grid of {route.features[2]:,} features")
     if route.classes:
-        outputs.append(f"{route.classes:,} class{'es' * (route.classes != 1)}")
+        outputs.append(words.counted(route.classes, "class"))
     return [*found, ("output", "; ".join(outputs))]
 
 

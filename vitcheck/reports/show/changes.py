@@ -85,7 +85,7 @@ def print_outcome(
             failures.explain(group, screen, pictures=False) for group in groups.group(others)
         ]
     notes = list(report.notes)
-    if any("--force" in result.finding for result in others):
+    if any(result.reason == "absolute_check_failed" for result in others):
         notes.append("--force is a flag of `vitcheck record`.")
     blocks.append(models.notes(notes, screen))
     if failing:

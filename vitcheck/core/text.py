@@ -1,0 +1,19 @@
+"""Counts and lists, worded alike in every message."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def plural(count: int, noun: str) -> str:
+    return noun if count == 1 else noun + ("es" if noun.endswith(("s", "ch")) else "s")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {plural(count, noun)}"
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    unique = list(dict.fromkeys(names))
+    rest = f" and {len(unique) - most} more" if len(unique) > most else ""
+    return ", ".join(unique[:most]) + rest

@@ -1,0 +1,127 @@
+"""The hooks that follow a pytest session. They are registered only once something needs them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from vitcheck import reports
+from vitcheck.core import devices
+from vitcheck.errors import UsageError, VitcheckError, suggest
+from vitcheck.pytest_plugin import nodes, options, process_reports
+from vitcheck.pytest_plugin.session import SuiteSession
+from vitcheck.pytest_plugin.workers import WorkerResources
+
+
+class SessionHooks:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.suites = SuiteSession(config)
+        self._ran = self._skipped = False
+        self._nodeids: set[str] = set()
+        self._files: dict[Path, None] = {}
+        self._workers: dict[str, process_reports.ProcessReport] = {}
+        self._remarks: list[str] = []
+        self._problems: list[str] = []
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        # `--lf` starts on a file that had no failure, but never collects it.
+        if isinstance(collector, nodes.SuiteFile):
+            self._files[collector.path] = None
+
+    def begin(self, session: pytest.Session, *, fixture_used: bool) -> None:
+        """Take note of what is selected, and refuse wrong options before anything runs."""
+        verdicts = [item for item in session.items if isinstance(item, nodes.CheckItem)]
+        self.suites.selected = list(dict.fromkeys(verdict.item for verdict in verdicts))
+        self._nodeids = {verdict.nodeid for verdict in verdicts}
+        # A model that is held to another's goldens goes with it: they may be recorded in this run.
+        groups: dict[pytest.Item, str] = {
+            verdict: f"{verdict.item.suite.name}::{verdict.item.model.golden_owner}"
+            for verdict in verdicts
+        }
+        jobs = len(set(groups.values())) + len(session.items) - len(verdicts)
+        self.suites.resources = WorkerResources.of(self.config, jobs)
+        try:
+            # With no suite collected, a name may belong to one that a fixture has yet to read.
+            if (self._files or not fixture_used) and options.named_models(self.config):
+                self._verify_names_early(session)
+            if (verdicts or fixture_used) and not self.config.option.collectonly:
+                self._verify_device()
+        except VitcheckError as error:
+            raise pytest.UsageError(str(error)) from None
+        if groups and self.suites.is_worker:
+            from vitcheck.pytest_plugin import scheduling
+
+            scheduling.announce(self.config, groups)
+
+    def _verify_names_early(self, session: pytest.Session) -> None:
+        if not session.testsfailed:  # the name may be in the suite that could not be read
+            self._verify_names(
+                [name for path in self._files for name in self.suites.load(path).models]
+            )
+
+    def _verify_names(self, known: list[str]) -> None:
+        for name in options.named_models(self.config):
+            if name not in known:
+                raise UsageError(f"unknown model {name!r}. {suggest(name, known)}")
+
+    def _verify_device(self) -> None:
+        if self.config.option.vitcheck_device != "auto":  # a worker with no model needs no torch
+            devices.choose(self.config.option.vitcheck_device)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._ran |= report.when == "call" and (not report.skipped or hasattr(report, "wasxfail"))
+        self._skipped |= report.skipped and report.nodeid in self._nodeids
+
+    def receive(self, worker: str, part: dict[str, Any] | None, *, crashed: bool) -> None:
+        if part:
+            self._workers[worker] = process_reports.ProcessReport.model_validate(part)
+        if crashed:
+            self.suites.gaps.append(f"The worker {worker} crashed, and its results are lost.")
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        idle = self.config.option.collectonly or self.config.getoption("setuponly", False)
+        if idle or exitstatus == pytest.ExitCode.USAGE_ERROR:
+            return
+        if exitstatus not in (0, 1, 5) or session.shouldfail or session.shouldstop:
+            self.suites.gaps.append("pytest stopped early, so some checks may not have run.")
+        part = self.suites.report(ran=self._ran, skipped=self._skipped)
+        if self.suites.is_worker:
+            self.config.workeroutput["vitcheck"] = part.model_dump()  # type: ignore[attr-defined]
+        else:
+            self._write_reports(
+                session, [part, *(self._workers[name] for name in sorted(self._workers))]
+            )
+
+    def _write_reports(
+        self, session: pytest.Session, parts: list[process_reports.ProcessReport]
+    ) -> None:
+        report = process_reports.join(parts)
+        self._remarks = list(
+            process_reports.remarks(report, verbose=self.config.get_verbosity() > 0)
+        )
+        self._problems = list(dict.fromkeys(p for part in parts for p in part.problems))
+        try:
+            files = options.report_files(self.config)
+            reports.write(report, **files)
+            self._remarks += [f"Wrote {path}" for path in files.values()]
+            if not any(part.gaps for part in parts):
+                self._verify_names([name for part in parts for name in part.known])
+        except UsageError as error:
+            self._problems.append(str(error))
+        status = pytest.ExitCode.USAGE_ERROR
+        if any(part.skipped for part in parts) and not any(part.ran for part in parts):
+            self._problems.append("Nothing ran: every selected check was skipped.")
+            status = pytest.ExitCode(2)  # as `vitcheck run` exits; scripts often excuse pytest's 5
+        if self._problems and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = status
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._remarks or self._problems:
+            terminalreporter.section("vitcheck")
+        for line in self._remarks:
+            terminalreporter.line(line)
+        for line in self._problems:
+            terminalreporter.line(line, red=True)
