@@ -6,13 +6,14 @@ import math
 from collections import Counter
 from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, computed_field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
 
 Status = Literal["pass", "fail", "missing", "stale", "skip", "error"]
 Kind = Literal["golden", "absolute", "ratchet"]
 RecordOutcome = Literal["new", "updated", "unchanged", "refused"]
 Reason = Literal[
     "limit", "not_finite", "input_changed", "outputs_changed", "strict",  # fail
+    "worse_than_start",  # fail
     "absolute_check_failed", "not_recorded",  # `record` did not write it
     "no_golden", "image_changed", "settings_changed", "corrected_reading",  # missing or stale
     "unavailable", "unsupported", "no_images", "too_few_images",  # skip or error
@@ -55,6 +56,25 @@ class PatchDeviation(FrozenModel):
     error: float
 
 
+class Thumbnail(FrozenModel):
+    caption: str
+    content: bytes
+    """A small JPEG or PNG file."""
+
+
+class Example(FrozenModel):
+    """One image that shows a result's weakness, as titled rows of pictures."""
+
+    image: str
+    rows: dict[str, tuple[Thumbnail, ...]]
+
+
+class ClassScore(FrozenModel):
+    name: str
+    value: float | None
+    teacher: float | None = None
+
+
 class Evidence(FrozenModel):
     """What a report can draw for one result. Any part may be absent."""
 
@@ -67,6 +87,10 @@ class Evidence(FrozenModel):
     begins: str | None = None
     """The name of the stage where the change begins, if the evidence shows one."""
     worst_patches: tuple[PatchDeviation, ...] = ()
+    examples: tuple[Example, ...] = ()
+    classes: tuple[ClassScore, ...] = ()
+    confusion: tuple[tuple[int, ...], ...] = ()
+    """Counts by true class (rows) and predicted class, in the order of `classes`."""
 
 
 class Result(FrozenModel):
@@ -93,6 +117,10 @@ class Result(FrozenModel):
     evidence: Evidence | None = None
     change: RecordOutcome | None = None
     """What `record` did with this result's golden."""
+    caveat: str | None = None
+    """What a passing result does not vouch for, as a clause for the report's headline."""
+    per_image: dict[str, dict[str, float]] = Field(default={}, exclude=True, repr=False)
+    """For paired tests: each score's value by image id. Their mean is the score, or near it."""
 
     @field_validator("metrics")
     @classmethod
@@ -131,6 +159,8 @@ class ModelInfo(FrozenModel):
     source: str
     parameters: int | None
     size: int
+    width: int | None = None
+    """Where the input is not square; `size` is then its height."""
     golden_of: str | None = None
     notes: tuple[str, ...] = ()
     """Such as which part of a checkpoint was loaded, or that preprocessing was assumed."""
@@ -167,6 +197,27 @@ class RankingRow(FrozenModel):
     """1 is the best; None where the model could not be scored."""
 
 
+class Score(FrozenModel):
+    """With its 95% interval over images."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class ScorecardRow(FrozenModel):
+    model: str
+    role: Literal["student", "teacher", "baseline", "untrained"]
+    verdict: Literal["pass", "fail"] | None = None
+    """None for a model that is not graded."""
+    parameters: int | None = None
+    file_bytes: int | None = None
+    seconds_per_image: float | None = None
+    scores: dict[str, Score] = {}
+    limits: dict[str, float] = {}
+    """The floor that applied to each score."""
+
+
 class Shard(FrozenModel):
     index: int
     """Counted from 1."""
@@ -178,11 +229,16 @@ class Shard(FrozenModel):
 class Report(FrozenModel):
     """Everything that one command found."""
 
-    command: Literal["run", "record", "sweep", "compare"] = "run"
+    command: Literal["run", "record", "sweep", "compare", "grade"] = "run"
     results: tuple[Result, ...] = ()
     models: tuple[ModelInfo, ...] = ()
     panels: tuple[Panel, ...] = ()
     ranking: tuple[RankingRow, ...] = ()
+    scorecard: tuple[ScorecardRow, ...] = ()
+    conclusion: tuple[str, ...] = ()
+    """What the scorecard shows, in sentences."""
+    reference_results: tuple[Result, ...] = Field(default=(), exclude=True, repr=False)
+    """The scores of reference models, such as baselines. They never set the exit status."""
     environment: dict[str, str] = {}
     notes: tuple[str, ...] = ()
     """Remarks on the whole run, such as unused goldens or a slow precision."""
@@ -206,7 +262,7 @@ class Report(FrozenModel):
         if counts["error"]:
             return 2
         if self.ranking:  # early checkpoints are expected to fail; the best one must not
-            return 0 if any(rank.passed and rank.place == 1 for rank in self.ranking) else 1
+            return 0 if any(rank.passed for rank in self.ranking) else 1
         if counts["fail"] or counts["missing"] or counts["stale"]:
             return 1
         # A shard may draw nothing but skips; `merge` then judges the whole.

@@ -140,6 +140,8 @@ class QualityCheck(RatchetCheck[QualityOptions]):
         if math.isfinite(separation):  # the crop may leave too little of the object or background
             self.scores["mask_separation"].append(separation)
             self.scores["boundary_sharpness"].append(sharpness)
+            for name in ("mask_separation", "boundary_sharpness"):
+                self.scored[name].append(probe.id)
 
     def compute(self) -> None:
         self.scores["image_match"] = self.groups.scores()

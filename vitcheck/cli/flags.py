@@ -53,7 +53,9 @@ Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the r
 Html = Annotated[
     Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")
 ]
-Size = Annotated[int | None, Option(metavar="PX", help="The side that the models see.")]
+Size = Annotated[
+    str | None, Option(metavar="PX|HxW", help="The size at which the models see images.")
+]
 
 
 @dataclass

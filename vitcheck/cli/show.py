@@ -51,7 +51,13 @@ def show(
             raise UsageError(f"{path} is the image itself; write to another file")
     with progress_bars(make_console(stderr=True)) as progress:
         found = showing.show(
-            sources, image, size=size, top=top, outliers=outliers, device=device, progress=progress
+            sources,
+            image,
+            size=int(size) if size else None,
+            top=top,
+            outliers=outliers,
+            device=device,
+            progress=progress,
         )
     written = []
     try:

@@ -39,6 +39,12 @@ class Recipe:
     """The stored value that means white; by default the largest of the file's type."""
     bands: tuple[int, ...] | None = None
     """The file's bands that the model sees; by default the RGB picture that a viewer shows."""
+    width: int | None = None
+    """Where the input is not square; `size` is then its height."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.size, self.width or self.size
 
     @property
     def channels(self) -> int:
@@ -121,6 +127,8 @@ class ModelSpec:
     module: Any = field(default=None, repr=False, compare=False)
     """A `torch.nn.Module` in memory, which stands in for what `source` would load."""
     adapter: Path | None = None
+    started_from: str | None = None
+    """A reference model with the weights that training began with. It must not be clearly worse."""
 
     @property
     def prefix(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 CONFIDENCE = 0.99
@@ -26,3 +26,9 @@ def difference(new: Sequence[float], old: Sequence[float]) -> PairedDifference:
     return PairedDifference(
         statistics.fmean(changes), float(stdtrit(len(changes) - 1, CONFIDENCE)) * error
     )
+
+
+def by_image(new: Mapping[str, float], old: Mapping[str, float]) -> PairedDifference | None:
+    """The same over the images that both have; None if those are fewer than two."""
+    both = [image for image in new if image in old]
+    return difference([new[i] for i in both], [old[i] for i in both]) if len(both) > 1 else None

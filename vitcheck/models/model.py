@@ -6,7 +6,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -52,6 +52,7 @@ class Model:
             source=self.spec.source,
             parameters=self.parameters,
             size=self.recipe.size,
+            width=self.recipe.width,
             golden_of=self.spec.golden_of,
             notes=(*self.notes, *(note.text for note in more)),
             note_details=(*self.note_details, *more),
@@ -60,6 +61,13 @@ class Model:
     @property
     def view(self) -> images.View:
         return images.View(self.recipe)
+
+    @property
+    def whole_view(self) -> images.View:
+        """All of the image, unless the suite itself asks for a crop."""
+        if {"fit", "crop_fraction"} & self.spec.preprocess.keys():
+            return self.view
+        return images.View(replace(self.recipe, fit="squash", crop_fraction=1.0))
 
     @property
     def parameters(self) -> int | None:

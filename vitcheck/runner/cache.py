@@ -40,7 +40,7 @@ class OutputCache:
         self._written = 0
         spec = model.spec
         identity = (
-            1,
+            2,
             spec.source,
             dict(spec.args),
             model.weights_sha256,

@@ -24,7 +24,7 @@ from vitcheck.runner.collector import ResultCollector
 from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.panels import panels
 from vitcheck.runner.plan import PlannedCheck
-from vitcheck.runner.teachers import TeacherFeatures
+from vitcheck.runner.teachers import Request, TeacherFeatures
 
 MAX_PANELS = 200
 """Images of one model that get a picture in the gallery. Failures carry their own maps."""
@@ -92,11 +92,20 @@ class EvaluationLoop:
         self.tasks = [task for task in self.tasks if task.items is not items]
 
     def run(
-        self, for_students: set[Path], batch_size: int | None, progress: Callable[[int, int], None]
+        self,
+        for_students: set[Request],
+        batch_size: int | None,
+        progress: Callable[[int, int], None],
     ) -> None:
         """Judge the pending items, and keep the model's features of the images `for_students`."""
         teacher = self.inputs.teacher(self.context.suite, self.model) if for_students else None
-        wanted: dict[Path, set[View]] = {path: {self.model.view} for path in sorted(for_students)}
+        requests = {
+            (path, self.model.whole_view if whole else self.model.view)
+            for path, whole in for_students
+        }
+        wanted: dict[Path, set[View]] = {}
+        for path, view in sorted(requests, key=lambda request: request[0]):
+            wanted.setdefault(path, set()).add(view)
         for task in self.tasks:
             for path in task.probes:
                 wanted.setdefault(path, set()).update(task.views)
@@ -115,7 +124,7 @@ class EvaluationLoop:
 
         with closing(loader.batches(render, list(wanted), size, self.model.device)) as batches:
             for decoded in batches:
-                self._step(decoded, teacher, for_students)
+                self._step(decoded, teacher, requests)
                 done += len(decoded.images) + len(decoded.failures)
                 progress(done, len(wanted))
         for task in self.tasks:
@@ -133,7 +142,10 @@ class EvaluationLoop:
         ]
 
     def _step(
-        self, decoded: loader.DecodedBatch, teacher: TeacherFeatures | None, for_students: set[Path]
+        self,
+        decoded: loader.DecodedBatch,
+        teacher: TeacherFeatures | None,
+        requests: set[tuple[Path, View]],
     ) -> None:
         for path, image in decoded.images.items():
             if image.warning:
@@ -147,11 +159,10 @@ class EvaluationLoop:
                 seen[view] = ViewBatch(
                     stack.host, stack.pixels.to(self.model.device), self.model.run(stack.pixels)
                 )
-        own = seen.get(self.model.view)
-        if teacher and (paths := [path for path in decoded.images if path in for_students]):
-            teacher.store(
-                self.model, decoded.stacks[self.model.view], paths, own.outputs if own else None
-            )
+        for view, stack in decoded.stacks.items():
+            if teacher and (paths := [path for path in stack.rows if (path, view) in requests]):
+                outputs = seen[view].outputs if view in seen else None
+                teacher.store(self.model, view.recipe, stack, paths, outputs)
         if self.context.pictures:
             self._draw(decoded, seen)
         for task in self.tasks:
@@ -177,7 +188,11 @@ class EvaluationLoop:
         ]
         if not self._supported(task, views[0].outputs):
             return
-        teacher = task.teacher.load(paths, self.model.device) if task.teacher else None
+        teacher = (
+            task.teacher.load(paths, self.model.device, whole=task.check.whole_image)
+            if task.teacher
+            else None
+        )
         task.fed = True
         for result in task.check.feed(
             Batch(probes, [decoded.images[path] for path in paths], views, teacher)

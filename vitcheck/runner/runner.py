@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from vitcheck.checks.base.check import CheckContext, ModelReading
@@ -28,7 +28,8 @@ from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.loop import EvaluationLoop
 from vitcheck.runner.plan import PlannedCheck, plan
 from vitcheck.runner.settings import Settings
-from vitcheck.runner.teachers import TeacherFeatures
+from vitcheck.runner.starting_weights import against_start
+from vitcheck.runner.teachers import Request, TeacherFeatures
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
@@ -62,6 +63,7 @@ class Runner(ExitStack):
             self.items.setdefault((item.suite.name, item.model.name), []).append(item)
         if settings.mode == "record" and not settings.force:
             self._add_absolute_checks()
+        self._add_starting_weights()
         self.models: dict[ModelKey, ModelInfo] = {}
         self._libraries: dict[str, str] = {}
         self._collectors: dict[ModelKey, ResultCollector] = {}
@@ -81,6 +83,15 @@ class Runner(ExitStack):
                 self.items[key] = [
                     i for i in self._planned(key) if i.key in keys or i.check.kind == "absolute"
                 ]
+
+    def _add_starting_weights(self) -> None:
+        """A model's starting weights get the checks that score it."""
+        for item in [item for chosen in self.items.values() for item in chosen]:
+            if item.model.started_from and item.check.implementation.ranks_by:
+                start = item.suite.models[item.model.started_from]
+                own = self.items.setdefault((item.suite.name, start.name), [])
+                if all(other.key != item.key for other in own):
+                    own.append(replace(item, model=start))
 
     @functools.cached_property
     def device(self) -> torch.device:
@@ -108,12 +119,15 @@ class Runner(ExitStack):
             )
         ]
 
-    def _begun(self) -> list[ResultCollector]:
-        return [self._collectors[key] for key in self.items if key in self._collectors]
-
-    def _results(self) -> list[Result]:
+    def _results(self, *, of_references: bool = False) -> list[Result]:
         return [
-            r for each in self._begun() for r in each.results(strict=self.settings.strict).values()
+            result
+            for suite, model in self.items
+            if (suite, model) in self._collectors
+            and self.suites[suite].models[model].reference == of_references
+            for result in self._collectors[suite, model]
+            .results(strict=self.settings.strict)
+            .values()
         ]
 
     def report(
@@ -126,8 +140,9 @@ class Runner(ExitStack):
         return Report(
             command="record" if self.settings.mode == "record" else "run",
             results=tuple(self._results()),
+            reference_results=tuple(self._results(of_references=True)),
             models=tuple(self.models.values()),
-            panels=tuple(panel for each in self._begun() for panel in each.panels),
+            panels=tuple(panel for each in self._collectors.values() for panel in each.panels),
             environment=conditions.environment(device, precision) | self._libraries,
             notes=tuple(dict.fromkeys(notes)),
             invocations={
@@ -182,9 +197,16 @@ class Runner(ExitStack):
         if settings.mode == "record" and (suite.name, spec.golden_of) in self.items:
             self.check(suite.name, spec.golden_owner)
         teachers, for_students = self._teachers(suite.name, spec, found), self._lacking(key)
+        start = suite.models.get(spec.started_from or "")
+        at_start = (
+            self.check(suite.name, start.name)
+            if start and (suite.name, start.name) in self.items
+            else {}
+        )
         goldens = GoldenStore(suite, spec.golden_owner)
+        mode = "score" if spec.reference else settings.mode
         with ExitStack() as held:
-            if settings.mode == "record" and not spec.golden_of and found.pending:
+            if mode == "record" and not spec.golden_of and found.pending:
                 # From the reading on, so that two recorders cannot mix their goldens.
                 held.enter_context(goldens.locked())
                 found.recording = RecordingPolicy(goldens, force=settings.force)
@@ -196,13 +218,15 @@ class Runner(ExitStack):
             model = self._open(spec, goldens, held)
             self.models[key] = model.info(suite.name)
             context = CheckContext(
-                suite.name, model, goldens, settings.mode, found.recording, settings.pictures
+                suite.name, model, goldens, mode, found.recording, settings.pictures
             )
             if spec.golden_of:
                 context.original = functools.partial(self._reading, suite.models[spec.golden_of])
             loop = EvaluationLoop(context, found, teachers, self.inputs)
             loop.run(for_students, settings.batch_size, progress)
             self.models[key] = model.info(suite.name, *loop.notes())
+            for name in at_start.keys() & found.verdicts.keys():
+                found.verdicts[name] = against_start(found.verdicts[name], at_start[name])
             policy = found.recording
             if policy and goldens.staged and policy.approves(found.verdicts.values()):
                 try:
@@ -234,10 +258,10 @@ class Runner(ExitStack):
             return ModelReading(model.recipe, model.corrections)
         return None
 
-    def _lacking(self, teacher: ModelKey) -> set[Path]:
+    def _lacking(self, teacher: ModelKey) -> set[Request]:
         """The images on which other models' selected checks still need this one's features."""
         needed = {
-            probe.path
+            (probe.path, item.check.implementation.whole_image)
             for (suite, _), chosen in self.items.items()
             for item in chosen
             if (suite, item.check.teacher) == teacher and not _awaited(item.model)
@@ -270,7 +294,7 @@ class Runner(ExitStack):
     ) -> None:
         readers = [item for item in found.pending.values() if item.check.kind != "absolute"]
         try:
-            if spec.golden_of or (readers and self.settings.mode != "score"):
+            if spec.golden_of or (readers and self.settings.mode != "score" and not spec.reference):
                 goldens.load(discard_damaged=self.settings.force and self._is_whole(key))
         except GoldenError as error:
             found.add_all(readers, "error", "damaged_golden", str(error))

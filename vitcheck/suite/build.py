@@ -84,6 +84,7 @@ def _build(
             checkpoint_given=name in weights,
             reference=entry.reference,
             golden_of=entry.golden_of,
+            started_from=entry.started_from,
             tolerance=entry.tolerance,
             checks=() if entry.reference else checklist.of(name, entry),
         )

@@ -30,6 +30,7 @@ def _verify_names(
 ) -> None:
     key: Key = ("models", model.name)
     uses: list[tuple[Key, str | None]] = [((*key, "golden_of"), model.golden_of)]
+    uses.append(((*key, "started_from"), model.started_from))
     for check in model.checks:
         own, shared = (*key, "checks", check.name), ("checks", check.name)
         inherited = own not in document.lines and shared in document.lines
@@ -43,6 +44,13 @@ def _verify_names(
             )
         elif other and other not in models:
             document.complain(place, f"unknown model {other!r}. {suggest(other, models)}")
+    if (start := models.get(model.started_from or "")) and not model.reference:
+        if not start.reference or start.name in model.teachers:
+            problem = f"{start.name!r} must be a model of its own, with `reference: true`"
+            document.complain((*key, "started_from"), problem)
+        if not any(check.implementation.ranks_by for check in model.checks):
+            problem = "no check scores this model; give it `teacher`, `knn` or another that does"
+            document.complain((*key, "started_from"), problem)
     original = models.get(model.golden_of or "")
     if original and original is not model and (original.golden_of or original.reference):
         document.complain((*key, "golden_of"), f"{original.name!r} has no goldens of its own")

@@ -97,6 +97,8 @@ class ModelEntry(Options):
     """It only serves as a teacher: it is not checked, and its outputs are cached."""
     golden_of: Text | None = None
     """Hold this model to another model's goldens."""
+    started_from: Text | None = None
+    """A reference model with this one's starting weights. Scoring clearly below it is a failure."""
     tolerance: Tolerance = "exact"
     """How much change from the goldens is intended."""
 

@@ -70,6 +70,8 @@ class TeacherInfo:
     recipe: Recipe
     weights_sha256: str
     corrections: tuple[Correction, ...] = ()
+    whole_recipe: Recipe | None = None
+    """What it sees for a check with `whole_image`."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,10 @@ class Check(Generic[S]):
     """False: one result, for all the images."""
     needs: ClassVar[str | None] = None
     """`features` or `logits`, if the model must give that."""
+    whole_image: ClassVar[bool] = False
+    """The model and its teacher see all of each image, where their recipes would crop it."""
+    handles_copies: ClassVar[bool] = False
+    """A check over all images is given each image once, unless it says that it finds copies."""
     order: ClassVar[int] = 100
     """Its place among a model's checks in a report."""
     ranks_by: ClassVar[Sequence[str]] = ()
@@ -168,7 +174,7 @@ class Check(Generic[S]):
         """Set up what it keeps between batches."""
 
     def views(self) -> Sequence[View]:
-        return [self.model.view]
+        return [self.model.whole_view if self.whole_image else self.model.view]
 
     def feed(self, batch: Batch) -> Iterable[Result]:
         raise NotImplementedError

@@ -44,6 +44,12 @@ class RatchetCheck(Check[R]):
 
     def start(self) -> None:
         self.scores: dict[str, list[float]] = defaultdict(list)
+        self.scored: dict[str, list[str]] = defaultdict(list)
+        """The ids of the images behind a score, in order, where those are not all of them."""
+        self.exact: dict[str, float] = {}
+        """Metrics besides the scores' means, or in their place."""
+        self.digests: dict[str, str] = {}
+        """Each image's SHA-256 by its id, in the order seen."""
         self.finite = True
         self.images = hashlib.sha256()
         self.seen = 0
@@ -63,6 +69,7 @@ class RatchetCheck(Check[R]):
 
     def feed(self, batch: Batch) -> Iterable[Result]:
         self.images.update("".join(batch.digests).encode())
+        self.digests |= {p.id: d for p, d in zip(batch.probes, batch.digests, strict=True)}
         self.seen += len(batch.probes)
         self.finite = self.finite and all(bool(view.outputs.finite().all()) for view in batch.views)
         if self.finite:
@@ -73,10 +80,24 @@ class RatchetCheck(Check[R]):
         if not self.finite:
             return [self.not_finite(None)]
         self.compute()
+        per_image = {
+            name: dict(zip(self.scored.get(name) or self.digests, values, strict=False))
+            for name, values in self.scores.items()
+        }
+        return [
+            self.explain(verdict.model_copy(update={"per_image": per_image}))
+            for verdict in self._verdicts()
+        ]
+
+    def explain(self, verdict: Result) -> Result:
+        """Add words or evidence to the verdict."""
+        return verdict
+
+    def _verdicts(self) -> list[Result]:
         scores = {
             name: np.array(values, np.float32) for name, values in self.scores.items() if values
         }
-        means = {name: fmean(values.tolist()) for name, values in scores.items()}
+        means = {name: fmean(values.tolist()) for name, values in scores.items()} | self.exact
         gated = [name for name in self.gates() if name in scores]
         summary = ", ".join(f"{name.replace('_', ' ')} {means[name]:.3f}" for name in gated)
         if self.context.mode == "score" or self.spec.kind == "absolute":
@@ -94,6 +115,7 @@ class RatchetCheck(Check[R]):
             return [result("error", why, reason="too_few_images")]
 
         basis = {"images": self.images.hexdigest(), "size": self.model.recipe.size, **self.basis()}
+        basis |= {"width": self.model.recipe.width} if self.model.recipe.width else {}
         entry = self.context.goldens.entry(self.spec.name, ALL_IMAGES)
         old: Arrays = {}
         if entry is None:
