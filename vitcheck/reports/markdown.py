@@ -67,7 +67,11 @@ def _fitting(blocks: list[str], room: int) -> list[str]:
 def _details(report: Report) -> Iterator[str]:
     """The blocks of the body, those that matter most first."""
     sections = summary.sections(report)
-    if report.ranking:
+    if report.scorecard:
+        from vitcheck.reports.scorecard import markdown  # which writes with this module
+
+        yield from markdown.blocks(report)
+    elif report.ranking:
         yield _ranking(report)
     else:
         yield from (_checks(section) for section in sections)

@@ -189,9 +189,10 @@ def verdict(report: Report) -> str:
 def outcome(report: Report) -> str:
     """The sentence that follows the verdict."""
     told = tally(report) or "no results"
-    if report.ranking:  # its verdict is the best one's, whatever the others' checks say
-        passed = sum(rank.passed for rank in report.ranking)
-        told = f"{passed} of {words.counted(len(report.ranking), ranked(report))} passed"
+    graded = [row.verdict == "pass" for row in report.scorecard if row.role == "student"]
+    # A ranking's verdict is the best one's, whatever the others' checks say.
+    if passed := graded or [rank.passed for rank in report.ranking]:
+        told = f"{sum(passed)} of {words.counted(len(passed), ranked(report))} passed"
     parts = [f"{told} in {report.seconds:.1f} s"]
     if changes := _changes(report.results):
         parts.append(f"goldens: {changes}")

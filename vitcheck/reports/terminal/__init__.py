@@ -58,10 +58,15 @@ def plain(result: Result) -> str:
 
 
 def _blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[list[Text]]:
-    for section in summary.sections(report):
-        yield from _section(report, section, screen, verbose)
-    if report.ranking:
-        yield tables.ranking_table(report, screen)
+    if report.scorecard:
+        from vitcheck.reports.scorecard import terminal  # which draws with this package
+
+        yield from terminal.blocks(report, screen, verbose)
+    else:
+        for section in summary.sections(report):
+            yield from _section(report, section, screen, verbose)
+        if report.ranking:
+            yield tables.ranking_table(report, screen)
     yield models.notes(report.notes, screen)
     style = "bold green" if report.ok else "bold yellow" if report.interrupted else "bold red"
     verdict = Text(f"{summary.verdict(report)}: ", style)
