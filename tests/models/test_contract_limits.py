@@ -32,7 +32,7 @@ def differences(model):
     ("processor", "settings", "named"),
     [
         ("ViT", {"do_resize": False}, "do_resize: false"),
-        ("ViT", {"size": {"height": 64, "width": 96}}, "a size that is not square"),
+        ("Bit", {"crop_size": {"height": 64, "width": 96}}, "a crop_size that is not square"),
         ("MobileViT", families.CROP | {"size": {"shortest_edge": 48}}, "crop_size above"),
         ("DPT", families.SQUASH | {"keep_aspect_ratio": True}, "keep_aspect_ratio"),
     ],

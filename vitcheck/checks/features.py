@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from vitcheck.checks.base.check import rows_of
@@ -78,7 +79,7 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
         rows = rows_of(columns)
         for metrics, case in zip(rows, cases, strict=True):
             if (
-                self.model.recipe.size <= CANARY_ALWAYS_UP_TO
+                math.prod(self.model.recipe.shape) <= CANARY_ALWAYS_UP_TO**2
                 or case.level != "exact"
                 or self.options.limits()
             ):

@@ -64,8 +64,8 @@ class PcaCheck(GoldenCheck[PcaOptions]):
 
     def outdated(self, entry: GoldenEntry, origin: RecordingConditions) -> str | None:
         then, now = origin.preprocessing, self.model.recipe
-        if self.aligned and (then.size, then.fit, then.crop_fraction) != (
-            now.size,
+        if self.aligned and (then.shape, then.fit, then.crop_fraction) != (
+            now.shape,
             now.fit,
             now.crop_fraction,
         ):

@@ -43,11 +43,10 @@ ZOOM: dense.Box = (0.08, 0.21, 0.7)
 
 
 def zoomed_and_recoloured(image: Image.Image) -> Image.Image:
-    top, left, side = (fraction * image.width for fraction in ZOOM)
+    top, left = ZOOM[0] * image.height, ZOOM[1] * image.width
+    box = (left, top, left + ZOOM[2] * image.width, top + ZOOM[2] * image.height)
     hue, saturation, value = (
-        image.resize(image.size, Image.Resampling.BICUBIC, (left, top, left + side, top + side))
-        .convert("HSV")
-        .split()
+        image.resize(image.size, Image.Resampling.BICUBIC, box).convert("HSV").split()
     )
     # The gamma recolours grey images too, which have no hue to turn.
     shifted = (

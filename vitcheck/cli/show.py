@@ -53,7 +53,7 @@ def show(
         found = showing.show(
             sources,
             image,
-            size=int(size) if size else None,
+            size=size,
             top=top,
             outliers=outliers,
             device=device,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,10 +17,33 @@ Precision = Literal["fp32", "bf16", "fp16"]
 Tolerance = Literal["exact", "reduced", "quantized"]
 StrPath = str | os.PathLike[str]
 PerChannel = tuple[float, ...]
+Shape = tuple[int, int]
+"""Height and width."""
 
 IMAGENET_MEAN: PerChannel = (0.485, 0.456, 0.406)
 IMAGENET_STD: PerChannel = (0.229, 0.224, 0.225)
 MIN_SIZE, MAX_SIZE = 8, 4096
+
+
+def parse_size(value: object) -> Shape:
+    """`224`, `"224"`, `[252, 336]` or `"252x336"` as height and width, or a `ValueError`."""
+    sides = value if isinstance(value, list | tuple) else re.split("[xX\u00d7]", str(value))
+    found = [re.fullmatch(r"\s*([+-]?\d{1,9})(\.0*)?\s*", str(side)) for side in sides]
+    numbers = [int(match[1]) for match in found if match]
+    if len(numbers) != len(sides) or len(numbers) not in (1, 2):
+        raise ValueError(
+            "the size must be a whole number of pixels, such as 224, or a height and a width, "
+            f"such as 252x336 (got {str(value)[:80]!r})"
+        )
+    for side in numbers:
+        if not MIN_SIZE <= side <= MAX_SIZE:
+            raise ValueError(f"the size must be from {MIN_SIZE} to {MAX_SIZE}, not {side}")
+    return numbers[0], numbers[-1]
+
+
+def size_text(height: int, width: int | None = None) -> str:
+    """A size as `size:` and `--size` take it: `224`, or `252x336`."""
+    return str(height) if width in (None, height) else f"{height}x{width}"
 
 
 @dataclass(frozen=True)
@@ -43,8 +67,11 @@ class Recipe:
     """Where the input is not square; `size` is then its height."""
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> Shape:
         return self.size, self.width or self.size
+
+    def with_shape(self, height: int, width: int) -> Recipe:
+        return replace(self, size=height, width=None if width == height else width)
 
     @property
     def channels(self) -> int:
@@ -52,7 +79,8 @@ class Recipe:
 
     def __str__(self) -> str:
         kept = f" to {self.crop_fraction:.1%}" if self.crop_fraction != 1 else ""
-        text = f"{self.size} px, {self.fit}{kept}, {self.interpolation}, {self.normalisation}"
+        size = size_text(*self.shape)
+        text = f"{size} px, {self.fit}{kept}, {self.interpolation}, {self.normalisation}"
         text += f", white at {self.max_value:g}" if self.max_value else ""
         return text + (f", bands {list(self.bands)}" if self.bands else "")
 
@@ -129,6 +157,12 @@ class ModelSpec:
     adapter: Path | None = None
     started_from: str | None = None
     """A reference model with the weights that training began with. It must not be clearly worse."""
+    width: int | None = None
+    """Where the input is not square; `size` is then its height."""
+
+    @property
+    def shape(self) -> Shape | None:
+        return (self.size, self.width or self.size) if self.size else None
 
     @property
     def prefix(self) -> str:

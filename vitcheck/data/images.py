@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib.util
 import io
+import math
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 
-from vitcheck.core.spec import Recipe
+from vitcheck.core.spec import Recipe, Shape
 from vitcheck.core.storage import LFS_POINTER
 from vitcheck.data import bands
 from vitcheck.errors import ImageError, describe, suggest
@@ -51,6 +53,8 @@ class View:
     recipe: Recipe
     alter: Callable[[Image.Image], Image.Image] | None = None
     """Applied after the recipe's resize and crop; it keeps the size."""
+    crop_shape: Shape | None = None
+    """Crop as for an input of this shape, and stretch that region to the recipe's."""
 
 
 @dataclass(frozen=True)
@@ -199,20 +203,29 @@ def _to_rgb(image: Image.Image, background: str) -> Image.Image:
     return image.convert("RGB")
 
 
-def render(image: Image.Image, view: View) -> Pixels:
-    """The `(size, size, 3)` pixels of one view, before normalisation."""
+def _resize(image: Image.Image, shape: Shape, recipe: Recipe) -> Image.Image:
+    return image.resize(shape[::-1], Image.Resampling[recipe.interpolation.upper()])
+
+
+def render(
+    image: Image.Image,
+    view: View,
+    resize: Callable[[Image.Image, Shape, Recipe], Image.Image] = _resize,
+) -> Pixels:
+    """The `(height, width, 3)` pixels of one view, before normalisation."""
     recipe = view.recipe
-    side = round(recipe.size / recipe.crop_fraction)
-    width = height = side
+    height, width = (round(side / recipe.crop_fraction) for side in recipe.shape)
     if recipe.fit == "crop":
-        short = min(image.size)
-        if max(image.size) > 16 * short:  # enlarging all of a thin strip would take gigabytes
-            image = _centre(
-                image, min(image.width, 16 * short), min(image.height, 16 * short), recipe
-            )
-        width, height = (side * length // short for length in image.size)
-    resized = image.resize((width, height), Image.Resampling[recipe.interpolation.upper()])
-    seen = _centre(resized, recipe.size, recipe.size, recipe)
+        high, wide = view.crop_shape or (height, width)
+        # Enlarging all of a thin strip would take gigabytes.
+        kept = (
+            min(image.width, math.ceil(16 * image.height * wide / high)),
+            min(image.height, math.ceil(16 * image.width * high / wide)),
+        )
+        image = image if kept == image.size else _centre(image, *kept, recipe)
+        across, down = image.width * high, image.height * wide
+        height, width = height * down // min(across, down), width * across // min(across, down)
+    seen = _centre(resize(image, (height, width), recipe), *recipe.shape[::-1], recipe)
     return np.array(view.alter(seen) if view.alter else seen)
 
 
@@ -222,12 +235,19 @@ def _centre(image: Image.Image, width: int, height: int, recipe: Recipe) -> Imag
     return image.crop((left, top, left + width, top + height))
 
 
-def canary(size: int, count: int = 3) -> Pixels:
+def canary(size: int, count: int = 3, width: int | None = None) -> Pixels:
     """An input made from integers alone: ramps, rings, discs and grain, unlike in each channel.
 
     Stored goldens hold the models' answers to exactly these pixels, so they must never change.
     """
-    y, x = np.indices((size, size), dtype=np.int64) * 256 // size
+    shapes = (size, width or size), (width or size, size)
+    layers = [np.rot90(_canary(*shapes[turns % 2]), turns) for turns in range((count + 2) // 3)]
+    return np.dstack(layers)[..., :count]
+
+
+@functools.lru_cache(2)
+def _canary(height: int, width: int) -> Pixels:
+    y, x = np.indices((height, width), dtype=np.int64) * 256 // [[[height]], [[width]]]
     image = np.stack([40 + x * 5 // 8, 30 + y * 5 // 8, 200 - (x + y) // 4], axis=-1)
     image += (((x - 96) ** 2 + (y - 160) ** 2) // 640 % 2 * 28)[..., None]
     shapes = hashlib.shake_256(b"vitcheck canary shapes").digest(24 * 6)
@@ -238,10 +258,10 @@ def canary(size: int, count: int = 3) -> Pixels:
         disc = (x - cx) ** 2 + (y - cy) ** 2 < radius**2
         bar = (abs(x - cx) < radius) & (abs(y - cy) < radius // 2)
         image[disc if index % 2 else bar] = colour
-    grain = hashlib.shake_256(b"vitcheck canary grain").digest(size * size)
-    image += np.frombuffer(grain, np.uint8).reshape(size, size, 1).astype(np.int64) // 16 - 8
-    rgb = image.clip(0, 255).astype(np.uint8)
-    return np.dstack([np.rot90(rgb, turns) for turns in range((count + 2) // 3)])[..., :count]
+    grain = hashlib.shake_256(b"vitcheck canary grain").digest(height * width)
+    image += np.frombuffer(grain, np.uint8).reshape(height, width, 1).astype(np.int64) // 16 - 8
+    rgb: Pixels = image.clip(0, 255).astype(np.uint8)
+    return rgb
 
 
 def encode(pixels: Pixels, format: str, **options: int) -> bytes:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import torch
 
 from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe
+from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe, Shape, size_text
 from vitcheck.core.text import counted
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.models.model import Model
@@ -75,7 +75,7 @@ def _load(
             precision = own
             note("precision", f"its weights are {own}, so it runs as with --precision {own}")
         if inherited and assumed:
-            recipe = replace(inherited, size=recipe.size) if network.fixed_size else inherited
+            recipe = inherited.with_shape(*recipe.shape) if network.fixed_size else inherited
             if (
                 spec.prefix == "python" and recipe.channels == 3
             ):  # its contract fixes the normalisation
@@ -110,8 +110,8 @@ def _load(
     except (Exception, SystemExit) as error:  # a library's failure, or the user's factory's
         raise ModelError(f"{spec.source} could not be loaded: {describe(error)}") from error
     recipe = _customise(recipe, spec, network)
-    if spec.size and spec.size != recipe.size:
-        note("size", f"size {spec.size} rounded down to {recipe.size}, a multiple of its patch")
+    if spec.shape and spec.shape != recipe.shape:
+        notes.append(rounding_note(spec.shape, recipe))
     if assumed and not {"mean", "std"} <= spec.preprocess.keys():
         note("assumed_preprocessing", f"preprocessing assumed: {recipe}")
     if recipe.max_value or recipe.bands:
@@ -139,19 +139,33 @@ def _adopt(spec: ModelSpec, device: torch.device) -> Network:
     return network
 
 
+def at_shape(recipe: Recipe, shape: Shape, network: Network) -> Recipe | None:
+    """The recipe at `shape`, in whole patches; None if the network takes another shape only."""
+    patch = network.patch_size or 1
+    height, width = (side - side % patch for side in shape)
+    if network.fixed_size:
+        return recipe if recipe.shape in (shape, (height, width)) else None
+    if min(shape) < patch:
+        raise ModelError(f"size {size_text(*shape)} is smaller than one of its {patch} px patches")
+    return recipe.with_shape(height, width)
+
+
+def rounding_note(asked: Shape, recipe: Recipe) -> Note:
+    sizes = f"{size_text(*asked)} rounded down to {size_text(*recipe.shape)}"
+    return Note(reason="size", text=f"size {sizes}, a multiple of its patch")
+
+
 def _customise(recipe: Recipe, spec: ModelSpec, network: Network) -> Recipe:
-    size, patch = spec.size or recipe.size, network.patch_size or 1
-    if network.fixed_size and size != recipe.size and size - size % patch != recipe.size:
+    shape = spec.shape or recipe.shape
+    sized = at_shape(recipe, shape, network)
+    if sized is None:
+        own = size_text(*recipe.shape)
         raise ModelError(
-            f"it takes {recipe.size} px only, not {size}; give this model `size: {recipe.size}`"
+            f"it takes {own} px only, not {size_text(*shape)}; give this model `size: {own}`"
         )
-    if size < patch:
-        raise ModelError(f"size {size} is smaller than one of its {patch} px patches")
     if spec.preprocess.get("fit") == "squash":
-        recipe = replace(recipe, crop_fraction=1.0)
-    recipe = replace(
-        recipe, size=recipe.size if network.fixed_size else size - size % patch, **spec.preprocess
-    )
+        sized = replace(sized, crop_fraction=1.0)
+    recipe = replace(sized, **spec.preprocess)
     _verify_channels(recipe, network.channels)
     return recipe
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 from vitcheck.core import devices
 from vitcheck.core.outputs import Outputs
-from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe
+from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe, size_text
 from vitcheck.data import images
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.metrics import sketch
@@ -97,7 +97,7 @@ class Model:
         return self.forward(self.canary_input(self.recipe), "fp32")
 
     def canary_input(self, recipe: Recipe) -> torch.Tensor:
-        pixels = images.canary(self.recipe.size, self.recipe.channels)
+        pixels = images.canary(self.recipe.size, self.recipe.channels, self.recipe.width)
         return self.normalise(torch.from_numpy(pixels)[None], recipe)
 
     def pixels(self, photo: images.DecodedImage, view: images.View) -> images.Pixels:
@@ -135,8 +135,8 @@ class Model:
                     raise
                 if len(batch) == 1:
                     raise ModelError(
-                        f"one image at {self.recipe.size} px does not fit in the memory of "
-                        f"{self.device}"
+                        f"one image at {size_text(*self.recipe.shape)} px does not fit in the "
+                        f"memory of {self.device}"
                     ) from error
                 self.most = len(batch) // 2
         return Outputs.join(parts)
@@ -158,7 +158,7 @@ class Model:
             ):
                 raise
             raise ModelError(
-                f"the forward pass failed at {batch.shape[-1]} px: {describe(error)}"
+                f"the forward pass failed at {size_text(*batch.shape[2:])} px: {describe(error)}"
             ) from error
         return _outputs(raw, trace, len(batch))
 

@@ -36,7 +36,7 @@ class Network:
     """The recipe is the architecture's usual one, and not known to be these weights' own."""
     patch_size: int | None = None
     fixed_size: bool = False
-    """It takes `recipe.size` only."""
+    """It takes `recipe.shape` only."""
     labels: Sequence[str] | None = None
     libraries: tuple[str, ...] = ()
     """The packages whose versions go into a golden."""
@@ -70,7 +70,7 @@ def grid_of(tokens: int, images: torch.Tensor, patch: object = None) -> tuple[in
     whole = [step for step in range(1, height + 1) if height % step == width % step == 0]
     grids = [
         (rounded(height / step), rounded(width / step))
-        for step in (*whole, 4, 8, 16, 32, 64)
+        for step in (*whole, 4, 8, 14, 16, 32, 64)
         for rounded in (math.floor, math.ceil)
     ]
     if not any(map(fits, grids)):

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable
 
+from vitcheck.core.spec import size_text
 from vitcheck.core.text import counted as counted
 from vitcheck.core.text import listed as listed
 from vitcheck.results import ModelInfo, PatchDeviation, Result
@@ -56,7 +57,7 @@ def title(result: Result) -> str:
 def model_facts(model: ModelInfo) -> str:
     size = [] if model.parameters is None else [f"{parameters(model.parameters)} parameters"]
     source = [] if model.source == model.name else [model.source]
-    return ", ".join([*source, *size, f"{model.size} px"])
+    return ", ".join([*source, *size, f"{size_text(model.size, model.width)} px"])
 
 
 def limits(result: Result, metric: str) -> str:

@@ -22,7 +22,8 @@ def _region(size: tuple[int, int], recipe: Recipe) -> tuple[float, float]:
     (width, height), kept = size, recipe.crop_fraction
     if recipe.fit == "squash":
         return kept, kept
-    return kept * min(size) / height, kept * min(size) / width
+    across, down = width * recipe.shape[0], height * recipe.shape[1]
+    return kept * min(across, down) / down, kept * min(across, down) / across
 
 
 def panels(

@@ -67,6 +67,7 @@ def _build(
     for name, entry in file.models.items():
         _verify_weights(name, entry, name in weights, document)
         own = resolve(entry.checkpoint, base) if entry.checkpoint else None
+        height, width = entry.size or file.size or (None, None)
         models[name] = ModelSpec(
             name=name,
             source=entry.source,
@@ -77,7 +78,8 @@ def _build(
             checkpoint=weights.get(name, own),
             checkpoint_key=entry.checkpoint_key,
             adapter=resolve(entry.adapter, base) if entry.adapter else None,
-            size=entry.size or file.size,
+            size=height,
+            width=None if width == height else width,
             preprocess=entry.preprocess.model_dump(exclude_none=True),
             optional=entry.optional,
             required=name in weights,

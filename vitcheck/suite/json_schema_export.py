@@ -33,7 +33,8 @@ class _AsWritten(GenerateJsonSchema):
         return _or_variable(super().literal_schema(schema))
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
-        return {**super().str_schema(schema), "type": ["string", "number"]}
+        text = super().str_schema(schema)
+        return text if "pattern" in text else {**text, "type": ["string", "number"]}
 
 
 def json_schema() -> dict[str, Any]:

@@ -10,7 +10,15 @@ from pydantic_core import ErrorDetails
 
 from vitcheck.core.options import Images, Options, Text
 from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import MAX_SIZE, MIN_SIZE, Interpolation, ResizeMode, Tolerance
+from vitcheck.core.spec import (
+    MAX_SIZE,
+    MIN_SIZE,
+    Interpolation,
+    ResizeMode,
+    Shape,
+    Tolerance,
+    parse_size,
+)
 from vitcheck.errors import UsageError, suggest
 from vitcheck.suite.document import Key, SuiteDocument
 
@@ -37,13 +45,15 @@ def _by_name(value: Any) -> Any:
 _PerChannel = BeforeValidator(_per_channel, json_schema_input_type=float | list[float])
 _Band = Annotated[int, Field(ge=0)]
 _Positive = Annotated[float, Field(gt=0)]
-Size = Annotated[int, Field(ge=MIN_SIZE, le=MAX_SIZE)]
+_Side = Annotated[int, Field(ge=MIN_SIZE, le=MAX_SIZE)]
+_WrittenSize = _Side | tuple[_Side, _Side] | Annotated[str, Field(pattern=r"^\d+ *[xX] *\d+$")]
+Size = Annotated[Shape, BeforeValidator(parse_size, json_schema_input_type=_WrittenSize)]
 Checks = Annotated[dict[str, Any], BeforeValidator(_by_name)]
 
 
 class Preprocess(Options):
     fit: ResizeMode | None = None
-    """`crop` keeps the shape and cuts out the centre; `squash` fits the whole image in a square."""
+    """`crop` keeps the shape and cuts out the centre; `squash` stretches the whole image to fit."""
     crop_fraction: Annotated[float, Field(ge=0.25, le=1)] | None = None
     """The share of the resized side that is kept."""
     interpolation: Interpolation | None = None
@@ -125,7 +135,7 @@ class SuiteSchema(Options):
     golden: Text | None = None
     """By default ../golden/<name> from a folder called suites, else golden/<name>."""
     size: Size | None = None
-    """The side that a model sees, rounded down to a multiple of its patch size."""
+    """A side, or [height, width], rounded down to a multiple of a model's patch size."""
     images: Images | None = None
     checks: Checks | None = None
     """Left out: health, and every golden check that a model supports."""

@@ -97,7 +97,7 @@ class Diagnoser:
         if change.level == "changed":
             also = (
                 self.canary_error > self.limit
-                and self.model.recipe.size == self.origin.preprocessing.size
+                and self.model.recipe.shape == self.origin.preprocessing.shape
             )
             causes = [f"The change begins in the input: {change.how}."]
             causes += ["The canary, which needs no decoding or resize, has changed too."] * also

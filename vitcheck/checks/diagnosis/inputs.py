@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from vitcheck.core.spec import Recipe
+from vitcheck.core.spec import Recipe, size_text
 from vitcheck.data.images import Pixels
 
 SAMPLED_PIXELS = 1024
@@ -68,9 +68,12 @@ def compare(pixels: Pixels, recipe: Recipe, golden: Pixels, golden_recipe: Recip
             return InputChange("changed", how, rms)
     edits = [
         f"{name} went from {getattr(golden_recipe, name)} to {getattr(recipe, name)}"
-        for name in ("size", "fit", "crop_fraction", "interpolation")
+        for name in ("fit", "crop_fraction", "interpolation")
         if getattr(recipe, name) != getattr(golden_recipe, name)
     ]
+    if recipe.shape != golden_recipe.shape:
+        sizes = f"{size_text(*golden_recipe.shape)} to {size_text(*recipe.shape)}"
+        edits.insert(0, f"size went from {sizes}")
     if edits:
         return InputChange("changed", f"the resize changed ({', '.join(edits)})", rms)
     if is_noise:

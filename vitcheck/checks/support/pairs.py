@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from vitcheck.checks.base.check import TeacherInfo, ViewBatch
 from vitcheck.core.outputs import Outputs
@@ -20,7 +21,10 @@ GROUP = 16
 
 def teachers_region(own: Recipe, teacher: TeacherInfo) -> View:
     """The part of the image that the teacher sees, at the student's size and normalisation."""
-    return View(replace(own, fit=teacher.recipe.fit, crop_fraction=teacher.recipe.crop_fraction))
+    theirs = teacher.recipe
+    alike = theirs.fit == "squash" or Fraction(*own.shape) == Fraction(*theirs.shape)
+    recipe = replace(own, fit=theirs.fit, crop_fraction=theirs.crop_fraction)
+    return View(recipe, crop_shape=None if alike else theirs.shape)
 
 
 def capped(grid: tuple[int, int], side: int = MAX_SIDE) -> tuple[int, int]:
@@ -38,7 +42,8 @@ class StudentTeacherPatches:
 
     @classmethod
     def of(cls, seen: ViewBatch, teacher: Outputs) -> StudentTeacherPatches:
-        grid = capped(min(seen.outputs.grid, teacher.grid))
+        rows, columns = map(min, seen.outputs.grid, teacher.grid)
+        grid = capped((rows, columns))
         student, taught = (
             resample(each.patches, each.grid, grid) for each in (seen.outputs, teacher)
         )

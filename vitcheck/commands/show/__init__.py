@@ -10,7 +10,7 @@ from pathlib import Path
 from vitcheck.api import execute
 from vitcheck.core import devices
 from vitcheck.core.show_results import ModelFailure, ShowReport
-from vitcheck.core.spec import MAX_SIZE, MIN_SIZE, CheckSpec, Probe, StrPath, Suite
+from vitcheck.core.spec import CheckSpec, Probe, Shape, StrPath, Suite, parse_size
 from vitcheck.data import images, probes
 from vitcheck.errors import UsageError
 from vitcheck.runner import Progress, Settings
@@ -31,7 +31,7 @@ def show(
     sources: str | Sequence[str],
     image: StrPath,
     *,
-    size: int | None = None,
+    size: int | str | Shape | None = None,
     top: int = 5,
     outliers: bool = False,
     device: str = "auto",
@@ -42,8 +42,10 @@ def show(
     A model that cannot be loaded or run becomes one of the `failures`. A bad image, size or
     device raises `VitcheckError`.
     """
-    if size is not None and not MIN_SIZE <= size <= MAX_SIZE:
-        raise UsageError(f"the size must be from {MIN_SIZE} to {MAX_SIZE}, not {size}")
+    try:
+        shape = None if size is None else parse_size(size)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
     if top < 1:
         raise UsageError(f"top must be at least 1, not {top}")
     names = [sources] if isinstance(sources, str) else list(sources)
@@ -55,7 +57,7 @@ def show(
     # Only now, so that a mistyped path does not wait for torch.
     from vitcheck.commands.show.inspection import ModelInspector
 
-    inspector = ModelInspector(size, top=top, outliers=outliers, one_model=len(names) == 1)
+    inspector = ModelInspector(shape, top=top, outliers=outliers, one_model=len(names) == 1)
     check = CheckSpec(
         "show", inspector, "absolute", True, None, (probe,), implementation=inspector.check
     )

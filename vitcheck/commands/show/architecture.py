@@ -13,6 +13,7 @@ from torch import nn
 
 from vitcheck.core.outputs import Outputs
 from vitcheck.core.show_results import ArchitectureSummary, FirstLayer
+from vitcheck.core.spec import Shape
 from vitcheck.models import anatomy
 from vitcheck.models.model import Model
 
@@ -31,7 +32,7 @@ def watching(model: Model) -> Iterator[Callable[[Outputs], ArchitectureSummary]]
 
     def first_layer(layer: nn.Module, _: Any, output: torch.Tensor) -> None:
         if not stems:
-            stems.append(_stem(layer, output.shape, model.recipe.size))
+            stems.append(_stem(layer, output.shape, model.recipe.shape))
 
     def first_block(_: nn.Module, inputs: Any) -> None:
         if (tensor := anatomy.first_tensor(inputs)) is not None:
@@ -62,7 +63,7 @@ def _summary(
     return route
 
 
-def _stem(layer: nn.Module, output: torch.Size, size: int) -> FirstLayer | None:
+def _stem(layer: nn.Module, output: torch.Size, shape: Shape) -> FirstLayer | None:
     """None where the layer is not one that reads the pixels."""
     parameters = sum(weight.numel() for weight in layer.parameters())
     if isinstance(layer, nn.Conv2d) and layer.in_channels == 3:
@@ -75,12 +76,13 @@ def _stem(layer: nn.Module, output: torch.Size, size: int) -> FirstLayer | None:
         )
     if isinstance(layer, nn.Linear):  # the patches were cut out first, as in the ViT paper
         side = math.isqrt(layer.in_features // 3)
-        if 3 * side**2 == layer.in_features and math.prod(output[:-1]) == (size // side) ** 2:
+        grid = shape[0] // max(side, 1), shape[1] // max(side, 1)
+        if 3 * side**2 == layer.in_features and math.prod(output[:-1]) == math.prod(grid):
             return FirstLayer(
                 kernel=(side, side),
                 stride=(side, side),
                 width=layer.out_features,
-                grid=(size // side, size // side),
+                grid=grid,
                 parameters=parameters,
             )
     return None

@@ -12,36 +12,32 @@ import torch
 from vitcheck.checks.base.check import Batch, Check, ViewBatch
 from vitcheck.commands.show.architecture import watching
 from vitcheck.core.show_results import ModelInspection, TopK
-from vitcheck.core.spec import Probe
+from vitcheck.core.spec import Probe, Shape, size_text
 from vitcheck.data import images, labels
 from vitcheck.data.loader import RenderedImage
 from vitcheck.errors import ModelError
 from vitcheck.metrics import health
-from vitcheck.models.loading import open_model
+from vitcheck.models.loading import at_shape, open_model, rounding_note
 from vitcheck.models.model import Model
 from vitcheck.results import Note, Result
 from vitcheck.runner.panels import panels
 
 
-def at_size(model: Model, size: int | None, *, insist: bool) -> Model:
+def at_size(model: Model, size: Shape | None, *, insist: bool) -> Model:
     """The model at `size`. A fixed-size one keeps its own, which is an error with `insist`."""
-    own, patch = model.recipe.size, model.network.patch_size or 1
     if size is None:
         return model
-    side = size - size % patch
-    if model.network.fixed_size and own not in (size, side):
+    recipe = at_shape(model.recipe, size, model.network)
+    if recipe is None:
+        own = size_text(*model.recipe.shape)
         if insist:
-            raise ModelError(f"it takes {own} px only, not {size}; leave out --size")
+            raise ModelError(f"it takes {own} px only, not {size_text(*size)}; leave out --size")
         only = Note(reason="size", text=f"shown at {own} px, the only size it takes")
         return replace(model, note_details=(*model.note_details, only))
-    if not side:
-        raise ModelError(f"size {size} is smaller than one of its {patch} px patches")
-    recipe = model.recipe if model.network.fixed_size else replace(model.recipe, size=side)
     assumed = Note(reason="assumed_preprocessing", text=f"preprocessing assumed: {recipe}")
     notes = [assumed if note.reason == assumed.reason else note for note in model.note_details]
-    if recipe.size != size:
-        rounded = f"size {size} rounded down to {recipe.size}, a multiple of its patch"
-        notes.append(Note(reason="size", text=rounded))
+    if recipe.shape != size:
+        notes.append(rounding_note(size, recipe))
     return replace(model, recipe=recipe, note_details=tuple(notes))
 
 
@@ -63,7 +59,7 @@ class ModelInspector:
 
     check = _InspectionCheck
 
-    def __init__(self, size: int | None, *, top: int, outliers: bool, one_model: bool) -> None:
+    def __init__(self, size: Shape | None, *, top: int, outliers: bool, one_model: bool) -> None:
         self.size, self.top, self.outliers, self.one_model = size, top, outliers, one_model
         self.found: list[ModelInspection] = []
 

@@ -12,7 +12,7 @@ import torch
 import transformers
 from PIL import Image
 
-from vitcheck.core.spec import Correction, Interpolation, Recipe
+from vitcheck.core.spec import Correction, Interpolation, Recipe, Shape, size_text
 from vitcheck.errors import describe
 from vitcheck.models.sources import _recipes
 
@@ -28,7 +28,7 @@ class Preprocessing:
     corrections: tuple[Correction, ...] = ()
 
 
-def read(folder: Path, fixed_size: int | None, channels: int) -> Preprocessing:
+def read(folder: Path, fixed: Shape | None, channels: int) -> Preprocessing:
     """The preprocessing that a model's folder states, if any."""
     shared = (folder / SHARED_FILE).is_file() and "image_processor" in json.loads(
         (folder / SHARED_FILE).read_bytes()
@@ -41,13 +41,16 @@ def read(folder: Path, fixed_size: int | None, channels: int) -> Preprocessing:
     misread = [] if own else [f"it ignored {SHARED_FILE}"]
     recipe = _normalise(_resize(processor, misread), processor, channels, misread)
     bgr, found = _compare(recipe, processor) if channels == 3 else (False, None)
-    if fixed_size and fixed_size != recipe.size:
-        found = f"it gives {recipe.size} px, and the model takes {fixed_size}"
+    if fixed and fixed != recipe.shape:
+        found = f"it gives {size_text(*recipe.shape)} px, and the model takes {size_text(*fixed)}"
+        recipe = recipe.with_shape(*fixed)
     corrections = [Correction(what, recipe_only=True) for what in misread]
+    if recipe.width:
+        corrections.append(_recipes.SQUARE_CORRECTION)
     if bgr:
         corrections.insert(0, Correction("it gave RGB to a model that takes BGR"))
     return Preprocessing(
-        replace(recipe, size=fixed_size or recipe.size),
+        recipe,
         bgr,
         _recipes.note(type(processor).__name__, found, _unsupported(processor)),
         tuple(corrections),
@@ -81,7 +84,9 @@ def _resize(processor: Any, misread: list[str]) -> Recipe:
         crops = side < 384
         side = int(side / found["crop_pct"]) if crops else side
     fraction = min(1.0, size / side)
-    return Recipe(size, "crop" if crops else "squash", fraction, interpolation=interpolation)
+    recipe = Recipe(size, "crop" if crops else "squash", fraction, interpolation=interpolation)
+    given = found["crop_size"] if found.get("do_center_crop") else target
+    return recipe.with_shape(size, given.get("width") or size)
 
 
 def _normalise(recipe: Recipe, processor: Any, channels: int, misread: list[str]) -> Recipe:
@@ -138,8 +143,8 @@ def _unsupported(processor: Any) -> list[str]:
         "max_num_patches, which keeps the aspect ratio,": found.get("max_num_patches"),
         "size.longest_edge": size.get("longest_edge"),
         "size.max_height": size.get("max_height"),
-        "a size that is not square": size.get("height") != size.get("width"),
         "a crop_size that is not square": crop.get("height") != crop.get("width"),
+        "a crop from a size that is not square": crop and size.get("height") != size.get("width"),
         "a crop_size above the size, which pads,": crop.get("height", 0) > side and not enlarged,
     }
     return [setting for setting, present in settings.items() if present]

@@ -19,6 +19,7 @@ SATELLITE_MEAN, SATELLITE_STD = (0.430, 0.411, 0.296), (0.213, 0.156, 0.143)
 SATELLITE_CORRECTION = Correction(
     "it used ImageNet's mean and std for DINOv3's satellite weights", recipe_only=True
 )
+SQUARE_CORRECTION = Correction("it made the model's input square", recipe_only=True)
 
 
 @functools.cache

@@ -176,7 +176,8 @@ def _network(module: Any, folder: Path | None, *, converts: bool = False) -> Net
     # The models that must be asked to resize their position embedding are trained at one size.
     asked = module if config is module.config else _hf_forward.backbone(module)
     fixed = "interpolate_pos_encoding" in inspect.signature(asked.forward).parameters
-    size = config.image_size if fixed and isinstance(config.image_size, int) else None
+    side = config.image_size if fixed else None
+    size = (side, side) if isinstance(side, int) else (side[0], side[-1]) if side else None
     published = (
         _hf_recipe.read(folder, size, channels or 3) if folder else _hf_recipe.Preprocessing()
     )
@@ -188,7 +189,7 @@ def _network(module: Any, folder: Path | None, *, converts: bool = False) -> Net
     network = Network(
         module,
         functools.partial(_hf_forward.forward, bgr=published.bgr),
-        recipe=published.recipe or (Recipe(size=size) if size else None),
+        recipe=published.recipe or (Recipe().with_shape(*size) if size else None),
         recipe_assumed=published.recipe is None,
         patch_size=patch if isinstance(patch, int) else None,
         fixed_size=size is not None,

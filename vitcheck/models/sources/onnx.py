@@ -106,8 +106,11 @@ def _input(inputs: list[Any]) -> Any:
             "the export must take one float input of shape (batch, channels, height, width), "
             f"but takes {takes}"
         )
-    if known[2] != known[3]:
-        raise ModelError(f"the export takes {shape[2]} x {shape[3]} px, and images are square here")
+    if (known[2] is None) != (known[3] is None):
+        raise ModelError(
+            f"the export takes {shape[2]} x {shape[3]} px; export it with both sides fixed, or "
+            "both dynamic"
+        )
     return inputs[0]
 
 
@@ -141,11 +144,11 @@ def load(spec: ModelSpec) -> Network:
     if not path.exists():
         raise UnavailableError(f"{path} is not there")
     module = OnnxModule(path, dict(spec.args))
-    _, channels, _, side = module.input.shape
-    fixed = isinstance(side, int)
+    _, channels, height, width = module.input.shape
+    fixed = isinstance(width, int)
     return Network(
         module,
-        recipe=Recipe(size=side) if fixed else None,
+        recipe=Recipe().with_shape(height, width) if fixed else None,
         recipe_assumed=True,
         fixed_size=fixed,
         libraries=("onnxruntime",),

@@ -98,17 +98,16 @@ def network(module: Any, *, assumed: bool, config: dict[str, Any] | None = None)
     """`config` stands in for the module's own `pretrained_cfg`."""
     data = timm.data.resolve_model_data_config(module, pretrained_cfg=config)
     embed = getattr(module, "patch_embed", None)
-    size = (getattr(embed, "img_size", None) or data["input_size"])[-1]
+    size, width = (getattr(embed, "img_size", None) or data["input_size"])[-2:]
     patch = getattr(embed, "patch_size", None)
     recipe = Recipe(
-        size=size,
         fit="squash" if data["crop_mode"] == "squash" else "crop",
         crop_fraction=min(1.0, size / math.floor(size / data["crop_pct"])),
         rounding="round",
         interpolation=data["interpolation"],
         mean=tuple(data["mean"]),
         std=tuple(data["std"]),
-    )
+    ).with_shape(size, width)
     misread = {
         "it took PiT's class token for its features": _family(module) == "pit",
         "it took a register for the CLS token": _has_only_registers(module),
@@ -126,19 +125,18 @@ def network(module: Any, *, assumed: bool, config: dict[str, Any] | None = None)
         libraries=("timm",),
         channels=getattr(module, "in_chans", None),
         notes=_differences(recipe, data),
-        corrections=tuple(Correction(what) for what, applies in misread.items() if applies),
+        corrections=tuple(Correction(what) for what, applies in misread.items() if applies)
+        + (_recipes.SQUARE_CORRECTION,) * (size != width),
     )
 
 
 def _differences(recipe: Recipe, data: dict[str, Any]) -> tuple[str, ...]:
     if len(recipe.mean) != 3:
         return ()
-    _, height, width = data["input_size"]
-    transform = timm.data.create_transform(**data | {"input_size": (3, recipe.size, recipe.size)})
+    transform = timm.data.create_transform(**data | {"input_size": (3, *recipe.shape)})
     settings = {
         "crop_mode: border": data["crop_mode"] == "border",
         "a crop_pct above 1": data["crop_pct"] > 1,
-        f"the input_size of {height} x {width}": height != width,
     }
     return _recipes.note(
         "timm's transform",

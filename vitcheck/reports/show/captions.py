@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from vitcheck.core.show_results import ArchitectureSummary, ModelInspection, ShowReport, TopK
+from vitcheck.core.spec import size_text
 from vitcheck.reports import words
 
 CONFIDENT, LEANING = 0.8, 0.5
@@ -18,7 +19,7 @@ def heading(showing: ShowReport) -> str:
 def size(sight: ModelInspection) -> str:
     count = sight.model.parameters
     counted = [] if count is None else [f"{words.parameters(count)} parameters"]
-    return ", ".join([*counted, f"{sight.model.size} px"])
+    return ", ".join([*counted, f"{size_text(sight.model.size, sight.model.width)} px"])
 
 
 def input_title(sight: ModelInspection) -> str:

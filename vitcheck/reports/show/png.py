@@ -25,7 +25,7 @@ _ACROSS = 4
 
 
 def render(showing: ShowReport) -> bytes:
-    largest = max((sight.model.size for sight in showing.sights), default=0)
+    largest = max((sight.model.width or sight.model.size for sight in showing.sights), default=0)
     pen = _Pen(min(max(largest, _SIDES[0]), _SIDES[1]))
     columns = [
         [pen.title(sight), pen.input(sight), pen.map(sight, rgb), pen.facts(sight)]
@@ -95,22 +95,23 @@ class _Pen:
         image = Image.fromarray(rasters.decode(sight.png))
         # Enlarged, the model's pixels stay as they are; shrunk, they must be averaged.
         method = Image.Resampling.NEAREST if image.width <= self.side else Image.Resampling.BOX
-        image = image.resize((self.side, self.side), method)
+        image = image.resize((self.side, rasters.height_at(self.side, sight.model)), method)
         draw = ImageDraw.Draw(image, "RGBA")
         rows, columns = sight.route.grid or (1, 1)
         line = (255, 255, 255, 170 if columns <= 32 else 100)
-        for y in (row * self.side // rows for row in range(1, rows)):
+        for y in (row * image.height // rows for row in range(1, rows)):
             draw.line((0, y, self.side, y), line)
         for x in (column * self.side // columns for column in range(1, columns)):
-            draw.line((x, 0, x, self.side), line)
+            draw.line((x, 0, x, image.height), line)
         return _join([image, self.text(captions.input_title(sight), _MUTED)], self.em // 4)
 
     def map(self, sight: ModelInspection, rgb: Rgb | None) -> Image.Image:
         if rgb is None:
             return self.text("no patch grid, so no PCA map", _MUTED)
-        image = Image.fromarray(colours.enlarge(rgb, self.side, self.side))
+        height = rasters.height_at(self.side, sight.model)
+        image = Image.fromarray(colours.enlarge(rgb, height, self.side))
         draw = ImageDraw.Draw(image)
-        high, wide = self.side / rgb.shape[0], self.side / rgb.shape[1]
+        high, wide = height / rgb.shape[0], self.side / rgb.shape[1]
         for row, column in sight.outliers or ():
             box = (column * wide, row * high, (column + 1) * wide, (row + 1) * high)
             draw.rectangle(box, outline="black", width=3)

@@ -78,10 +78,11 @@ def _input(sight: ModelInspection, screen: TerminalLayout) -> list[Text]:
     rows, columns = sight.route.grid or (0, 0)
     chequered = screen.colour and screen.unicode and 0 < columns <= min(screen.width, 64)
     side = columns * max(1, _INPUT_SIDE // columns) if chequered else _INPUT_SIDE
-    rgb = rasters.shrink(rasters.decode(sight.png), side)
+    high = rasters.height_at(side, sight.model)
+    rgb = rasters.shrink(rasters.decode(sight.png), high, side)
     if chequered:
-        y, x = np.indices((side, side))
-        odd = (y * rows // side + x * columns // side) % 2 == 1
+        y, x = np.indices((high, side))
+        odd = (y * rows // high + x * columns // side) % 2 == 1
         rgb[odd] = rgb[odd] * 0.7
     return [Text(captions.input_title(sight), "dim"), *_draw(rgb, screen)]
 
@@ -122,9 +123,8 @@ def _title(sight: ModelInspection, side: int) -> list[Text]:
 
 
 def _map(sight: ModelInspection, rgb: Rgb, side: int, screen: TerminalLayout) -> list[Text]:
-    lines = _draw(
-        colours.enlarge(rgb, side, side), TerminalLayout(side, screen.colour, screen.unicode)
-    )
+    enlarged = colours.enlarge(rgb, rasters.height_at(side, sight.model), side)
+    lines = _draw(enlarged, TerminalLayout(side, screen.colour, screen.unicode))
     for row, column in sight.outliers or ():
         y = int((row + 0.5) / rgb.shape[0] * len(lines))
         x = int((column + 0.5) / rgb.shape[1] * side)

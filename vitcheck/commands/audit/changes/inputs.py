@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from vitcheck.commands.audit.changes.base import Change, ModelMutator, need
-from vitcheck.core.spec import IMAGENET_MEAN, IMAGENET_STD, Recipe
+from vitcheck.core.spec import IMAGENET_MEAN, IMAGENET_STD, Recipe, Shape
 from vitcheck.data import images
 from vitcheck.data.images import Pixels, View
 from vitcheck.models.model import Model
@@ -82,21 +82,15 @@ def _saved_as_jpeg(image: Image.Image) -> Image.Image:
 def resized_by_torch(subject: ModelMutator, *, antialias: bool) -> Model:
     need(subject.model.recipe.interpolation in ("bilinear", "bicubic"), "filter that torch has too")
 
-    def render(image: Image.Image, view: View) -> Pixels:
-        recipe, short = view.recipe, min(image.size)
-        if max(image.size) > 16 * short:  # `images.render` cuts a thin strip before it resizes
-            return images.render(image, view)
-        side = round(recipe.size / recipe.crop_fraction)
-        shape = [side * n // short if recipe.fit == "crop" else side for n in image.size[::-1]]
+    def resize(image: Image.Image, shape: Shape, recipe: Recipe) -> Image.Image:
         batch = torch.tensor(np.asarray(image)).permute(2, 0, 1)[None].float()
         resized = torch.nn.functional.interpolate(
             batch, shape, mode=recipe.interpolation, antialias=antialias
         )
         levels = resized[0].permute(1, 2, 0).round().clamp(0, 255).byte()
-        # It has its size already, so only the crop is left to do.
-        return images.render(Image.fromarray(levels.numpy()), view)
+        return Image.fromarray(levels.numpy())
 
-    return replace(subject.model, render=render)
+    return replace(subject.model, render=partial(images.render, resize=resize))
 
 
 CHANGES = (
