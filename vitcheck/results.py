@@ -13,9 +13,10 @@ Kind = Literal["golden", "absolute", "ratchet"]
 RecordOutcome = Literal["new", "updated", "unchanged", "refused"]
 Reason = Literal[
     "limit", "not_finite", "input_changed", "outputs_changed", "strict",  # fail
-    "worse_than_start",  # fail
+    "worse_than_start", "unused_golden",  # fail
     "absolute_check_failed", "not_recorded",  # `record` did not write it
     "no_golden", "image_changed", "settings_changed", "corrected_reading",  # missing or stale
+    "conditions_lost",  # stale
     "unavailable", "unsupported", "no_images", "too_few_images",  # skip or error
     "unreadable_image", "damaged_golden", "model_error", "teacher_error", "check_error",  # error
 ]  # fmt: skip
@@ -119,6 +120,8 @@ class Result(FrozenModel):
     """What `record` did with this result's golden."""
     caveat: str | None = None
     """What a passing result does not vouch for, as a clause for the report's headline."""
+    needs_force: bool = False
+    """The baseline is stale, and only `record --force` may replace it."""
     per_image: dict[str, dict[str, float]] = Field(default={}, exclude=True, repr=False)
     """For paired tests: each score's value by image id. Their mean is the score, or near it."""
 
@@ -224,6 +227,8 @@ class Shard(FrozenModel):
     count: int
     plan: str
     """A digest of the whole plan, so that shards of different runs are never joined."""
+    inputs: dict[str, str] = {}
+    """What else the shards of one run share, such as the precision and each checkpoint's digest."""
 
 
 class Report(FrozenModel):
@@ -242,6 +247,12 @@ class Report(FrozenModel):
     environment: dict[str, str] = {}
     notes: tuple[str, ...] = ()
     """Remarks on the whole run, such as unused goldens or a slow precision."""
+    caveats: tuple[str, ...] = ()
+    """What the run left out that no result shows, as clauses for the headline."""
+    deselected: dict[str, int] = {}
+    """For each suite's name, how many of its checks the selection left out."""
+    students: tuple[tuple[str, str], ...] = ()
+    """The suite and name of each selected model that has a teacher."""
     invocations: dict[str, tuple[str, ...]] = {}
     """For each suite's name, the arguments that select it again: its path, then any flags."""
     seconds: float = 0.0

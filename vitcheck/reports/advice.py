@@ -60,11 +60,15 @@ def _steps(
     def recordable(matches: Callable[[Result], bool]) -> list[str]:
         return [model for model in models(matches) if model not in (*unsound, *owners)]
 
-    changed = recordable(lambda r: r.kind == "golden" and _differs(r))
     worse = recordable(lambda r: r.kind == "ratchet" and _differs(r))
+    restarted = [model for model in recordable(lambda r: r.needs_force) if model not in worse]
+    forced = (*worse, *restarted)  # without --force, `record` writes nothing of these
+    changed = [
+        m for m in recordable(lambda r: r.kind == "golden" and _differs(r)) if m not in forced
+    ]
     absent = recordable(lambda r: r.status in ("missing", "stale"))
     absent += [owners[m] for m in models(lambda r: r.status in ("missing", "stale")) if m in owners]
-    absent = [model for model in dict.fromkeys(absent) if model not in changed]
+    absent = [model for model in dict.fromkeys(absent) if model not in (*changed, *forced)]
 
     if report.command == "record":
         if models(lambda r: r.change in ("new", "updated")):
@@ -76,9 +80,12 @@ def _steps(
     if changed and report.command == "run":
         yield "To accept or reject the changes one by one", ["review", *again]
         yield "If the change is intended", ["record", *_only(changed, section, again)]
-    if worse:
-        forced = ["record", *_only(worse, section, again), "--force"]
-        yield "If the lower scores are intended", forced
+    for when, names in (
+        ("If the lower scores are intended", worse),
+        ("To start a new baseline, if you trust these weights", restarted),
+    ):
+        if names:
+            yield when, ["record", *_only(names, section, again), "--force"]
 
 
 def _differs(result: Result) -> bool:

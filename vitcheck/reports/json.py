@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from vitcheck.errors import UsageError
+from vitcheck.reports.summary import caveats, coverage, verdict
 from vitcheck.results import Report
 
 SCHEMA = 1
@@ -20,12 +21,18 @@ def render(report: Report) -> str:
     for result in fields["results"]:
         if not result["predictions"]:
             del result["predictions"]
+    checked = coverage(report)
     summary = {
         **report.counts,
         "total": len(report.results),
         "exit_code": report.exit_code,
         "ok": report.ok,
         "seconds": report.seconds,
+        "verdict": verdict(report),
+        "caveats": caveats(report),
+        "models": len(checked),
+        "models_checked": sum(checked.values()),
+        "deselected": sum(report.deselected.values()),
     }
     return encode({"summary": summary, "environment": report.environment, **fields})
 

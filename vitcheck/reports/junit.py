@@ -19,17 +19,19 @@ _TAGS = {
 
 def render(report: Report) -> str:
     root = Element("testsuites", name="vitcheck", time=f"{report.seconds:.3f}")
+    headline = summary.headline(report)
     for section in summary.sections(report):
         suite = SubElement(root, "testsuite", name=words.printable(section.name))
         _properties(suite, report.environment)
         for result in section.results:
             _case(suite, result)
-    if report.interrupted or not (report.ok or any(not r.ok for r in report.results)):
-        # No result says why this run failed, and a CI page would show it as green.
+        SubElement(suite, "system-out").text = headline
+    # Where no result shows that the run failed or has caveats, a CI page would be all green.
+    failed = report.interrupted or not (report.ok or any(not r.ok for r in report.results))
+    if failed or (summary.status(report) == "stale" and not report.counts["skip"]):
         suite = SubElement(root, "testsuite", name="vitcheck")
         case = SubElement(suite, "testcase", classname="vitcheck", name=report.command)
-        why = f"{summary.verdict(report)}: {summary.outcome(report)}"
-        SubElement(case, "error", message=words.printable(why))
+        SubElement(case, "error" if failed else "skipped", message=headline)
     for element in (root, *root):
         for count, tag in (
             ("tests", "testcase"),

@@ -22,6 +22,7 @@ LIMIT = 64_000
 _SCREEN = TerminalLayout(width=92, unicode=True)
 _MOST_DRAWN = 6
 _MOST_ROWS = 60
+_LONGEST_CAVEAT = 400
 _MARKS: dict[Status, str] = {
     "pass": "✅",
     "fail": "❌",
@@ -34,11 +35,11 @@ _CUT = "_Some details are left out to fit a comment. The HTML and JSON reports h
 
 
 def render(report: Report) -> str:
-    mark = _MARKS["pass" if report.ok else "fail"]
-    tally = summary.tally(report) or "no results"
+    mark = _MARKS[summary.status(report)]
     heading = f"## {mark} vitcheck {report.command}: {summary.verdict(report).lower()}"
-    shard = f", shard {report.shard.index} of {report.shard.count}" if report.shard else ""
-    kept = [heading, f"{tally} in {report.seconds:.1f} s{shard}."]
+    kept = [heading, f"{summary.totals(report)}."]
+    if caveats := summary.caveats(report):
+        kept.append("\n".join(f"- {_code(caveat[:_LONGEST_CAVEAT])}" for caveat in caveats))
     steps = [f"{s.when}:\n\n{_block([s.command], 'sh')}" for s in advice.next_steps(report)]
 
     room = LIMIT - sum(_size(block) for block in (*kept, _CUT))

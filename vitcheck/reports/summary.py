@@ -175,32 +175,90 @@ def tally(report: Report) -> str:
     )
 
 
+def coverage(report: Report) -> dict[tuple[str, str], bool]:
+    """For each model that has results, by suite and name, whether any of them judged it."""
+    asked = (result for result in report.results if result.reason != "unused_golden")
+    return {
+        model: any(r.status not in ("skip", "error") and r.reason != "strict" for r in results)
+        for model, results in by(asked, lambda result: (result.suite, result.model)).items()
+    }
+
+
+def caveats(report: Report) -> list[str]:
+    """What a run does not vouch for, as clauses. Every report's headline gives them."""
+    checked, found = coverage(report), []
+    if (count := sum(checked.values())) < len(checked):
+        models = words.counted(len(checked), ranked(report))
+        found.append(f"{count} of {models} {'was' if count == 1 else 'were'} checked")
+    if report.students and not any(checked.get(student) for student in report.students):
+        found.append("no student was checked")
+
+    skipped = (r for r in report.results if r.status == "skip" and checked[r.suite, r.model])
+    owners: dict[tuple[tuple[str, ...], bool], list[str]] = defaultdict(list)
+    for (model, unrecorded), own in by(
+        skipped, lambda r: (r.model, r.reason == "no_golden")
+    ).items():
+        owners[tuple(dict.fromkeys(r.check for r in own)), unrecorded].append(model)
+    found += _first_few(
+        f"{words.listed(checks)} {'was' if len(checks) == 1 else 'were'} not gated for "
+        f"{words.listed(names, 3)} ({'nothing is recorded' if unrecorded else 'skipped'})"
+        for (checks, unrecorded), names in owners.items()
+    )
+    found += _first_few(r.caveat for r in report.results if r.caveat and r.status == "pass")
+    if deselected := sum(report.deselected.values()):
+        found.append(f"{deselected:,} deselected")
+    found += report.caveats
+    if report.shard and report.shard.count > 1:
+        found.append(f"shard {report.shard.index} of {report.shard.count}")
+    return found
+
+
+def _first_few(clauses: Iterable[str], most: int = 3) -> list[str]:
+    unique = list(dict.fromkeys(clauses))
+    if len(unique) <= most + 1:
+        return unique
+    return [*unique[:most], f"{len(unique) - most} more caveats in the results"]
+
+
+def status(report: Report) -> Status:
+    """The status whose colour and mark the headline takes: green only where nothing is left out."""
+    return "fail" if not report.ok else "stale" if caveats(report) else "pass"
+
+
 def verdict(report: Report) -> str:
-    """One or two words on the whole run, which agree with its exit status."""
+    """A few words on the whole run, which agree with its exit status."""
     if report.interrupted:
         return "Interrupted"
     if all(result.status == "skip" for result in report.results):
         return "Nothing ran"
     if report.ok:
-        return "Recorded" if report.command == "record" else "Passed"
+        word = "Recorded" if report.command == "record" else "Passed"
+        return f"{word} with caveats" if caveats(report) else word
     return "Error" if report.exit_code == 2 else "Failed"
 
 
-def outcome(report: Report) -> str:
-    """The sentence that follows the verdict."""
+def totals(report: Report) -> str:
+    """Such as `2 failed, 34 passed in 3.1 s`. It holds no name that a user gave."""
     told = tally(report) or "no results"
     graded = [row.verdict == "pass" for row in report.scorecard if row.role == "student"]
     # A ranking's verdict is the best one's, whatever the others' checks say.
     if passed := graded or [rank.passed for rank in report.ranking]:
         told = f"{sum(passed)} of {words.counted(len(passed), ranked(report))} passed"
-    parts = [f"{told} in {report.seconds:.1f} s"]
+    return f"{told} in {report.seconds:.1f} s"
+
+
+def outcome(report: Report) -> str:
+    """The sentence that follows the verdict."""
+    parts = [totals(report), *caveats(report)]
     if changes := _changes(report.results):
         parts.append(f"goldens: {changes}")
-    if report.shard:
-        parts.append(f"shard {report.shard.index} of {report.shard.count}")
     if report.interrupted:
         parts.append("the other checks did not run")
     for rank in report.ranking:
         if rank.place == 1:
             parts.append(f"the best is {rank.name}" + ("" if rank.passed else ", and it fails"))
     return "; ".join(parts)
+
+
+def headline(report: Report) -> str:
+    return words.printable(f"{verdict(report)}: {outcome(report)}")

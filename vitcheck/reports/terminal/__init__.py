@@ -68,7 +68,8 @@ def _blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[l
         if report.ranking:
             yield tables.ranking_table(report, screen)
     yield models.notes(report.notes, screen)
-    style = "bold green" if report.ok else "bold yellow" if report.interrupted else "bold red"
+    style = "bold yellow" if report.ok or report.interrupted else "bold red"
+    style = "bold green" if summary.status(report) == "pass" else style
     verdict = Text(f"{summary.verdict(report)}: ", style)
     yield screen.prose(words.printable(summary.outcome(report)), lead=verdict)
     yield [
