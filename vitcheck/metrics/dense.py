@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from vitcheck.lazy import torch
 from vitcheck.metrics.basics import TINY, centred, centres, unit
+from vitcheck.metrics.classifiers import knn_predictions
 
 Box = tuple[float, float, float]
 """A square part of an image: top, left and side, as fractions."""
@@ -60,16 +61,5 @@ def mask_scores(patches: torch.Tensor, inside: torch.Tensor, grid: tuple[int, in
 
 
 def knn_hits(features: torch.Tensor, classes: torch.Tensor, k: int) -> torch.Tensor:
-    """Whether each row's k nearest other rows vote for its class: `(M, D), (M,) -> (M,)`.
-
-    Votes are weighted by `exp(cosine / 0.07)`, as in DINO (Caron et al., arXiv 2104.14294).
-    """
-    x, count = unit(features), int(classes.max()) + 1
-    hits = []
-    for rows in torch.arange(len(x), device=x.device).split(1024):
-        cosines, nearest = (x[rows] @ x.T).scatter(1, rows[:, None], -2).topk(min(k, len(x) - 1))
-        votes = x.new_zeros(len(rows), count).scatter_add(
-            1, classes[nearest], (cosines / 0.07).exp()
-        )
-        hits.append(votes.argmax(1) == classes[rows])
-    return torch.cat(hits).float()
+    """Whether each row's k nearest other rows vote for its class: `(M, D), (M,) -> (M,)`."""
+    return (knn_predictions(features, classes, k) == classes).float()

@@ -1,0 +1,135 @@
+"""Accuracy and mIoU from predictions, their 95% intervals over images, and retention."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Counts: TypeAlias = NDArray[np.int64]
+Values: TypeAlias = NDArray[np.float64]
+Classes: TypeAlias = NDArray[np.integer]
+
+_Z = 1.959964
+BOUNDARY_WIDTH = 0.01
+"""How far the band reaches on each side of a border, as a share of the image's diagonal."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+    def metrics(self, name: str) -> dict[str, float]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+    def __str__(self) -> str:
+        return f"{self.value:.3f} (95%: {self.low:.3f} to {self.high:.3f})"
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    """One model on one labelled task."""
+
+    overall: Estimate
+    per_image: Values
+    """Their mean is the score, and their spread gives its error."""
+    per_class: Values
+    """NaN for a class that no scored image has."""
+    confusion: Counts
+    chance: float
+    """What a guess scores that knows only how common each class is."""
+
+
+def confusion_of(truth: Classes, predicted: Classes, classes: int) -> Counts:
+    """`(K, K)`, with the true classes as rows. A negative truth is unlabelled."""
+    cells = (truth.astype(np.int64) * classes + predicted)[truth >= 0]
+    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+
+
+def accuracy(truth: Classes, predicted: Classes, classes: int) -> TaskScore:
+    """With Wilson's interval. Chance is the share of the largest class."""
+    hits, confusion = (truth == predicted).astype(float), confusion_of(truth, predicted, classes)
+    share, count, sizes = float(hits.mean()), len(hits), confusion.sum(1)
+    centre = (count * share + _Z**2 / 2) / (count + _Z**2)
+    reach = _Z * math.sqrt(count * share * (1 - share) + _Z**2 / 4) / (count + _Z**2)
+    overall = Estimate(
+        share, max(0, min(share, centre - reach)), min(1, max(share, centre + reach))
+    )
+    per_class = _ratio(confusion.diagonal(), sizes)
+    return TaskScore(overall, hits, per_class, confusion, float(sizes.max() / count))
+
+
+def overlaps(confusion: Counts) -> Counts:
+    """Each class's intersection and union: `(K, K) -> (2, K)`."""
+    both = confusion.diagonal()
+    return np.stack([both, confusion.sum(0) + confusion.sum(1) - both])
+
+
+def class_iou(confusion: Counts) -> Values:
+    """NaN for a class that no mask has, so that every model is scored on the same classes."""
+    return np.where(confusion.any(1), _ratio(*overlaps(confusion)), np.nan)
+
+
+def miou(confusion: Counts, by_image: Counts) -> TaskScore:
+    """Over all pixels together. `by_image` is each image's `overlaps`: `(images, 2, K)`.
+
+    An image's value is its jackknife pseudo-value, shifted so that their mean is the exact mIoU.
+    """
+    per_class, present = class_iou(confusion), confusion.any(1)
+    value, count = float(per_class[present].mean()), len(by_image)
+    others = by_image.sum(0) - by_image
+    without = _ratio(others[:, 0], others[:, 1])
+    without = np.where(np.isnan(without), per_class, without)[:, present].mean(1)
+    per_image = value + (count - 1) * (without.mean() - without)
+    reach = _reach(float(np.square(per_image - value).sum()), count)
+    # The better of always naming the largest class, and naming each as often as it occurs.
+    shares = confusion.sum(1) / confusion.sum()
+    chance = float(max(shares.max(), (shares / (2 - shares)).sum()) / present.sum())
+    overall = Estimate(value, max(0, value - reach), min(1, value + reach))
+    return TaskScore(overall, per_image, per_class, confusion, chance)
+
+
+def near_borders(labels: Classes) -> NDArray[np.bool_]:
+    """The pixels of `(H, W)` close to a border between two classes. Unlabelled is no class."""
+    from scipy.ndimage import maximum_filter, minimum_filter
+
+    window = 2 * max(1, round(BOUNDARY_WIDTH * math.hypot(*labels.shape))) + 1
+    lowest = minimum_filter(np.where(labels < 0, labels.max() + 1, labels), window)
+    near: NDArray[np.bool_] = maximum_filter(labels, window) > lowest
+    return near
+
+
+def retention(student: TaskScore, teacher: TaskScore, *, hits: bool) -> Estimate | None:
+    """`(student - chance) / (teacher - chance)`; None if the teacher may be no better than chance.
+
+    The interval is the delta method's, on paired images. `hits` says that those score 0 or 1.
+    """
+    chance = student.chance
+    if teacher.overall.low <= chance:
+        return None
+    margin = teacher.overall.value - chance
+    value = (student.overall.value - chance) / margin
+    residuals = (student.per_image - chance) - value * (teacher.per_image - chance)
+    squares = float(np.square(residuals).sum())
+    if hits:  # half an image more of each outcome, or two models that agree would leave no doubt
+        outcomes = (-chance, 1 - chance)
+        squares += sum((own - value * other) ** 2 for own in outcomes for other in outcomes) / 2
+    reach = _reach(squares, len(residuals)) / margin
+    return Estimate(value, value - reach, value + reach)
+
+
+def _reach(squares: float, count: int) -> float:
+    """Half of Student's 95% interval for a mean, from the sum of squared deviations."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(count - 1, 0.975)) * math.sqrt(squares / (count - 1) / count)
+
+
+def _ratio(part: Counts, whole: Counts) -> Values:
+    ratios: Values = np.divide(part, whole, out=np.full(whole.shape, np.nan), where=whole > 0)
+    return ratios
