@@ -85,7 +85,7 @@ def imported(tmp_path_factory):
     import vitcheck
     from vitcheck import reports
 
-    for name in ("fixture", "nodes", "scheduling", "state"):
+    for name in ("fixture", "nodes", "scheduling", "hooks", "session"):
         importlib.import_module(f"vitcheck.pytest_plugin.{name}")
     folder = tmp_path_factory.mktemp("imports")
     source = f"python:{(Path(__file__).parents[1] / 'tiny.py').as_posix()}:build"
