@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from vitcheck.checks.base.golden import GoldenCheck as GoldenCheck
     from vitcheck.checks.base.ratchet import RatchetCheck as RatchetCheck
     from vitcheck.commands.audit import audit as audit
-    from vitcheck.commands.ranking import compare as compare
-    from vitcheck.commands.ranking import sweep as sweep
+    from vitcheck.commands.grade.grade import grade as grade
+    from vitcheck.commands.grade.ranking import compare as compare
+    from vitcheck.commands.grade.ranking import sweep as sweep
     from vitcheck.core.options import Options as Options
     from vitcheck.core.spec import ModelSpec as ModelSpec
     from vitcheck.core.spec import Recipe as Recipe
@@ -35,7 +36,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "api": ("run", "record"),
     "commands.audit": ("audit",),
-    "commands.ranking": ("compare", "sweep"),
+    "commands.grade.grade": ("grade",),
+    "commands.grade.ranking": ("compare", "sweep"),
     "suite": ("load_suite", "make_suite"),
     "results": ("Report", "Result", "Interrupted"),
     "errors": ("VitcheckError", "SuiteError"),

@@ -6,16 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Annotated, Any
 
+import numpy as np
+from PIL import ImageOps
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, Check, rows_of
 from vitcheck.checks.support import pairs, pictures
+from vitcheck.checks.support.fidelity_verdict import FidelityVerdict
 from vitcheck.core.options import Fraction, Options, Text
+from vitcheck.core.spec import Probe
+from vitcheck.data import images
 from vitcheck.data.images import View
-from vitcheck.metrics import pca, similarity
+from vitcheck.metrics import fidelity, pca, similarity
 from vitcheck.metrics.basics import resample
 from vitcheck.metrics.ssim import ssim
-from vitcheck.results import Evidence, Result
+from vitcheck.results import Evidence, Example, Result, Thumbnail
 
 # Measured in docs/scores.md. The other scores gate only on request.
 MIN_CONTENT_CKA = 0.2
@@ -26,6 +31,10 @@ MIN_CONTENT_CKA_COARSE = 0.28
 class TeacherOptions(Options):
     model: Text
     """Another model of the suite."""
+    min_image_fidelity: Fraction | None = None
+    """By default a student fails only where it is clearly broken."""
+    min_patch_fidelity: Fraction | None = None
+    """No default: a sound convolutional network's coarse grid scores low."""
     min_content_cka: Annotated[float, Field(ge=-1, le=1)] | None = None
     min_similarity_agreement: Fraction | None = None
     min_cka: Fraction | None = None
@@ -36,7 +45,7 @@ class TeacherOptions(Options):
 class TeacherCheck(Check[TeacherOptions]):
     Settings = TeacherOptions
     order = 6
-    ranks_by = ("similarity_agreement", "content_cka", "cka")
+    ranks_by = ("image_fidelity", "similarity_agreement", "content_cka", "cka")
     per_image = False
     needs = "features"
 
@@ -49,6 +58,8 @@ class TeacherCheck(Check[TeacherOptions]):
         self.pooled = similarity.PooledCka()
         self.overlap = pairs.GroupScorer(len(self.spec.probes), similarity.neighbour_overlap)
         self.worst: tuple[float, str, Evidence] | None = None
+        self.samples: list[fidelity.FidelitySample] = []
+        self.probes: list[Probe] = []
         self.finite = True
         self.floor = MIN_CONTENT_CKA
 
@@ -61,6 +72,11 @@ class TeacherCheck(Check[TeacherOptions]):
         self.finite = self.finite and bool(batch.outputs.finite().all())
         if not self.finite:
             return ()
+        pixels, first, total = batch.views[0].pixels, len(self.probes), len(self.spec.probes)
+        self.samples.append(
+            fidelity.sample(batch.outputs, batch.teacher, pixels, first=first, total=total)
+        )
+        self.probes += batch.probes
         pair = pairs.StudentTeacherPatches.of(batch.views[0], batch.teacher)
         self.floor = MIN_CONTENT_CKA if min(pair.grid) >= 10 else MIN_CONTENT_CKA_COARSE
         target = pca.draw(pair.teacher, pca.fit(pair.teacher))
@@ -99,24 +115,60 @@ class TeacherCheck(Check[TeacherOptions]):
                     reason="too_few_images",
                 )
             ]
+        found = fidelity.measure(fidelity.FidelitySample.join(self.samples))
+        quality = FidelityVerdict(found, self.options.limits(), self.model.spec.name)
+        per_image = quality.per_image([probe.id for probe in self.probes])
+        per_image["content_cka"] = {
+            p.id: row["content_cka"] for p, row in zip(self.probes, self.rows, strict=True)
+        }
+        evidence = self.worst[2]
+        if self.context.pictures:
+            evidence = evidence.model_copy(
+                update={"examples": tuple(map(self._example, found.departures))}
+            )
         name = self.options.model
-        summary = f"against {name}: " + ", ".join(
-            f"{key.replace('_', ' ')} {value:.2f}" for key, value in metrics.items()
-        )
         result = self.judge(
             None,
-            metrics,
-            {"min_content_cka": self.floor} | self.options.limits(),
-            summary,
-            evidence=self.worst[2],
+            quality.metrics | metrics,
+            {"min_content_cka": self.floor} | quality.default_limits | self.options.limits(),
+            f"compared with {name}: {quality.summary}; content_cka {metrics['content_cka']:.2f}",
+            evidence=evidence,
+            per_image=per_image,
         )
+        if result.ok and quality.unmeasured_limit:
+            update = {
+                "status": "error",
+                "reason": "too_few_images",
+                "finding": quality.unmeasured_limit,
+            }
+            return [result.model_copy(update=update)]
         if result.ok:
-            return [result]
+            return [result.model_copy(update={"caveat": quality.caveat})]
         cause = f"It agrees with {name} less than the suite asks."
         if metrics["content_cka"] < self.floor:
             cause = (
                 f"It agrees with {name} as little as an untrained (random) network would: one of "
                 "the two has learnt little, or is not loaded."
             )
+        elif found.band == "broken":
+            cause = (
+                f"The images that it finds alike are mostly not those that {name} does. Students "
+                "that score this low keep little of their teacher's accuracy."
+            )
         causes = (cause, f"The maps show its worst image, {self.worst[1]}.")
         return [result.model_copy(update={"causes": causes})]
+
+    def _example(self, departure: fidelity.Departure) -> Example:
+        def thumbnails(*positions: int) -> tuple[Thumbnail, ...]:
+            return tuple(self._thumbnail(self.probes[position]) for position in positions)
+
+        rows = {
+            "image": thumbnails(departure.image),
+            "nearest for the teacher": thumbnails(*departure.teacher),
+            "nearest for the student": thumbnails(*departure.student),
+        }
+        return Example(image=self.probes[departure.image].id, rows=rows)
+
+    def _thumbnail(self, probe: Probe) -> Thumbnail:
+        picture = ImageOps.fit(images.read(probe.path, self.model.recipe).layers[0], (112, 112))
+        return Thumbnail(caption=probe.id, content=images.encode(np.asarray(picture), "JPEG"))

@@ -1,7 +1,8 @@
-"""`compare` and `sweep`."""
+"""`grade`, `compare` and `sweep`."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -12,6 +13,67 @@ from vitcheck.cli.flags import DeviceFlags, ReportFlags
 from vitcheck.errors import UsageError
 
 Source = Annotated[str, Argument(help="A source, or SOURCE=CHECKPOINT.", show_default=False)]
+
+
+def grade(
+    models: Annotated[
+        list[str],
+        Argument(
+            metavar="MODEL...",
+            help="A lightly-train output folder, a SOURCE, or SOURCE=CHECKPOINT. Quote a glob.",
+            show_default=False,
+        ),
+    ],
+    *,
+    images: Annotated[
+        str,
+        Option(
+            metavar="FOLDER",
+            help="Images not trained on: plain, in class folders, or as images/ and masks/.",
+            show_default=False,
+        ),
+    ],
+    teacher: Annotated[
+        str | None, Option(metavar="SOURCE", help="By default the one that the run recorded.")
+    ] = None,
+    train: Annotated[
+        str | None,
+        Option(metavar="FOLDER", help="Labelled images for k-NN and the probes to learn from."),
+    ] = None,
+    baseline: Annotated[
+        list[str] | None,
+        Option(metavar="SOURCE", help="Another model to score beside the students."),
+    ] = None,
+    start: Annotated[
+        str | None,
+        Option(
+            metavar="SOURCE", help="The starting weights; by default those that the run recorded."
+        ),
+    ] = None,
+    ignore_index: Annotated[
+        int | None, Option(metavar="N", help="The masks' value for unlabelled pixels.")
+    ] = None,
+    size: flags.Size = None,
+    save_suite: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the suite that gives the same verdict.")
+    ] = None,
+    on: DeviceFlags,
+    output: ReportFlags,
+) -> None:
+    """Say how good a distilled checkpoint is, and whether to ship it."""
+    output.run_and_exit(
+        vitcheck.grade,
+        models,
+        images=images,
+        teacher=teacher,
+        train=train,
+        baselines=baseline or (),
+        start=start,
+        ignore_index=ignore_index,
+        size=size,
+        save_suite=save_suite,
+        **vars(on),
+    )
 
 
 def compare(

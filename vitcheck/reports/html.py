@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from vitcheck.reports import advice, gallery, groups, summary
 from vitcheck.reports.pages import render_template
+from vitcheck.reports.scorecard import html as scorecard
 from vitcheck.results import Evidence, Report
 
 
 def render(report: Report) -> str:
+    if report.scorecard:
+        return scorecard.render(report)
     problems = groups.problems(report.results)
     explained = {id(result) for group in problems for result in group.results}
     passed = [r for r in report.results if r.status == "pass" and id(r) not in explained]

@@ -1,0 +1,167 @@
+"""What the arguments of `grade`, `compare` and `sweep` mean, as parts of a suite."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vitcheck.core.registry import SOURCES
+from vitcheck.core.spec import StrPath
+from vitcheck.data import labelled, probes
+from vitcheck.errors import UsageError
+from vitcheck.suite import model_entry, named_model
+
+if TYPE_CHECKING:
+    from vitcheck.commands.grade.lightly_run import LightlyRun, RecordedModel
+
+Entry = dict[str, Any]
+"""A model's keys in a suite."""
+
+MIN_RETENTION = 0.4
+"""A student that keeps less of its teacher's labelled score is broken: see docs/scores.md."""
+
+
+def matching_checkpoints(pattern: str) -> list[Path]:
+    """A glob's matches, with `epoch=2` before `epoch=10`."""
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111
+    found = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    if not found:
+        raise UsageError(f"{pattern!r} matches no checkpoint")
+    found.sort(key=lambda name: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", name)])
+    return [probes.resolve(name, Path.cwd()) for name in found]
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Each path from the folder that all share."""
+    root = os.path.commonpath([path.parent for path in paths])
+    return [path.relative_to(root).as_posix() for path in paths]
+
+
+def entry_of(text: str) -> Entry:
+    """`SOURCE` or `SOURCE=CHECKPOINT`."""
+    try:
+        named_model(text)
+    except UsageError as error:
+        raise UsageError(f"{text}: {error}") from error
+    return model_entry(text)
+
+
+@dataclass
+class GivenModel:
+    """One argument of `grade`, and what its training run recorded."""
+
+    entries: dict[str, Entry]
+    teacher: Entry | None = None
+    start: Entry | None = None
+    size: list[int] | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def read_model(text: str) -> GivenModel:
+    """`SOURCE`, `SOURCE=CHECKPOINT`, or a lightly-train output folder or checkpoints of one."""
+    has_source = text.partition(":")[0] in SOURCES.targets() and ":" in text
+    if not has_source and not (Path(text).expanduser().exists() or glob.has_magic(text)):
+        if ":" in text:
+            entry_of(text)  # names the mistyped source
+        raise UsageError(
+            f"{text}: no such folder. Name a lightly-train output folder, or a source such as "
+            f"hf:facebook/dinov2-small"
+        )
+    entry = entry_of(text) if has_source else {"checkpoint": text}
+    if "checkpoint" not in entry:
+        return GivenModel({text: entry})
+
+    from vitcheck.commands.grade.lightly_run import is_run, read_run
+
+    paths = matching_checkpoints(entry["checkpoint"])
+    folder = next(filter(is_run, (paths[0], *paths[0].parents[:2])), None)
+    run = read_run(folder) if folder else None
+    if (
+        paths[0] != folder
+        and run
+        and paths[0].parent.name not in ("checkpoints", "exported_models")
+    ):
+        run = None  # a file that only happens to lie there
+    if run and run.student and entry.get("source", run.student.source) == run.student.source:
+        entry = _recorded(run.student)
+    elif not has_source:
+        why = (
+            "its run did not record"
+            if run
+            else "it is no lightly-train output folder, so nothing records"
+        )
+        raise UsageError(
+            f"{text}: {why} the student's architecture. Name that too, as in timm:resnet18={text}"
+        )
+    if run and paths == [folder]:
+        paths = list(run.checkpoints) or paths
+    names = short_names(paths) if len(paths) > 1 else [text]
+    given = GivenModel(
+        {name: entry | {"checkpoint": str(path)} for name, path in zip(names, paths, strict=True)}
+    )
+    if run:
+        _add_run(given, run, text)
+    return given
+
+
+def _add_run(given: GivenModel, run: LightlyRun, text: str) -> None:
+    given.teacher = run.teacher and _recorded(run.teacher)
+    given.size = list(run.image_size) if run.image_size else None
+    if run.start is None:
+        given.notes.append(
+            f"{text} did not record its starting weights, so it was not compared with them. Name "
+            f"them with --start."
+        )
+    elif run.start != "untrained":
+        given.start = _recorded(run.start)
+
+
+def _recorded(model: RecordedModel) -> Entry:
+    checkpoint = model.checkpoint and str(model.checkpoint)
+    keys = {
+        "source": model.source,
+        "args": dict(model.args),
+        "weights": model.weights,
+        "checkpoint": checkpoint,
+    }
+    return {key: value for key, value in keys.items() if value}
+
+
+def image_keys(
+    images: StrPath,
+    train: StrPath | None = None,
+    ignore_index: int | None = None,
+    *,
+    retention: bool,
+) -> tuple[str, dict[str, Any]]:
+    """A suite's `images`, and the checks that its labels allow, with floors and so no baseline."""
+    folder = probes.resolve(os.fspath(images), Path.cwd())
+    layout = labelled.layout_of(folder) if folder.is_dir() else "plain"
+    if ignore_index is not None and layout != "masks":
+        raise UsageError(f"--ignore-index applies to masks, and {images} has no images/ and masks/")
+    if layout == "plain":
+        if train:
+            raise UsageError(
+                f"--train needs labels, and {images} has neither class folders nor images/ and "
+                f"masks/"
+            )
+        probes.find(os.fspath(images), Path.cwd())
+        return os.fspath(images), {}
+    split: dict[str, Any] = {"folder": os.fspath(images)} | (
+        {"train": os.fspath(train)} if train else {}
+    )
+    kept = {"min_retention": MIN_RETENTION} if retention else None
+    if layout == "classes":
+        return os.fspath(images), {
+            "knn": split | (kept or {"min_accuracy": 0}),
+            "linear": split | {"min_accuracy": 0},
+        }
+    split |= {} if ignore_index is None else {"ignore_index": ignore_index}
+    return str(labelled.image_folder(Path(images))), {
+        "segmentation": split | (kept or {"min_miou": 0})
+    }

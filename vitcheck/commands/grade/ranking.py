@@ -1,0 +1,117 @@
+"""`sweep` and `compare`: the scorecard of several checkpoints or models, with their order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from vitcheck.commands.grade import arguments
+from vitcheck.commands.grade.conclusion import conclude
+from vitcheck.commands.grade.scorecard import Conditions, Role, ScoredModels
+from vitcheck.core.spec import StrPath, Suite
+from vitcheck.data import probes
+from vitcheck.data.images import SAMPLES
+from vitcheck.errors import ImageError, SuiteError, UsageError, suggest
+from vitcheck.results import Report
+from vitcheck.suite import load_suite, make_suite, model_entry
+
+
+def sweep(
+    suite: Suite | StrPath,
+    model: str,
+    checkpoints: str | Sequence[StrPath],
+    **conditions: Unpack[Conditions],
+) -> Report:
+    """Rank one model's checkpoints (a glob, or paths in order) by the scores of its checks."""
+    if isinstance(checkpoints, str):
+        checkpoints = arguments.matching_checkpoints(checkpoints)
+    paths = [probes.resolve(str(path), Path.cwd()) for path in checkpoints]
+    if not isinstance(suite, Suite):
+        suite = load_suite(suite, checkpoints={model: paths[0]})
+    scored = ScoredModels(
+        *sweep_suite(suite, model, dict(zip(arguments.short_names(paths), paths, strict=True))),
+        **conditions,
+    )
+    return scored.to_report("sweep", conclude(scored), ranked=True)
+
+
+def sweep_suite(
+    suite: Suite, model: str, checkpoints: dict[str, Path]
+) -> tuple[Suite, dict[str, Role]]:
+    """The suite in which each checkpoint, by its name, takes the model's place."""
+    if model not in suite.models:
+        raise UsageError(f"unknown model {model!r}. {suggest(model, suite.models)}")
+    original = suite.models[model]
+    checks = tuple(c for c in original.checks if c.kind == "absolute" or not c.per_image)
+    if not any(check.implementation.ranks_by for check in checks):
+        raise UsageError(
+            f"there is nothing to rank {model} by; give it a teacher, quality or knn check"
+        )
+    models = {name: replace(spec, checks=(), required=False) for name, spec in suite.models.items()}
+    teacher = next((check.teacher for check in checks if check.teacher), None)
+    roles: dict[str, Role] = {teacher: "teacher"} if teacher else {}
+    for name, path in checkpoints.items():
+        name = f"./{name}" if name in suite.models else name
+        roles[name] = "student"
+        models[name] = replace(
+            original,
+            name=name,
+            checkpoint=path,
+            checks=checks,
+            required=True,
+            checkpoint_given=False,
+            golden_of=None,
+        )
+    if original.started_from:
+        roles[original.started_from] = "baseline"
+    return replace(suite, models=models, path=None), roles
+
+
+def compare(
+    a: str,
+    b: str,
+    *,
+    images: Sequence[str] | None = None,
+    teacher: str | None = None,
+    size: int | str | Sequence[int] | None = None,
+    **conditions: Unpack[Conditions],
+) -> Report:
+    """Score two models, each `SOURCE` or `SOURCE=CHECKPOINT`, and say how far they agree."""
+    names = [a, b if b != a else f"{b} (again)"]
+    models = {name: model_entry(source) for name, source in zip(names, (a, b), strict=True)}
+    roles: dict[str, Role] = {"teacher": "teacher"} if teacher else {}
+    roles |= dict.fromkeys(names, "student")
+    checks: dict[str, Any] = {"health": {}, "quality": {}}
+    if teacher:
+        checks["teacher"] = {"model": "teacher"}
+        models["teacher"] = model_entry(teacher) | {"reference": True}
+    else:
+        # Neither is the other's standard, so their agreement is reported and gates nothing.
+        models[names[1]]["checks"] = {
+            "teacher": {"model": a, "min_content_cka": -1, "min_image_fidelity": 0}
+        }
+    data = {
+        "name": "compare",
+        "size": size,
+        "images": list(images or SAMPLES),
+        "checks": checks,
+        "models": models,
+    }
+    suite, notes = make_suite(data), []
+    if images and len(images) == 1:
+        try:
+            photos, labelled = arguments.image_keys(images[0], retention=False)
+            suite = make_suite(data | {"images": photos, "checks": checks | labelled})
+        except (ImageError, SuiteError) as error:  # subfolders need not be meant as classes
+            problems = getattr(error, "problems", [str(error)])
+            notes.append(f"The subfolders were not used as labels: {problems[0]}.")
+    scored = ScoredModels(suite, roles, **conditions)
+    sentences = conclude(scored)
+    if not teacher and (result := scored.result(names[1], "teacher")) and result.metrics:
+        sentences.append(
+            f"Their patch features agree with a CKA of {result.metrics['cka']:.2f}, where 1 is the "
+            f"same features up to a rotation."
+        )
+    return scored.to_report("compare", sentences, ranked=True, notes=notes)

@@ -1,0 +1,32 @@
+"""`grade --save-suite`: the suite as a file, with its paths starting from that file."""
+
+from __future__ import annotations
+
+import copy
+import io
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from vitcheck.core import storage
+from vitcheck.errors import UsageError
+from vitcheck.suite.starter import _from, _moved
+
+_HEADER = "# Written by `vitcheck grade`. `vitcheck run` on this file gives the same verdict.\n"
+
+
+def save(data: dict[str, Any], path: Path) -> None:
+    if path.exists() and not path.read_bytes().startswith(_HEADER.strip().encode()):
+        raise UsageError(f"{path} exists, and `grade` did not write it; name another file")
+    data, folder = copy.deepcopy(data), path.absolute().parent
+    for keys in (data, *data["checks"].values(), *data["models"].values()):
+        for key in keys.keys() & {"images", "folder", "train", "checkpoint"}:
+            keys[key] = keys[key] if keys[key].startswith("sample:") else _from(folder, keys[key])
+        if "source" in keys:
+            keys["source"] = _moved(keys["source"], folder)
+    writer, text = YAML(pure=True), io.StringIO()
+    writer.representer.ignore_aliases = lambda _: True
+    writer.dump(data, text)
+    folder.mkdir(parents=True, exist_ok=True)
+    storage.write_whole(path, (_HEADER + text.getvalue()).encode())

@@ -1,0 +1,206 @@
+"""From a suite's results to a scorecard: a row for each model, and their order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict, Unpack
+
+from vitcheck.api import execute
+from vitcheck.commands.grade.profile import ModelProfiler
+from vitcheck.core.registry import CHECKS
+from vitcheck.core.spec import Precision, Suite
+from vitcheck.metrics import paired
+from vitcheck.results import RankingRow, Report, Result, Score, ScorecardRow
+from vitcheck.runner import Progress, Settings
+
+Role = Literal["student", "teacher", "baseline", "untrained"]
+
+SCORES = {
+    "image_fidelity": ("teacher", "image_fidelity"),
+    "patch_fidelity": ("teacher", "patch_fidelity"),
+    "mean_patch_fidelity": ("teacher", "mean_patch_fidelity"),
+    "knn_accuracy": ("knn", "accuracy"),
+    "knn_retention": ("knn", "retention"),
+    "linear_accuracy": ("linear", "accuracy"),
+    "linear_retention": ("linear", "retention"),
+    "miou": ("segmentation", "miou"),
+    "miou_retention": ("segmentation", "retention"),
+}
+"""Each score of a scorecard, as a check and one of its metrics."""
+RANKED_BY = ("knn_accuracy", "linear_accuracy", "miou", "image_fidelity")
+"""Models are ranked by the first that all have. None of these favours a coarse or a fine grid."""
+
+
+class Conditions(TypedDict, total=False):
+    device: str
+    precision: Precision
+    batch_size: int | None
+    pictures: bool
+    progress: Progress | None
+
+
+class ScoredModels:
+    """Runs a suite, and answers questions about its models' scores."""
+
+    def __init__(
+        self, suite: Suite, roles: Mapping[str, Role], **conditions: Unpack[Conditions]
+    ) -> None:
+        self.suite = suite
+        shown = next(c.probes for model in suite.models.values() for c in model.checks)
+        untrained = next((name for name, role in roles.items() if role == "untrained"), None)
+        self.profiler = ModelProfiler(
+            suite.name, shown, pictures=conditions.get("pictures", False), untrained=untrained
+        )
+        self.report = execute(suite, Settings("score", opener=self.profiler.open, **conditions))
+        self.results: dict[str, list[Result]] = {name: [] for name in roles}
+        for result in (*self.report.results, *self.report.reference_results):
+            self.results.setdefault(result.model, []).append(result)
+        self.roles = roles
+        self.students = [name for name, role in roles.items() if role == "student"]
+        self.has_teacher = "teacher" in roles.values()
+        self.rows = {name: self._row(name, role) for name, role in roles.items()}
+
+    def result(self, model: str, check: str) -> Result | None:
+        return next((r for r in self.results[model] if r.check == check), None)
+
+    def _row(self, name: str, role: Role) -> ScorecardRow:
+        scores, limits = {}, {}
+        for score, (check, metric) in SCORES.items():
+            if role == "teacher":  # its students' checks have scored it on the same split
+                results = (self.result(student, check) for student in self.students)
+                theirs = next((r for r in results if r and r.metrics.get(metric) is not None), None)
+                if theirs and score != "mean_patch_fidelity":
+                    scores[score] = _score(theirs, f"teacher_{metric}") or Score(
+                        value=1, low=1, high=1
+                    )
+                continue
+            result = self.result(name, check) if self.has_teacher or check != "teacher" else None
+            if result and (found := _score(result, metric)):
+                scores[score] = found
+                if role == "student" and (limit := result.thresholds.get(f"min_{metric}")):
+                    limits[score] = limit
+        passed = all(result.ok for result in self.results[name])
+        return ScorecardRow(
+            model=name,
+            role=role,
+            verdict=None if role != "student" else "pass" if passed else "fail",
+            parameters=next((m.parameters for m in self.report.models if m.name == name), None),
+            file_bytes=self.profiler.file_bytes.get(name),
+            seconds_per_image=self.profiler.seconds.get(name),
+            scores=scores,
+            limits=limits,
+        )
+
+    def _per_image(self, model: str, score: str) -> dict[str, float]:
+        check, metric = SCORES.get(score) or score.split(".")
+        result = self.result(model, check)
+        return result.per_image.get(metric, {}) if result else {}
+
+    def lead(self, first: str, second: str, score: str) -> int | None:
+        """1 if `first` is better by a paired test, -1 if worse, 0 if the images cannot tell."""
+        change = paired.by_image(self._per_image(first, score), self._per_image(second, score))
+        if change is None:
+            return None
+        return 0 if abs(change.mean) <= change.reach + 1e-6 else 1 if change.mean > 0 else -1
+
+    def same_architecture(self, names: Sequence[str]) -> bool:
+        specs = [self.suite.models[name] for name in names]
+        return all(
+            (s.source, s.args, s.size) == (specs[0].source, specs[0].args, specs[0].size)
+            for s in specs
+        )
+
+    @functools.cached_property
+    def ranked_by(self) -> str | None:
+        """With too few images for fidelity, one architecture's checkpoints can still be ordered."""
+        candidates = [
+            score for score in RANKED_BY if self.has_teacher or SCORES[score][0] != "teacher"
+        ]
+        if self.has_teacher and self.same_architecture(self.students):
+            candidates.append("teacher.content_cka")
+        scored = [
+            name for name in self.students if any(self._per_image(name, s) for s in candidates)
+        ]
+        return next(
+            (s for s in candidates if scored and all(self._per_image(n, s) for n in scored)), None
+        )
+
+    @functools.cached_property
+    def places(self) -> dict[str, int]:
+        """The students that could be scored, best first: those that pass, then by `ranked_by`.
+
+        All that the images cannot separate from the best share its first place.
+        """
+        score = self.ranked_by
+        values = {
+            name: self._value(name, score) if score else 0.0
+            for name in self.students
+            if any(r.metrics for r in self.results[name])
+        }
+        passed = {name: self.rows[name].verdict == "pass" for name in values}
+        order = sorted(
+            (name for name, value in values.items() if value is not None),
+            key=lambda name: (not passed[name], -(values[name] or 0)),
+        )
+        first = [
+            n
+            for n in order
+            if passed[n] == passed[order[0]] and not (score and self.lead(order[0], n, score))
+        ]
+        return dict.fromkeys(first, 1) | {
+            name: place
+            for place, name in enumerate((n for n in order if n not in first), len(first) + 1)
+        }
+
+    def _value(self, model: str, score: str) -> float | None:
+        check, metric = SCORES.get(score) or score.split(".")
+        result = self.result(model, check)
+        return result.metrics.get(metric) if result else None
+
+    def ranking(self) -> tuple[RankingRow, ...]:
+        """The students in the order given, with every metric that their checks rank by."""
+        checks = dict.fromkeys(r.check for name in self.students for r in self.results[name])
+        known = [f"{check}.{metric}" for check in checks for metric in CHECKS.load(check).ranks_by]
+        columns = [
+            c
+            for c in known
+            if self.places and all(self._value(name, c) is not None for name in self.places)
+        ]
+        return tuple(
+            RankingRow(
+                name=name,
+                scores={column: self._value(name, column) for column in columns},
+                passed=self.rows[name].verdict == "pass",
+                place=self.places.get(name),
+            )
+            for name in self.students
+        )
+
+    def to_report(
+        self, command: str, conclusion: Sequence[str], *, ranked: bool, notes: Sequence[str] = ()
+    ) -> Report:
+        unscored = [
+            f"{name} could not be scored: {self.results[name][0].finding}"
+            for name, row in self.rows.items()
+            if row.role == "baseline" and self.results[name] and not row.scores
+        ]
+        order = list(self.rows)
+        shown = [panel for panel in self.profiler.panels if panel.model in order]
+        return self.report.model_copy(
+            update={
+                "command": command,
+                "scorecard": tuple(
+                    row for row in self.rows.values() if row.role != "untrained" or row.scores
+                ),
+                "ranking": self.ranking() if ranked else (),
+                "conclusion": tuple(conclusion),
+                "panels": tuple(sorted(shown, key=lambda panel: order.index(panel.model))),
+                "notes": (*self.report.notes, *notes, *unscored),
+            }
+        )
+
+
+def _score(result: Result, metric: str) -> Score | None:
+    value, low, high = (result.metrics.get(metric + end) for end in ("", "_low", "_high"))
+    return None if value is None else Score(value=value, low=low, high=high)

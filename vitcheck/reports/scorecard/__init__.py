@@ -1,0 +1,1 @@
+"""The scorecard of `grade`, `compare` and `sweep`, in each format."""

@@ -1,0 +1,32 @@
+"""The scorecard for a pull request."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+from vitcheck.reports import markup
+from vitcheck.reports.scorecard import columns
+from vitcheck.results import Report
+
+
+def blocks(report: Report) -> Iterator[str]:
+    scored = columns.scored(report)
+    header = ["model", "verdict", *(column.title for column in scored.values()), *columns.COSTS]
+    rows = [
+        [
+            markup.code(row.model),
+            f"{markup.MARKS[status]} {status}" if (status := columns.status(report, row)) else "",
+            *columns.cells(report, row),
+        ]
+        for row in report.scorecard
+    ]
+    yield markup.table(header, rows)
+    sentences = filter(None, [*report.conclusion, columns.teacher_line(report)])
+    yield markup.block(
+        line
+        for sentence in sentences
+        for line in textwrap.wrap(sentence, 92, break_long_words=False, break_on_hyphens=False)
+    )
+    meanings = [f"- **{column.title}**: {column.meaning}" for column in scored.values()]
+    yield markup.folded("What the scores mean", "\n".join([*meanings, f"- {columns.INTERVALS}"]))
