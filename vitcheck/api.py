@@ -12,8 +12,8 @@ from vitcheck.core.spec import Precision, StrPath, Suite
 from vitcheck.data import probes
 from vitcheck.errors import UsageError, suggest
 from vitcheck.results import Report
-from vitcheck.runner import PlannedCheck, Progress, Runner, Settings, plan
-from vitcheck.runner.plan import select, split
+from vitcheck.runner import PlannedCheck, Progress, Runner, Settings, fingerprint, plan
+from vitcheck.runner.plan import select, split, unmatched
 from vitcheck.suite import load_suite
 
 Suites = Suite | StrPath | Sequence[Suite | StrPath]
@@ -140,11 +140,19 @@ def execute(suites: Suites, settings: Settings, **selection: Unpack[Selection]) 
     items, shard = select(planned, k, kinds), None
     notes = [f"The selection matches none of the {len(planned)} checks."] * (not items)
     _verify_used(loaded, items)
+    selected = set(items)
     if items and (part := selection.get("shard")):
         items, shard = split(items, *part)
+        shard = shard.model_copy(update={"inputs": fingerprint.of_run(loaded, settings)})
     filters = [*["-k", k or ""] * bool(k), *["--kind", ",".join(kinds or ())] * bool(kinds)]
     with Runner(loaded, items, settings) as runner:
-        return runner.run(notes=notes, filters=filters, shard=shard)
+        return runner.run(
+            notes=notes,
+            filters=filters,
+            shard=shard,
+            caveats=unmatched(k, (item.id for item in planned)),
+            deselected=runner.deselected(item for item in planned if item not in selected),
+        )
 
 
 def _verify_used(suites: Sequence[Suite], items: Sequence[PlannedCheck]) -> None:

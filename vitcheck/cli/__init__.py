@@ -11,6 +11,7 @@ import typer
 
 import vitcheck
 from vitcheck.cli import audit, flags, ranking, review, run, show, suites
+from vitcheck.core.signals import sigterm_as_interrupt
 from vitcheck.errors import VitcheckError, describe
 
 app = typer.Typer(
@@ -23,6 +24,7 @@ app = typer.Typer(
 )
 
 for command in (
+    ranking.grade,
     run.run,
     run.record,
     review.review,
@@ -62,7 +64,8 @@ def _root(
 def invoke(arguments: list[str] | None = None) -> None:
     """Run one command, and end with `SystemExit`."""
     try:
-        app(arguments, prog_name="vitcheck")
+        with sigterm_as_interrupt():
+            app(arguments, prog_name="vitcheck")
     except Exception as error:
         if os.environ.get("VITCHECK_DEBUG"):
             raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import typer
 from typer import Argument, Option
 
 from vitcheck import reports
+from vitcheck.core import storage
 from vitcheck.errors import UsageError
 
 if TYPE_CHECKING:
@@ -69,7 +71,9 @@ class SelectionFlags:
     shard: Annotated[
         str | None, Option("--shard", metavar="I/N", help="Run part I of N, split by model.")
     ] = None
-    strict: Annotated[bool, Option("--strict", help="Any skip is a failure.")] = False
+    strict: Annotated[bool, Option("--strict", help="Any skip or unused golden is a failure.")] = (
+        False
+    )
 
     def arguments(self) -> dict[str, Any]:
         part = re.fullmatch(r"(\d+)/(\d+)", self.shard or "")
@@ -145,6 +149,19 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     return [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in found]
 
 
+def _discard_earlier_reports(given: dict[str, Any]) -> None:
+    """First of all, since a run may die at any time. A file that it must read stays."""
+    inputs = {
+        os.path.realpath(path)
+        for name, value in given.items()
+        for path in (value if isinstance(value, list | tuple) else [value])
+        if name not in reports.FORMATS and isinstance(path, Path)
+    }
+    for name in reports.FORMATS:
+        if isinstance(path := given.get(name), Path) and os.path.realpath(path) not in inputs:
+            storage.discard(path)
+
+
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
     """The command for typer, with each group of flags among its parameters spelled out."""
     own = _parameters(command)
@@ -155,6 +172,7 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
     }
 
     def call(**given: Any) -> None:
+        _discard_earlier_reports(given)
         for group, members in groups.items():
             given[group.name] = group.annotation(**{p.name: given.pop(p.name) for p in members})
         command(**given)

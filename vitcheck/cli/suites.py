@@ -79,5 +79,5 @@ def init(
     needs_checkpoint = starter.write(path, source, teacher, images)
     arguments = shlex.join([path.as_posix(), *["--checkpoint", "student=PATH"] * needs_checkpoint])
     typer.echo(f"Wrote {path}. Next:")
-    for command in ("run", "record") if needs_checkpoint else ("record", "run"):
+    for command in ("record", "run"):
         typer.echo(f"  vitcheck {command} {arguments}")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -15,6 +17,24 @@ LFS_POINTER = b"version https://git-lfs"
 
 def cache_folder() -> Path:
     return Path(os.environ.get("VITCHECK_CACHE") or platformdirs.user_cache_path("vitcheck"))
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's bytes."""
+    if path.exists() and not path.is_file():  # reading a pipe may never end
+        raise OSError(f"{path} is not a regular file")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def discard(path: Path) -> None:
+    """Remove an earlier output, so that a run that dies leaves none to be taken for its own."""
+    with suppress(OSError):  # writing the new one will say what is wrong
+        if path.is_file() and not path.is_symlink():
+            with suppress(OSError):  # a file that is mounted into a container cannot go
+                path.unlink()
+        if path.is_file():
+            os.truncate(path, 0)
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import glob
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vitcheck.core import names
 from vitcheck.core.options import ImageEntry
 from vitcheck.core.spec import Probe
+from vitcheck.core.storage import file_digest
+from vitcheck.data import folders
 from vitcheck.data.images import SUFFIXES, sample_path
 from vitcheck.errors import ImageError, suggest
 
 # pathlib raises on an overlong or forbidden name, and its glob takes hidden files.
-# ruff: noqa: PTH111, PTH112, PTH113, PTH207
+# ruff: noqa: PTH111, PTH113, PTH207
 
 MAX_IMAGES = 100_000
 _TOO_MANY = f"this passes the limit of {MAX_IMAGES:,} images"
+_OTHER_FORMATS = frozenset(
+    {".heic", ".heif", ".hif", ".jxl", ".jp2", ".j2k", ".jpe", ".exr", ".hdr", ".tga", ".psd"}
+    | {".svg", ".dcm", ".pbm", ".pnm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf"}
+)
 
 
 class EntryError(ImageError):
@@ -31,6 +37,13 @@ class EntryError(ImageError):
         self.index = index
 
 
+@dataclass(frozen=True)
+class ListedProbe(Probe):
+    """The first probe of a list, where its folders hold images in a format that is not read."""
+
+    passed_over: tuple[Path, ...] = ()
+
+
 def resolve(text: str, base: Path) -> Path:
     """A path as typed on any system, made absolute. Links keep their names."""
     return Path(os.path.normpath(base.absolute() / os.path.expanduser(text.replace("\\", "/"))))
@@ -38,27 +51,60 @@ def resolve(text: str, base: Path) -> Path:
 
 def find(text: str, base: Path) -> list[Path]:
     """The image files that a file, glob, folder or `sample:` names, sorted alike everywhere."""
+    return search(text, base)[0]
+
+
+def search(text: str, base: Path) -> tuple[list[Path], list[Path]]:
+    """What `find` gives, and the images among them that are in a format that is not read."""
     if sample := _sample(text):
-        return [sample_path(sample)]
+        return [sample_path(sample)], []
     path = resolve(text, base)
     if os.path.isfile(path):
-        return [path]
+        return [path], []
     # What exists is taken as it is spelled, so a folder may be called `photos [2024]`.
     root = next(filter(os.path.isdir, (path, *path.parents)), path.parent)
     pattern = "**/*" if root == path else path.relative_to(root).as_posix()
     if not glob.has_magic(pattern):
         hint = suggest(pattern.partition("/")[0], glob.glob("*", root_dir=root))
         raise ImageError(f"no such file or folder: {path}." + f" {hint}" * hint.startswith("Did"))
-    matches = glob.iglob(_any_case_suffix(pattern), root_dir=root, recursive=True)
-    images = filter(_is_image, (root / match for match in matches))
-    found = list(itertools.islice(images, MAX_IMAGES + 1))
-    if len(found) > MAX_IMAGES:
-        raise ImageError(_TOO_MANY)
-    if not found:
+    files: dict[str, Path] = {}
+    others = []
+    for match in folders.matches(root, _any_case_suffix(pattern).split("/")):
+        if _is_image(match):
+            real = os.path.realpath(match)
+            # A file that a link leads to as well keeps its own name.
+            files[real] = min(files.get(real, match), match, key=_through_links)
+        elif match.suffix.lower() in _OTHER_FORMATS:
+            others.append(match)
+        if len(files) > MAX_IMAGES:
+            raise ImageError(_TOO_MANY)
+    if not files:
         raise ImageError(
             f"{text!r} matches no image (looked in {root} for {' '.join(sorted(SUFFIXES))})"
         )
-    return sorted(found, key=Path.as_posix)
+    # A camera's raw file beside its JPEG is no loss.
+    read = {path.with_suffix("") for path in files.values()} if others else set()
+    passed_over = [path for path in others if path.with_suffix("") not in read]
+    return sorted(files.values(), key=Path.as_posix), passed_over
+
+
+def _through_links(path: Path) -> tuple[int, str]:
+    return sum(map(os.path.islink, (path, *path.parents))), path.as_posix()
+
+
+def copies(given: Sequence[Probe]) -> dict[str, str]:
+    """For each probe whose file has the same bytes as another's, the id of the one that counts."""
+    by_size: dict[int, list[Probe]] = defaultdict(list)
+    for probe in sorted(given, key=lambda probe: (not probe.mask, len(probe.id), probe.id)):
+        with suppress(OSError):  # decoding it will say what is wrong
+            by_size[probe.path.stat().st_size].append(probe)
+    first: dict[str, str] = {}
+    found = {}
+    for probe in (probe for alike in by_size.values() if len(alike) > 1 for probe in alike):
+        with suppress(OSError):
+            if (original := first.setdefault(file_digest(probe.path), probe.id)) != probe.id:
+                found[probe.id] = original
+    return found
 
 
 def _sample(text: str) -> str | None:
@@ -74,7 +120,7 @@ def _any_case_suffix(pattern: str) -> str:
 
 
 def _is_image(path: Path) -> bool:
-    if path.suffix.lower() not in SUFFIXES or os.path.isdir(path):
+    if path.suffix.lower() not in SUFFIXES:
         return False
     # With `images: .`, each recording's PCA maps would become the next one's probe images.
     return not (
@@ -97,26 +143,31 @@ class _Draft:
 def collect(entries: Sequence[ImageEntry], base: Path) -> tuple[Probe, ...]:
     """Entries for the same file add up, so one photo of a folder can gain an `id` or `expect`."""
     drafts: dict[Path, list[_Draft]] = defaultdict(list)
+    passed_over: list[Path] = []
     for index, entry in enumerate(entries):
         try:
-            paths, mask = _files(entry, base)
+            paths, others = search(entry.path, base)
+            mask = _mask(entry, len(paths), base)
         except ImageError as error:
             raise EntryError(index, str(error)) from error
+        passed_over += others
         for path in paths:
             drafts[path] = _refined(drafts[path], path, mask, entry, index)
         if len(drafts) > MAX_IMAGES:
             raise EntryError(index, _TOO_MANY)
-    return _told_apart([draft for each in drafts.values() for draft in each])
+    found = _told_apart([draft for each in drafts.values() for draft in each])
+    if passed_over := [path for path in passed_over if path not in drafts]:
+        return ListedProbe(**vars(found[0]), passed_over=tuple(passed_over)), *found[1:]
+    return found
 
 
-def _files(entry: ImageEntry, base: Path) -> tuple[list[Path], Path | None]:
-    paths = find(entry.path, base)
-    if len(paths) > 1 and (entry.id or entry.mask):
-        raise ImageError(f"id and mask belong to one image, but this names {len(paths)}")
+def _mask(entry: ImageEntry, count: int, base: Path) -> Path | None:
+    if count > 1 and (entry.id or entry.mask):
+        raise ImageError(f"id and mask belong to one image, but this names {count}")
     mask = resolve(entry.mask, base) if entry.mask else None
     if mask and not os.path.isfile(mask):
         raise ImageError(f"no such mask: {mask}")
-    return paths, mask
+    return mask
 
 
 def _refined(
@@ -145,10 +196,10 @@ def _told_apart(drafts: Sequence[_Draft]) -> tuple[Probe, ...]:
     for draft in drafts:
         alike[draft.probe.id.casefold()].append(draft)
     roots = {
-        name: os.path.commonpath(folders)
+        name: os.path.commonpath(parents)
         for name, group in alike.items()
         if len(group) > 1
-        and (folders := [d.probe.path.parent for d in group if not (d.named or d.sample)])
+        and (parents := [d.probe.path.parent for d in group if not (d.named or d.sample)])
     }
     probes: dict[str, Probe] = {}
     for draft in drafts:

@@ -15,7 +15,6 @@ from pydantic import (
     Field,
     ValidationError,
     field_serializer,
-    model_validator,
 )
 
 from vitcheck.core import names
@@ -89,12 +88,7 @@ class Manifest(_Record):
     """What the model gave when last recorded, so that a plan needs no torch."""
     origins: dict[str, RecordingConditions] = {}
     checks: dict[str, dict[str, GoldenEntry]] = {}
-
-    @model_validator(mode="after")
-    def _origins_exist(self) -> Manifest:
-        if any(entry.origin not in self.origins for entry in self.entries().values()):
-            raise ValueError("an entry names an origin that is not there")
-        return self
+    """After a git merge, an entry may name an origin that the other branch removed."""
 
     def entries(self) -> dict[tuple[str, str], GoldenEntry]:
         return {

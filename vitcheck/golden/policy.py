@@ -27,7 +27,7 @@ class RecordingPolicy:
     def wants(self, verdict: Result, *, improved: bool = False) -> bool:
         """Whether a new entry is due for this verdict. A ratchet says if its scores `improved`."""
         lowers = verdict.kind == "ratchet" and verdict.status == "fail"
-        needs_force = lowers or verdict.status == "error"
+        needs_force = lowers or verdict.needs_force or verdict.status == "error"
         refused = verdict.reason == "not_finite" or (needs_force and not self.force)
         self._outcomes[key_of(verdict)] = "refused" if refused else "unchanged"
         return not refused and (self.force or improved or verdict.status != "pass")
@@ -45,13 +45,24 @@ class RecordingPolicy:
 
     def approves(self, verdicts: Iterable[Result]) -> bool:
         """Whether the model's verdicts, all taken together, let its entries be written."""
+        verdicts = list(verdicts)
         blocking = dict.fromkeys(v.check for v in verdicts if self._blocks(v))
         if blocking and not self.force:
             why = f"the model does not pass {' and '.join(blocking)}; --force overrides that"
             self.refuse("fail", "absolute_check_failed", why)
+        elif not self.force and (restarted := self._restarted(verdicts)):
+            why = f"no image of {restarted} could be compared with its baseline; that takes --force"
+            self.refuse("stale", "not_recorded", why, needs_force=True)
         elif "refused" in self._outcomes.values() and self.force:
             self.refuse("fail", "not_finite", "some of the model's output is not finite")
         return self._refusal is None
+
+    def _restarted(self, verdicts: list[Result]) -> str:
+        """The per-image ratchets that have a baseline, where no image vouches for the model."""
+        own = [verdict for verdict in verdicts if verdict.kind == "ratchet" and verdict.image]
+        staged = {verdict.check for verdict in own if key_of(verdict) in self.goldens.staged}
+        vouched = {verdict.check for verdict in own if verdict.status == "pass"}
+        return " and ".join(sorted((staged - vouched) & self.goldens.manifest.checks.keys()))
 
     def _blocks(self, verdict: Result) -> bool:
         if verdict.status != "error":
@@ -63,9 +74,12 @@ class RecordingPolicy:
             return verdict.reason not in ("unreadable_image", "no_images", "unsupported")
         return verdict.kind == "ratchet" and verdict.reason in ("check_error", "teacher_error")
 
-    def refuse(self, status: Status, reason: Reason, why: str) -> None:
+    def refuse(
+        self, status: Status, reason: Reason, why: str, *, needs_force: bool = False
+    ) -> None:
         """Nothing of this model will be written."""
         self._refusal = {"status": status, "reason": reason, "finding": f"not recorded: {why}"}
+        self._refusal["needs_force"] = needs_force
 
     def reported(self, verdict: Result) -> Result:
         """A verdict with what became of its golden."""
@@ -78,5 +92,8 @@ class RecordingPolicy:
             return verdict
         elif key in self._findings:
             update |= {"status": "pass", "reason": None, "finding": self._findings[key]}
+            update |= {"needs_force": False} | (
+                {"caveat": None} if self.force and verdict.kind == "ratchet" else {}
+            )
             update |= {"causes": ()} if outcome == "new" else {}
         return verdict.model_copy(update=update)

@@ -38,6 +38,9 @@ class GoldenStore:
         self.folder = suite.golden / file_name(model)
         self.manifest = Manifest()
         self.staged: dict[Key, GoldenEntry] = {}
+        self.renamed: dict[Key, Key] = {}
+        """For a staged entry, the one that it replaces under the image's former id."""
+        self._by_content: tuple[Manifest, dict[tuple[str, str | None], str]] | None = None
         self._origins: dict[str, RecordingConditions] = {}
         self._files: dict[str, bytes] = {}
 
@@ -53,8 +56,20 @@ class GoldenStore:
     def entry(self, check: str, image: str) -> GoldenEntry | None:
         return self.manifest.checks.get(check, {}).get(image)
 
+    def recorded_as(self, check: str, image: str, digest: str) -> str:
+        """The id under which a file's entry is kept: its own, unless the file was renamed."""
+        if (own := self.entry(check, image)) and own.image_sha256 == digest:
+            return image
+        if self._by_content is None or self._by_content[0] is not self.manifest:
+            entries = self.manifest.entries().items()
+            self._by_content = self.manifest, {(k[0], e.image_sha256): k[1] for k, e in entries}
+        return self._by_content[1].get((check, digest), image)
+
     def origin(self, entry: GoldenEntry) -> RecordingConditions:
         return self.manifest.origins[entry.origin]
+
+    def has_origin(self, entry: GoldenEntry) -> bool:
+        return entry.origin in self.manifest.origins
 
     def content(self, name: str) -> bytes:
         """A file's bytes, verified against the digest in its name."""
@@ -130,6 +145,7 @@ class GoldenStore:
         storage.write_whole(self.folder / manifest.NAME, new.encode())
 
     def _merged(self, old: Manifest, remove: Collection[Key]) -> Manifest:
+        remove = {*remove, *(self.renamed[key] for key in self.staged if key in self.renamed)}
         entries = {
             key: entry for key, entry in old.entries().items() if key not in remove
         } | self.staged
@@ -137,15 +153,14 @@ class GoldenStore:
         for check, image in sorted(entries):
             checks.setdefault(check, {})[image] = entries[check, image]
         known = old.origins | self._origins
+        used = {entry.origin for entry in entries.values()}
         latest = next((known[entry.origin] for entry in self.staged.values()), None)
         return Manifest(
             # No suite may prune a folder that several of them write.
             suite=self.suite if old.suite == self.suite or entries == self.staged else "",
             model=self.model,
             outputs=sorted(latest.outputs) if latest else old.outputs,
-            origins={
-                key: known[key] for key in sorted({entry.origin for entry in entries.values()})
-            },
+            origins={key: known[key] for key in sorted(used & known.keys())},
             checks=checks,
         )
 

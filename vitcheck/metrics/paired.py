@@ -14,7 +14,7 @@ CONFIDENCE = 0.99
 class PairedDifference:
     mean: float
     reach: float
-    """Half the width of the confidence interval."""
+    """How far each one-sided confidence bound lies from the mean."""
 
 
 def difference(new: Sequence[float], old: Sequence[float]) -> PairedDifference:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from vitcheck import reports
-from vitcheck.core import devices
+from vitcheck.core import devices, storage
+from vitcheck.core.signals import sigterm_as_interrupt
 from vitcheck.errors import UsageError, VitcheckError, suggest
-from vitcheck.pytest_plugin import nodes, options, process_reports
+from vitcheck.pytest_plugin import messages, nodes, options, process_reports
 from vitcheck.pytest_plugin.session import SuiteSession
 from vitcheck.pytest_plugin.workers import WorkerResources
+from vitcheck.reports import summary
+from vitcheck.runner.plan import unmatched
 
 
 class SessionHooks:
@@ -25,6 +30,20 @@ class SessionHooks:
         self._workers: dict[str, process_reports.ProcessReport] = {}
         self._remarks: list[str] = []
         self._problems: list[str] = []
+        self._headline = ""
+        self._deselected: list[pytest.Item] = []
+        if not (self.suites.is_worker or self._is_idle()):
+            for path in options.report_files(config).values():
+                storage.discard(path)
+        held = ExitStack()
+        held.enter_context(sigterm_as_interrupt())
+        config.add_cleanup(held.close)
+
+    def _is_idle(self) -> bool:
+        return bool(self.config.option.collectonly or self.config.getoption("setuponly", False))
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._deselected += items
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         # `--lf` starts on a file that had no failure, but never collects it.
@@ -35,6 +54,10 @@ class SessionHooks:
         """Take note of what is selected, and refuse wrong options before anything runs."""
         verdicts = [item for item in session.items if isinstance(item, nodes.CheckItem)]
         self.suites.selected = list(dict.fromkeys(verdict.item for verdict in verdicts))
+        if verdicts and self.config.option.keyword:
+            everything = (*session.items, *self._deselected)
+            names = (n for i in everything for n in (*i.keywords, *i.listextrakeywords()))
+            self.suites.caveats = unmatched(self.config.option.keyword, names)
         self._nodeids = {verdict.nodeid for verdict in verdicts}
         # A model that is held to another's goldens goes with it: they may be recorded in this run.
         groups: dict[pytest.Item, str] = {
@@ -82,8 +105,7 @@ class SessionHooks:
             self.suites.gaps.append(f"The worker {worker} crashed, and its results are lost.")
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        idle = self.config.option.collectonly or self.config.getoption("setuponly", False)
-        if idle or exitstatus == pytest.ExitCode.USAGE_ERROR:
+        if self._is_idle() or exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
         if exitstatus not in (0, 1, 5) or session.shouldfail or session.shouldstop:
             self.suites.gaps.append("pytest stopped early, so some checks may not have run.")
@@ -112,6 +134,12 @@ class SessionHooks:
         except UsageError as error:
             self._problems.append(str(error))
         status = pytest.ExitCode.USAGE_ERROR
+        if report.results and summary.caveats(report):
+            self._headline = messages.respell(summary.headline(report))
+        unused = [r for r in report.results if r.reason == "unused_golden"]
+        if unused and session.exitstatus == pytest.ExitCode.OK:  # no test stands for these
+            self._problems.append("With --vitcheck-strict, an unused golden is a failure.")
+            status = pytest.ExitCode.TESTS_FAILED
         if any(part.skipped for part in parts) and not any(part.ran for part in parts):
             self._problems.append("Nothing ran: every selected check was skipped.")
             status = pytest.ExitCode(2)  # as `vitcheck run` exits; scripts often excuse pytest's 5
@@ -119,9 +147,11 @@ class SessionHooks:
             session.exitstatus = status
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._remarks or self._problems:
+        if self._remarks or self._problems or self._headline:
             terminalreporter.section("vitcheck")
         for line in self._remarks:
             terminalreporter.line(line)
         for line in self._problems:
             terminalreporter.line(line, red=True)
+        if self._headline:
+            terminalreporter.line(self._headline, yellow=True)

@@ -32,6 +32,7 @@ class SuiteFile(pytest.File):
         except VitcheckError as error:
             self.suites.gaps.append(f"The suite {self.path.name} could not be read.")
             raise self.CollectError(str(error)) from None
+        self.suites.planned[self.path] = items
         for name, own in itertools.groupby(items, lambda item: item.model.name):
             yield ModelNode.from_parent(
                 self, name=node_name(name), suites=self.suites, items=list(own)

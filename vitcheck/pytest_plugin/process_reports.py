@@ -34,6 +34,7 @@ def join(parts: Sequence[ProcessReport]) -> Report:
     """A run with gaps never reads as passed."""
     suites = merge.join([part.suites for part in parts])
     order = [model for part in parts for model in part.order]
+    order += [(result.suite, result.model) for result in suites.results]  # with unused goldens
     results = sorted(_once(suites.results), key=lambda r: order.index((r.suite, r.model)))
     fixtures = [report for part in parts for report in part.fixtures]
     fixtures.sort(key=lambda report: [result.suite for result in report.results[:1]])

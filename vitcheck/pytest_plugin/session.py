@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,9 @@ class SuiteSession:
         self.is_worker = hasattr(config, "workerinput")
         self.resources = WorkerResources()
         self.selected: list[PlannedCheck] = []
+        self.planned: dict[Path, list[PlannedCheck]] = {}
+        """All the items of each suite that was collected."""
+        self.caveats: list[str] = []
         self.fixture_reports: list[Report] = []
         self.known: list[str] = []
         self.gaps: list[str] = []
@@ -82,14 +86,19 @@ class SuiteSession:
             self._seconds += time.monotonic() - started
 
     def report(self, *, ran: bool, skipped: bool) -> process_reports.ProcessReport:
-        notes, problems = [], []
+        problems = []
         try:
-            notes = [] if self.gaps else self.runner.unused_goldens()
+            if not self.gaps:
+                self.runner.find_unchecked()
         except GoldenError as error:
             problems.append(str(error))
         # The report names the thread count.
         with (self.resources if self.runner.models else WorkerResources()).cores():
-            report = self.runner.report(notes=notes, seconds=self._seconds)
+            report = self.runner.report(
+                caveats=self.caveats,
+                deselected=self.runner.deselected(chain(*self.planned.values())),
+                seconds=self._seconds,
+            )
         return process_reports.ProcessReport(
             suites=report,
             fixtures=tuple(self.fixture_reports),

@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,13 @@ from vitcheck.core import devices
 from vitcheck.core.outputs import Outputs
 from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import Probe
-from vitcheck.core.text import listed
+from vitcheck.core.text import counted, listed
 from vitcheck.data import loader
 from vitcheck.data.images import View
 from vitcheck.errors import ImageError, describe
 from vitcheck.results import Note
 from vitcheck.runner.collector import ResultCollector
+from vitcheck.runner.copies import CopyFilter
 from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.panels import panels
 from vitcheck.runner.plan import PlannedCheck
@@ -38,6 +39,7 @@ class _RunningCheck:
     views: Sequence[View]
     probes: dict[Path, list[Probe]]
     teacher: TeacherFeatures | None
+    copies: CopyFilter | None
     unread: list[ImageError] = field(default_factory=list)
     fed: bool = False
 
@@ -55,6 +57,8 @@ class EvaluationLoop:
         self.tasks: list[_RunningCheck] = []
         self.warnings: dict[str, list[str]] = {}
         """The files' names under each warning that reading them gave."""
+        self.copies: dict[str, CopyFilter] = {}
+        """By the name of the check."""
         by_check: dict[str, list[PlannedCheck]] = {}
         for item in list(collector.pending.values()):
             if item.check.problem:  # an optional model is here, but this check's images are not
@@ -69,13 +73,18 @@ class EvaluationLoop:
             with self._guard(items):
                 spec = items[0].check
                 teacher = teachers[spec.teacher] if spec.teacher else None
-                check = (spec.implementation or CHECKS.load(spec.name))(
-                    spec, context, teacher and teacher.info
-                )
+                kind, copies = spec.implementation or CHECKS.load(spec.name), None
+                if not (spec.per_image or kind.handles_copies):
+                    copies = self.copies[spec.name] = CopyFilter(spec.probes)
+                    distinct = (probe for probe in spec.probes if probe.id not in copies.originals)
+                    spec = replace(spec, probes=tuple(distinct))
+                check = kind(spec, context, teacher and teacher.info)
                 probes: dict[Path, list[Probe]] = {}
                 for probe in (probe for item in items for probe in item.probes):
                     probes.setdefault(probe.path, []).append(probe)
-                self.tasks.append(_RunningCheck(check, items, check.views(), probes, teacher))
+                self.tasks.append(
+                    _RunningCheck(check, items, check.views(), probes, teacher, copies)
+                )
 
     @contextmanager
     def _guard(self, items: list[PlannedCheck]) -> Iterator[None]:
@@ -136,10 +145,15 @@ class EvaluationLoop:
                 teacher.cache.trim()
 
     def notes(self) -> list[Note]:
-        return [
-            Note(reason="image", text=f"{listed(names, 3)}: {warning}")
-            for warning, names in self.warnings.items()
-        ]
+        texts = [f"{listed(names, 3)}: {warning}" for warning, names in self.warnings.items()]
+        found = {name: each.originals for name, each in self.copies.items() if each.originals}
+        if copies := sorted({pair for each in found.values() for pair in each.items()}):
+            names = listed((f"{copy} (as {original})" for copy, original in copies), 3)
+            texts.append(
+                f"Copies count once in {listed(found)}, which leaves out "
+                f"{counted(len(dict(copies)), 'image')}: {names}."
+            )
+        return [Note(reason="image", text=text) for text in texts]
 
     def _step(
         self,
@@ -179,6 +193,10 @@ class EvaluationLoop:
                     task.check.result(probe, "error", str(error), reason="unreadable_image")
                 )
         probes = [probe for path in decoded.images for probe in task.probes.get(path, ())]
+        task.check.files |= {probe.id: decoded.images[probe.path].digest for probe in probes}
+        if copies := task.copies:
+            view = task.views[0]
+            probes = [p for p in probes if copies.keeps(p, decoded.images[p.path].views[view])]
         if not probes:
             return
         paths = [probe.path for probe in probes]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -93,6 +94,17 @@ def select(
         ) from error
 
     return [item for item in items if matches(item.id)]
+
+
+def unmatched(expression: str | None, names: Iterable[str]) -> list[str]:
+    """A clause for each word of a `-k` expression that is in none of `names`."""
+    words = dict.fromkeys(re.findall(r"[^\s()]+", expression or ""))
+    known = "\n".join(names).casefold() if words else ""
+    return [
+        f"{word!r} in -k matches nothing"
+        for word in words
+        if word not in ("and", "or", "not") and word.casefold() not in known
+    ]
 
 
 def split(items: list[PlannedCheck], index: int, count: int) -> tuple[list[PlannedCheck], Shard]:

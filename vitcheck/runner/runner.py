@@ -7,6 +7,7 @@ import gc
 import os
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -70,6 +71,7 @@ class Runner(ExitStack):
         self._failures: dict[ModelKey, tuple[str, bool]] = {}
         """Why a model did not load, and whether `optional: true` excuses that."""
         self._last: Callable[[], object] = lambda: None
+        self._unchecked = unused.Unchecked()
         self._started = time.monotonic()
 
     def _planned(self, key: ModelKey) -> list[PlannedCheck]:
@@ -104,20 +106,24 @@ class Runner(ExitStack):
                 self.check(*key)
         except KeyboardInterrupt:
             raise Interrupted(self.report(notes=notes, interrupted=True, **fields)) from None
-        return self.report(notes=[*notes, *self.unused_goldens()], **fields)
+        self.find_unchecked()
+        return self.report(notes=notes, **fields)
 
-    def unused_goldens(self) -> list[str]:
-        """Notes on the goldens that nothing uses, which `Settings.prune` removes."""
+    def find_unchecked(self) -> None:
+        """Tell the report of images passed over and of unused goldens, or prune the latter."""
+        self._unchecked = unused.Unchecked()
+        self._unchecked.add_passed_over(list(self.suites.values()))
         # After a refusal, they may be the only ones left of a renamed model.
         troubled = {result.suite for result in self._results() if not result.ok}
-        return [
-            note
-            for name, suite in self.suites.items()
-            if self.settings.mode != "score"
-            for note in unused.report_or_prune(
-                suite, prune=self.settings.prune and name not in troubled
-            )
-        ]
+        for name, suite in self.suites.items():
+            if self.settings.mode != "score":
+                prune = self.settings.prune and name not in troubled
+                self._unchecked.add_unused(suite, prune=prune, strict=self.settings.strict)
+
+    def deselected(self, planned: Iterable[PlannedCheck]) -> dict[str, int]:
+        """By suite, how many of `planned` this runner leaves out."""
+        own = {(item.suite.name, item.id) for items in self.items.values() for item in items}
+        return Counter(item.suite.name for item in planned if (item.suite.name, item.id) not in own)
 
     def _results(self, *, of_references: bool = False) -> list[Result]:
         return [
@@ -131,7 +137,12 @@ class Runner(ExitStack):
         ]
 
     def report(
-        self, *, notes: Sequence[str] = (), filters: Sequence[str] = (), **fields: Any
+        self,
+        *,
+        notes: Sequence[str] = (),
+        filters: Sequence[str] = (),
+        caveats: Sequence[str] = (),
+        **fields: Any,
     ) -> Report:
         """The verdicts so far. `filters` are the flags that select the same items again."""
         device, precision = self.device if self.models else None, self.settings.precision
@@ -139,12 +150,18 @@ class Runner(ExitStack):
             notes = [*notes, devices.slow_warning(precision)]
         return Report(
             command="record" if self.settings.mode == "record" else "run",
-            results=tuple(self._results()),
+            results=(*self._results(), *self._unchecked.failures),
             reference_results=tuple(self._results(of_references=True)),
             models=tuple(self.models.values()),
             panels=tuple(panel for each in self._collectors.values() for panel in each.panels),
             environment=conditions.environment(device, precision) | self._libraries,
-            notes=tuple(dict.fromkeys(notes)),
+            notes=tuple(dict.fromkeys([*notes, *self._unchecked.notes])),
+            caveats=(*caveats, *self._unchecked.caveats),
+            students=tuple(
+                key
+                for key in self.items
+                if (spec := self.suites[key[0]].models[key[1]]).teachers and not spec.reference
+            ),
             invocations={
                 name: (*conditions.invocation(suite), *filters)
                 for name, suite in self.suites.items()

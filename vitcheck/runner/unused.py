@@ -1,50 +1,115 @@
-"""The goldens that a suite no longer uses."""
+"""What a suite no longer checks: goldens that nothing uses, and image files that are not read."""
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
 from vitcheck.core.spec import Suite
+from vitcheck.core.storage import file_digest
 from vitcheck.core.text import counted, listed
-from vitcheck.errors import GoldenError
+from vitcheck.data import probes
+from vitcheck.errors import GoldenError, ImageError
 from vitcheck.golden import ALL_IMAGES, GoldenStore, manifest
-from vitcheck.runner.plan import plan
+from vitcheck.golden.store import Key
+from vitcheck.results import Result
+from vitcheck.runner.plan import PlannedCheck, plan
 
 
-def unused_goldens(suite: Suite) -> dict[str, set[tuple[str, str]]]:
+@dataclass
+class Unchecked:
+    """For the report: its notes, the headline's caveats, and the failures of `--strict`."""
+
+    notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    failures: list[Result] = field(default_factory=list)
+
+    def add_passed_over(self, suites: list[Suite]) -> None:
+        if files := sorted({path for suite in suites for path in _passed_over(suite)}):
+            were = f"{counted(len(files), 'image file')} {'was' if len(files) == 1 else 'were'}"
+            self.caveats.append(f"{were} passed over")
+            self.notes.append(
+                f"{were} passed over, since vitcheck does not read that format "
+                f"({listed((path.name for path in files), 3)}). Convert to JPEG or PNG."
+            )
+
+    def add_unused(self, suite: Suite, *, prune: bool, strict: bool) -> None:
+        count = 0
+        for model, keys in unused_goldens(suite).items():
+            names = listed(("::".join(filter(None, key)) for key in sorted(keys)), 3)
+            found = f"{counted(len(keys), 'unused golden')} of {model} ({names})"
+            if prune:
+                GoldenStore(suite, model).commit(remove=keys)
+                self.notes.append(f"Removed {found}.")
+                continue
+            count += len(keys)
+            cure = "if that is intended, `vitcheck record --prune` removes them"
+            cure = "their images may be those passed over" if _passed_over(suite) else cure
+            self.notes.append(f"{suite.name} has {found}; {cure}.")
+            self.failures += [_failure(suite, model, key) for key in sorted(keys) if strict]
+        if count:
+            are = f"{counted(count, 'golden')} of {suite.name} {'is' if count == 1 else 'are'}"
+            self.caveats.append(f"{are} no longer checked")
+
+
+def _failure(suite: Suite, model: str, key: Key) -> Result:
+    return Result(
+        suite=suite.name,
+        model=model,
+        check=key[0],
+        image=key[1] or None,
+        kind="golden",
+        status="fail",
+        reason="unused_golden",
+        finding="its golden is no longer checked, which with --strict is a failure",
+    )
+
+
+def _passed_over(suite: Suite) -> set[Path]:
+    found: set[Path] = set()
+    folders = set()
+    for model in suite.models.values():
+        for check in model.checks:
+            for probe in check.probes:
+                found.update(probe.passed_over if isinstance(probe, probes.ListedProbe) else ())
+            named = (getattr(check.options, key, None) for key in ("folder", "train"))
+            folders |= {(text, model.base) for text in named if isinstance(text, str)}
+    for text, base in folders:
+        with suppress(ImageError):  # its check says so
+            found.update(probes.search(text, base)[1])
+    return found
+
+
+def unused_goldens(suite: Suite) -> dict[str, set[Key]]:
     """For each model's folder, the entries that the suite no longer asks for, whatever ran."""
-    wanted: dict[str, set[tuple[str, str]]] = {}
-    unknown = set()
+    wanted: dict[str, list[PlannedCheck]] = {}
     for item in plan(suite, recording=True):
-        if item.check.problem:  # its images are elsewhere, so any entry may be theirs
-            unknown.add((item.model.golden_owner, item.check.name))
-        wanted.setdefault(item.model.golden_owner, set()).add(
-            (item.check.name, item.key[1] or ALL_IMAGES)
-        )
+        if item.check.kind != "absolute":
+            wanted.setdefault(item.model.golden_owner, []).append(item)
     unused = {}
     for path in sorted(suite.golden.glob(f"*/{manifest.NAME}")):
         try:
             found = manifest.read(path)
         except GoldenError:
             continue
+        goldens = GoldenStore(suite, found.model)
+        goldens.manifest = found
         # Another suite may keep its models in the same folder.
-        if found.suite == suite.name and GoldenStore(suite, found.model).folder == path.parent:
-            extra = {
-                key
-                for key in found.entries().keys() - wanted.get(found.model, set())
-                if (found.model, key[0]) not in unknown
-            }
-            if extra:
-                unused[found.model] = extra
+        ours = found.suite == suite.name and goldens.folder == path.parent
+        if ours and (extra := _unused(goldens, wanted.get(found.model, []))):
+            unused[found.model] = extra
     return unused
 
 
-def report_or_prune(suite: Suite, *, prune: bool) -> list[str]:
-    """A note for each model that has unused goldens, which `prune` removes."""
-    notes = []
-    for model, keys in unused_goldens(suite).items():
-        names = listed(("::".join(filter(None, key)) for key in sorted(keys)), 3)
-        found = f"{counted(len(keys), 'unused golden')} of {model} ({names})"
-        if prune:
-            GoldenStore(suite, model).commit(remove=keys)
-        cure = "`vitcheck record --prune` removes them"
-        notes.append(f"Removed {found}." if prune else f"{suite.name} has {found}; {cure}.")
-    return notes
+def _unused(goldens: GoldenStore, items: list[PlannedCheck]) -> set[Key]:
+    # Where a check's images are elsewhere, any entry may be theirs.
+    unknown = {item.check.name for item in items if item.check.problem}
+    named = {(item.check.name, item.key[1] or ALL_IMAGES) for item in items}
+    extra = {key for key in goldens.manifest.entries().keys() - named if key[0] not in unknown}
+    for item in items:  # a renamed image keeps its golden
+        if extra and item.probe:
+            with suppress(OSError):
+                check, digest = item.check.name, file_digest(item.probe.path)
+                extra.discard((check, goldens.recorded_as(check, item.probe.id, digest)))
+    return extra

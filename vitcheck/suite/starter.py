@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 from vitcheck.checks.base.ratchet import MIN_IMAGES
+from vitcheck.core.spec import Probe
 from vitcheck.data import probes
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
@@ -27,13 +29,14 @@ models:
 _STUDENT = """\
 # `vitcheck run --checkpoint student=PATH` judges a new checkpoint, and
 # `vitcheck record --checkpoint student=PATH` makes it the one to beat.
+# Record the first baseline from a checkpoint that you trust: `run` fails where one is missing.
 images:  # files, globs or folders, relative to this file
 {images}
 
 checks:
   health: {{}}
   teacher: {{model: teacher}}
-{quality}
+{quality}{knn}
 
 models:
   teacher:
@@ -41,7 +44,6 @@ models:
     reference: true  # not checked, and its outputs are cached
   student:
 {model}
-    optional: true  # quality waits for its first baseline; a named checkpoint must load
 """
 
 _QUALITY_HINT = """\
@@ -83,16 +85,30 @@ def _lines(entry: dict[str, str]) -> str:
     return "\n".join(f"    {key}: {_quoted(value)}" for key, value in entry.items())
 
 
+def _in_class_folders(root: Path, files: list[Path]) -> bool:
+    """Whether `knn` can take the subfolders of `root` for classes."""
+    if len(files) < MIN_IMAGES or not root.is_dir() or any(f.parent == root for f in files):
+        return False
+    sizes = Counter(file.relative_to(root).parts[0] for file in files)
+    no_classes = {"images", "masks", "train", "val", "valid", "validation", "test"}
+    return len(sizes) > 1 and min(sizes.values()) > 1 and no_classes.isdisjoint(sizes)
+
+
 def write(path: Path, source: str | None, teacher: str | None, images: str | None) -> bool:
     """Write a starter suite, never over a file. True if it waits for a student's checkpoint."""
     folder = path.parent
     default = "lightly:dinov3/vits16" if teacher else "hf:facebook/dinov2-small"
     model = _entry(source or default, folder)
     has_weights = "checkpoint" in model
-    entries, count = list(SAMPLES), len(SAMPLES)
+    entries, count, knn = list(SAMPLES), len(SAMPLES), ""
     if images:
-        count = len(probes.find(images, Path.cwd()))
+        found = probes.find(images, Path.cwd())
+        copies = probes.copies([Probe(str(file), file) for file in found])
+        distinct = [file for file in found if str(file) not in copies]
+        count = len(distinct)
         entries = [images if images.startswith("sample:") else _from(folder, images)]
+        if _in_class_folders(probes.resolve(images, Path.cwd()), distinct):
+            knn = f"knn: {{folder: {_quoted(entries[0])}}}  # accuracy must not fall"
     listed = "\n".join(f"  - {_quoted(entry)}" for entry in entries)
     if teacher:
         model["checkpoint"] = (
@@ -104,10 +120,12 @@ def write(path: Path, source: str | None, teacher: str | None, images: str | Non
             model=_lines(model),
             teacher=_lines(_entry(teacher, folder)),
             quality="  quality: {}" if count >= MIN_IMAGES else hint,
+            knn=knn and f"\n  {knn}",
         )
     else:
         hint = f"\n    # checkpoint: {_quoted(_from(folder, 'weights/best.pt'))}"
-        text = _MODEL.format(images=listed, model=_lines(model) + hint * (not has_weights))
+        more = hint * (not has_weights) + (knn and f"\n    checks:\n      {knn}")
+        text = _MODEL.format(images=listed, model=_lines(model) + more)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:

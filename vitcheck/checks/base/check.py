@@ -105,13 +105,13 @@ class CheckContext:
         own = ModelReading(self.model.recipe, self.model.corrections)
         return self.original() if self.original else own
 
-    def misreading(self, origin: RecordingConditions) -> str | None:
+    def misreading(self, origin: RecordingConditions, *, force: bool = False) -> str | None:
         """Why a golden is stale, if vitcheck misread the model when it recorded that."""
         if not origin.predates_corrections or self._reading is None:
             return None
         other_recipe = origin.preprocessing != self._reading.recipe
         found = [c.what for c in self._reading.corrections if other_recipe or not c.recipe_only]
-        return corrected(self.model.spec.golden_owner, found) if found else None
+        return corrected(self.model.spec.golden_owner, found, force=force) if found else None
 
     def origin(self, outputs: Outputs, canary: str | None = None) -> RecordingConditions:
         model = self.model
@@ -154,6 +154,8 @@ class Check(Generic[S]):
         self.spec, self.context, self.teacher = spec, context, teacher
         self.options: S = spec.options
         self.model = context.model
+        self.files: dict[str, str] = {}
+        """The SHA-256 of each file so far by its image's id, including the copies left out."""
         self.start()
 
     @classmethod
@@ -230,19 +232,21 @@ class Check(Generic[S]):
         if self.model.spec.optional and not self.context.goldens.manifest.checks:
             why = "this optional model has no golden yet; `vitcheck record` stores one"
             return self.result(probe, "skip", why, reason="no_golden", **fields)
-        return self.result(
-            probe, "missing", "no golden has been recorded", reason="no_golden", **fields
-        )
+        why = "no golden has been recorded"
+        if self.spec.kind == "ratchet":
+            why = "no baseline has been recorded; run `vitcheck record` on weights that you trust"
+        return self.result(probe, "missing", why, reason="no_golden", **fields)
 
     def not_finite(self, probe: Probe | None, where: str = "") -> Result:
         finding = f"{where}the output is not finite (NaN or infinity)"
         return self.result(probe, "fail", finding, reason="not_finite")
 
 
-def corrected(model: str, mistakes: Sequence[str]) -> str:
+def corrected(model: str, mistakes: Sequence[str], *, force: bool = False) -> str:
+    command = "vitcheck record" + " --force" * force
     return (
         f"vitcheck's reading of {model} has been corrected since this was recorded "
-        f"({'; '.join(mistakes)}). That is no change of your model: run `vitcheck record` on "
+        f"({'; '.join(mistakes)}). That is no change of your model: run `{command}` on "
         "weights that you trust"
     )
 

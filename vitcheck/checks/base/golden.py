@@ -17,6 +17,7 @@ from vitcheck.core.outputs import Outputs
 from vitcheck.core.spec import Probe
 from vitcheck.errors import GoldenError
 from vitcheck.golden import Arrays, GoldenEntry, RecordingConditions
+from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.lazy import torch
 from vitcheck.results import Evidence, Reason, Result
 
@@ -100,9 +101,12 @@ class GoldenCheck(Check[S]):
             if not finite[row] and row not in cases and (policy or result.status != "error"):
                 results[row] = self.not_finite(probe)
             elif finite[row] and result.status == "fail":
-                entry = goldens.manifest.checks[self.spec.name][probe.id]
-                if why := self.context.misreading(goldens.origin(entry)):
-                    results[row] = self.result(probe, "stale", why, reason="corrected_reading")
+                entry = goldens.manifest.checks[self.spec.name][self._recorded_as(batch, row)]
+                falls = self.spec.kind == "ratchet"
+                if why := self.context.misreading(goldens.origin(entry), force=falls):
+                    results[row] = self.result(
+                        probe, "stale", why, reason="corrected_reading", needs_force=falls
+                    )
         if policy and (rows := [row for row in results if policy.wants(results[row])]):
             if self.model.canary.finite().item():
                 for row, data in zip(rows, self.capture(batch.outputs.take(rows)), strict=True):
@@ -111,17 +115,40 @@ class GoldenCheck(Check[S]):
                 results |= {r: self.not_finite(batch.probes[r], "on the canary, ") for r in rows}
                 for row in rows:
                     policy.wants(results[row])
+        if policy:
+            self._follow_renames(policy, batch, results)
         extras = self.fields(batch.outputs)
         return [
             results[row].model_copy(update=extras[row]) if extras and finite[row] else results[row]
             for row in sorted(results)
         ]
 
+    def _recorded_as(self, batch: Batch, row: int) -> str:
+        image, digest = batch.probes[row].id, batch.images[row].digest
+        return self.context.goldens.recorded_as(self.spec.name, image, digest)
+
+    def _follow_renames(
+        self, policy: RecordingPolicy, batch: Batch, results: Mapping[int, Result]
+    ) -> None:
+        """Move the golden of a renamed image to its new id, as it is if it passes."""
+        goldens, name = self.context.goldens, self.spec.name
+        for row, result in results.items():
+            if (former := self._recorded_as(batch, row)) == (image := batch.probes[row].id):
+                continue
+            if result.status == "pass" and (name, image) not in goldens.staged:
+                entry = goldens.manifest.checks[name][former]
+                policy.stage(result, entry, goldens.origin(entry), f"it was recorded as {former}")
+            if all(probe.id != former for probe in self.spec.probes):
+                goldens.renamed[name, image] = name, former
+
     def _open(self, batch: Batch, row: int) -> GoldenComparison | Result:
         probe, goldens = batch.probes[row], self.context.goldens
-        entry = goldens.entry(self.spec.name, probe.id)
+        entry = goldens.entry(self.spec.name, self._recorded_as(batch, row))
         if entry is None:
             return self.without_golden(probe)
+        if not goldens.has_origin(entry):
+            why = "its golden is from an earlier recording than the others, as after a git merge"
+            return self.result(probe, "stale", why, reason="conditions_lost")
         origin, pixels = goldens.origin(entry), batch.views[0].host_pixels[row]
         same_pixels = inputs.digest(pixels) == entry.pixels_sha256
         # A file that was only saved again, with the same pixels, is the same image.

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import Field
 
+from vitcheck.checks.base import baseline
+from vitcheck.checks.base.baseline import SIMILAR_SHARE, ImageScores, PairedScores
 from vitcheck.checks.base.check import Batch, Check, corrected
+from vitcheck.checks.diagnosis import inputs
 from vitcheck.core.names import file_name
 from vitcheck.core.options import Fraction, Options
+from vitcheck.core.storage import file_digest
 from vitcheck.errors import GoldenError
-from vitcheck.golden import ALL_IMAGES, Arrays, GoldenEntry
+from vitcheck.golden import ALL_IMAGES, GoldenEntry
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.metrics import paired
 from vitcheck.results import Result
@@ -36,11 +40,23 @@ class RatchetOptions(Options):
 R = TypeVar("R", bound=RatchetOptions)
 
 
+@dataclass(frozen=True)
+class _Outcome:
+    verdict: Result
+    kept: dict[str, ImageScores] | None = None
+    """What a `record` without --force stores; None where the baseline stays as it is."""
+
+
 class RatchetCheck(Check[R]):
-    """A subclass collects named `scores`, each with one value an image; higher is better."""
+    """A subclass collects named `scores`, each with one value an image; higher is better.
+
+    A score from `update` depends on its image alone, and one from `compute` on the others too.
+    """
 
     kind = "ratchet"
     per_image = False
+    annotations: ClassVar[Collection[str]] = ("classes", "masks")
+    """The keys of `basis` that digest labels and masks, and so change with the images."""
 
     def start(self) -> None:
         self.scores: dict[str, list[float]] = defaultdict(list)
@@ -51,7 +67,7 @@ class RatchetCheck(Check[R]):
         self.digests: dict[str, str] = {}
         """Each image's SHA-256 by its id, in the order seen."""
         self.finite = True
-        self.images = hashlib.sha256()
+        self._pixels: dict[str, str] = {}
         self.seen = 0
 
     def update(self, batch: Batch) -> None:
@@ -68,7 +84,8 @@ class RatchetCheck(Check[R]):
         return {}
 
     def feed(self, batch: Batch) -> Iterable[Result]:
-        self.images.update("".join(batch.digests).encode())
+        for probe, pixels in zip(batch.probes, batch.views[0].host_pixels, strict=True):
+            self._pixels[probe.id] = inputs.digest(pixels)
         self.digests |= {p.id: d for p, d in zip(batch.probes, batch.digests, strict=True)}
         self.seen += len(batch.probes)
         self.finite = self.finite and all(bool(view.outputs.finite().all()) for view in batch.views)
@@ -79,6 +96,7 @@ class RatchetCheck(Check[R]):
     def finish(self) -> Iterable[Result]:
         if not self.finite:
             return [self.not_finite(None)]
+        self._independent = {name for name, values in self.scores.items() if values}
         self.compute()
         per_image = {
             name: dict(zip(self.scored.get(name) or self.digests, values, strict=False))
@@ -99,101 +117,237 @@ class RatchetCheck(Check[R]):
         }
         means = {name: fmean(values.tolist()) for name, values in scores.items()} | self.exact
         gated = [name for name in self.gates() if name in scores]
-        summary = ", ".join(f"{name.replace('_', ' ')} {means[name]:.3f}" for name in gated)
+        summary = ", ".join(f"{_words(name)} {means[name]:.3f}" for name in gated)
+        floor = self.judge(None, means, self.options.limits(), summary)
         if self.context.mode == "score" or self.spec.kind == "absolute":
-            return [self.judge(None, means, self.options.limits(), summary)]
-        result = functools.partial(self.result, None, metrics=means)
-        if self.seen < len(self.spec.probes):
+            return [floor]
+        files = self.files or self.digests
+        if any(probe.id not in files for probe in self.spec.probes):
             why = "no baseline applies to only some of the images"
-            return [result("error", why, reason="unreadable_image")]
+            return [self.result(None, "error", why, reason="unreadable_image", metrics=means)]
         fewest = min((len(scores[name]) for name in gated), default=self.seen)
         if fewest < MIN_IMAGES:
+            once = " (copies count once)" * (len(set(self._pixels.values())) < len(files))
             why = (
-                f"{fewest} images are too few to tell a worse model from chance; give "
+                f"{fewest} images{once} are too few to tell a worse model from chance; give "
                 f"{self.spec.name} at least {MIN_IMAGES}, and 48 or more to see small drops"
             )
-            return [result("error", why, reason="too_few_images")]
+            return [self.result(None, "error", why, reason="too_few_images", metrics=means)]
 
-        basis = {"images": self.images.hexdigest(), "size": self.model.recipe.size, **self.basis()}
+        images = hashlib.sha256("".join(files.values()).encode()).hexdigest()
+        basis = {"images": images, "size": self.model.recipe.size, **self.basis()}
         basis |= {"width": self.model.recipe.width} if self.model.recipe.width else {}
+        known = self._identities(basis)
+        new = {name: self._with_images(name, values, known) for name, values in scores.items()}
         entry = self.context.goldens.entry(self.spec.name, ALL_IMAGES)
-        old: Arrays = {}
         if entry is None:
-            verdict = self.without_golden(None, metrics=means, causes=(f"It scores {summary}.",))
+            causes = (f"It scores {summary}.",)
+            outcome = _Outcome(self.without_golden(None, metrics=means, causes=causes), new)
         elif "basis" not in entry.data or "scores" not in entry.files:
-            verdict = self.incomplete(None, metrics=means)
-        elif misread := self._misreading(entry, basis):
-            verdict = result("stale", misread, reason="corrected_reading")
-        elif changed := [
-            key
-            for key in sorted(basis.keys() | entry.data["basis"].keys())
-            if basis.get(key) != entry.data["basis"].get(key)
-        ]:
-            why = (
-                f"the baseline's {' and '.join(changed)} changed, so the scores cannot be compared"
-            )
-            verdict = result("stale", why, reason="settings_changed")
+            outcome = _Outcome(self.incomplete(None, metrics=means))
         else:
             try:
-                old = self.context.goldens.arrays(entry.files["scores"])
-                verdict = self._compare(scores, old, means, gated)
+                old = self._stored(entry, basis, known)
+                outcome = self._against(entry, basis, new, old, means)
             except GoldenError as error:
-                verdict = result("error", str(error), reason="damaged_golden")
+                damaged = self.result(None, "error", str(error), reason="damaged_golden")
+                outcome = _Outcome(damaged.model_copy(update={"metrics": floor.metrics}))
+        if not floor.ok and outcome.verdict.status not in ("fail", "error"):
+            outcome = _Outcome(floor)
         if policy := self.context.recording:
-            floor = self.judge(None, means, self.options.limits())
-            if not (floor.ok or policy.force or verdict.status in ("fail", "error")):
-                verdict = floor
-            self._offer(policy, verdict, basis, scores, old, summary)
-        return [verdict]
+            self._offer(policy, outcome, basis, new, summary)
+        return [outcome.verdict]
 
-    def _misreading(self, entry: GoldenEntry, basis: Mapping[str, Any]) -> str | None:
+    def _identities(self, basis: Mapping[str, Any]) -> dict[str, baseline.Identity]:
+        """By id, for each image that it was given."""
+        found = {}
+        for probe in self.spec.probes:
+            if probe.id in self.digests:
+                label = probe.expect if "classes" in basis else ()
+                mask = file_digest(probe.mask) if probe.mask and "masks" in basis else ""
+                file, pixels = self.digests[probe.id], self._pixels[probe.id]
+                found[probe.id] = baseline.identity(file, pixels, f"{label!a} {mask}")
+        return found
+
+    def _with_images(
+        self, name: str, values: Any, known: Mapping[str, baseline.Identity]
+    ) -> ImageScores:
+        scored = self.scored.get(name) or list(self.digests)
+        if len(scored) != len(values) or not known.keys() >= set(scored):
+            return ImageScores(values, None)
+        others = sorted(known.keys() - set(scored)) * (name not in self._independent)
+        return ImageScores(values, [known[image] for image in (*scored, *others)])
+
+    def _stored(
+        self, entry: GoldenEntry, basis: Mapping[str, Any], known: Mapping[str, baseline.Identity]
+    ) -> dict[str, ImageScores]:
+        old = baseline.from_arrays(self.context.goldens.arrays(entry.files["scores"]))
+        if all(basis.get(key) == entry.data["basis"].get(key) for key in self._image_keys):
+            # The first release gave each file a score, in order: the copies too.
+            images = [known.get(image, (0, 0)) for image in self.files]
+            for name, each in old.items():
+                if each.images is None and len(each.values) == len(images):
+                    rows = [row for row, image in enumerate(self.files) if image in known]
+                    old[name] = ImageScores(each.values[rows], [images[row] for row in rows])
+        return old
+
+    @property
+    def _image_keys(self) -> set[str]:
+        return {"images", *self.annotations}
+
+    def _against(
+        self,
+        entry: GoldenEntry,
+        basis: Mapping[str, Any],
+        new: dict[str, ImageScores],
+        old: dict[str, ImageScores],
+        means: dict[str, float],
+    ) -> _Outcome:
+        """Compare on the images in common, or say why only --force can replace the baseline."""
+        then, gated = entry.data["basis"], [name for name in self.gates() if name in new]
+        changed = {key for key in basis.keys() | then.keys() if basis.get(key) != then.get(key)}
+        same_images = changed.isdisjoint(self._image_keys)
+        pairs = {
+            name: pair
+            for name in new
+            if name in old
+            and len((pair := PairedScores.of(new[name], old[name], same_images=same_images)).rows)
+            >= (MIN_IMAGES if name in gated else 2)
+        }
+        before = entry.data.get("means", {})
+        moves = "; ".join(
+            f"{_words(name)} from {before[name]:.3f} to {new[name].mean:.3f}"
+            for name in gated
+            if name in before
+        )
+
+        def stale(why: str, reason: str = "settings_changed", *, force: bool = True) -> Result:
+            causes = (f"A new baseline takes {moves}.",) * bool(moves and force)
+            return self.result(
+                None, "stale", why, reason=reason, metrics=means, causes=causes, needs_force=force
+            )
+
+        settings = changed - self._image_keys
+        if self._misreading(entry, basis):
+            # The correction may be that of the teacher's recipe.
+            if self.teacher and self.teacher.weights_sha256 in str(then.get("teacher")):
+                settings -= {"teacher"}
+            falls = bool(settings) or not all(
+                name in pairs and pairs[name].shared == 1 and pairs[name].gain >= -RAISE_BY
+                for name in gated
+            )
+            why = self._misreading(entry, basis, force=falls) or ""
+            return _Outcome(stale(why, "corrected_reading", force=falls), None if falls else new)
+        if settings:
+            what = " and ".join(sorted(settings))
+            return _Outcome(
+                stale(f"the baseline's {what} changed, so the scores cannot be compared")
+            )
+
+        # Among many other images, a score such as k-NN accuracy moves with no change of model.
+        altered = [name for name in gated if name in pairs and pairs[name].shared < SIMILAR_SHARE]
+        unlike = [name for name in altered if name not in self._independent]
+        compared = [name for name in gated if name in pairs and name not in unlike]
+        lost = [name for name in gated if name in old and name not in pairs]
+        what = " and ".join(sorted(changed)) or "images"
+        incomparable = stale(f"the baseline's {what} changed too much to compare the scores")
+        if not changed and not lost:
+            incomparable = stale(f"the baseline has no {' or '.join(gated)}")
+        elif any(old[name].images is None for name in lost):
+            incomparable = stale(
+                f"the baseline's {what} changed before any `record` listed its images, so the "
+                "scores cannot be compared"
+            )
+        if not compared:
+            return _Outcome(incomparable)
+        verdict = self._compare(
+            {n: p for n, p in pairs.items() if n not in unlike}, compared, means
+        )
+        if not verdict.ok:
+            return _Outcome(verdict)
+        if lost or any(self._is_worse(pairs[name]) for name in unlike):
+            return _Outcome(incomparable)
+        if altered:
+            common = min(len(pairs[name].rows) for name in altered)
+            without = f", without {' and '.join(map(_words, unlike))}" * bool(unlike)
+            caveat = (
+                f"{self.spec.name} of {verdict.model} was compared only on the {common} images in "
+                f"common with its baseline{without} (`vitcheck record --force` starts a new one)"
+            )
+            return _Outcome(verdict.model_copy(update={"caveat": caveat}))
+
+        kept = new | {name: pair.best(RAISE_BY) for name, pair in pairs.items()}
+        if lacking := [name for name in gated if name not in old]:
+            return _Outcome(stale(f"the baseline has no {' or '.join(lacking)}", force=False), kept)
+        raised = any(pairs[name].gain > RAISE_BY for name in gated)
+        listed = baseline.from_arrays(self.context.goldens.arrays(entry.files["scores"]))
+        other_images = any(
+            set(kept[name].images or ()) != set(listed[name].images or ()) for name in gated
+        )
+        return _Outcome(verdict, kept if raised or other_images else None)
+
+    def _misreading(
+        self, entry: GoldenEntry, basis: Mapping[str, Any], *, force: bool = False
+    ) -> str | None:
+        if not self.context.goldens.has_origin(entry):
+            return None
         origin = self.context.goldens.origin(entry)
         if self.teacher and origin.predates_corrections:
             other = basis.get("teacher") != entry.data["basis"].get("teacher")
             if found := [c.what for c in self.teacher.corrections if other or not c.recipe_only]:
-                return corrected(self.teacher.name, found)
-        return self.context.misreading(origin)
+                return corrected(self.teacher.name, found, force=force)
+        return self.context.misreading(origin, force=force)
+
+    def _is_worse(self, pair: PairedScores) -> bool:
+        change = paired.difference(pair.now, pair.before)
+        return -change.mean - change.reach > self.options.max_drop
 
     def _compare(
-        self, new: Arrays, old: Arrays, means: dict[str, float], gated: list[str]
+        self, pairs: Mapping[str, PairedScores], gated: list[str], means: dict[str, float]
     ) -> Result:
-        shared = [name for name in new if name in old and len(new[name]) == len(old[name]) > 1]
-        if lacking := [name for name in gated if name not in shared]:
-            why = f"the baseline has no {' or '.join(lacking)} for these images"
-            return self.result(None, "stale", why, reason="settings_changed", metrics=means)
-        changes = {
-            name: paired.difference(new[name].tolist(), old[name].tolist()) for name in shared
-        }
+        changes = {name: paired.difference(pair.now, pair.before) for name, pair in pairs.items()}
         gates, margin = {name: changes[name] for name in gated}, self.options.max_drop
+        sure = {name: -change.mean - change.reach for name, change in gates.items()}
         metrics = means | {f"{name}_change": change.mean for name, change in changes.items()}
-        metrics["drop"] = max(0, *(-change.mean - change.reach for change in gates.values()))
+        metrics["drop"] = max(0, *sure.values())
         metrics["unseen_drop"] = max(0, *(-change.mean + change.reach for change in gates.values()))
         metrics["detectable_drop"] = margin + max(change.reach for change in gates.values())
+        count = max(len(pairs[name].rows) for name in gated)
+        common = f" on the {count} images in common" * any(pairs[n].shared < 1 for n in gated)
 
         def told(names: Iterable[str]) -> str:
-            return "; ".join(
-                f"{name.replace('_', ' ')} {means[name]:.3f} ({gates[name].mean:+.3f} ± "
-                f"{gates[name].reach:.3f})"
+            figures = "; ".join(
+                f"{_words(name)} {means[name]:.3f} ({gates[name].mean:+.3f} ± "
+                f"{gates[name].reach:.3f}"
+                + f", a drop of at least {sure[name]:.3g}" * (sure[name] > margin)
+                + ")"
                 for name in names
             )
+            return f"{figures}; ± is a one-sided {paired.CONFIDENCE:.0%} bound"
 
-        better = [name for name, change in gates.items() if change.mean - change.reach > RAISE_BY]
-        worse = [name for name, change in gates.items() if -change.mean - change.reach > margin]
-        reach = f"These {self.seen} images can show a drop of {metrics['detectable_drop']:.3f}."
-        if any(change.mean < -margin for change in gates.values()):
-            verdict = "lower, but within chance of"
-        elif any(change.mean + change.reach < 0 for change in gates.values()):
-            verdict = "lower, but within the margin of"
+        lower = [name for name, change in gates.items() if change.mean < -margin]
+        if any(sure[name] > 0 for name in lower):
+            verdict = f"lower than the baseline, though not surely by more than {margin:g}"
+        elif lower:
+            verdict = "lower, but within chance of the baseline"
+        elif metrics["drop"] > 0:
+            verdict = "lower, but within the margin of the baseline"
+        elif any(change.mean - change.reach > RAISE_BY for change in gates.values()):
+            verdict = "better than the baseline"
         else:
-            verdict = "better than" if better else "no worse than"
-        limits = {
-            name: limit
-            for name, limit in self.options.limits().items()
-            if name != "max_unseen_drop"
-        }
-        causes = (f"Worse than the baseline: {told(worse)}.",) if worse else ()
+            verdict = "no worse than the baseline"
+        limits = {k: v for k, v in self.options.limits().items() if k != "max_unseen_drop"}
+        worse = [name for name in gates if sure[name] > margin]
+        causes = (
+            *[f"Worse than the baseline{common}: {told(worse)}."] * bool(worse),
+            f"These {count} images can show a drop of {metrics['detectable_drop']:.3f}.",
+        )
         result = self.judge(
-            None, metrics, limits, f"{verdict} the baseline: {told(gates)}", causes=(*causes, reach)
+            None,
+            metrics,
+            limits,
+            f"{verdict}{common and ',' + common}: {told(gates)}",
+            causes=causes,
         )
         if result.ok and metrics["unseen_drop"] > self.options.max_unseen_drop:
             why = (
@@ -203,32 +357,35 @@ class RatchetCheck(Check[R]):
             return result.model_copy(
                 update={"status": "error", "reason": "too_few_images", "finding": why}
             )
+        if result.ok and lower:
+            name = min(lower, key=lambda name: gates[name].mean)
+            caveat = (
+                f"{_words(name)} of {result.model} is {-gates[name].mean:.3f} below its baseline, "
+                "on too few images to fail it"
+            )
+            return result.model_copy(update={"caveat": caveat})
         return result
 
     def _offer(
         self,
         policy: RecordingPolicy,
-        verdict: Result,
+        outcome: _Outcome,
         basis: Mapping[str, Any],
-        new: Arrays,
-        old: Arrays,
+        new: dict[str, ImageScores],
         summary: str,
     ) -> None:
-        raised = {n for n in new if n not in old or new[n].mean() > old[n].mean() + RAISE_BY}
-        if not policy.wants(verdict, improved=not raised.isdisjoint(self.gates())):
+        verdict, kept = outcome.verdict, new if policy.force else outcome.kept
+        if not policy.wants(verdict, improved=kept is not None) or kept is None:
             return
-        if verdict.status == "pass" and not policy.force:
-            # Each score keeps its best, so that many small drops cannot add up unseen.
-            new = {name: values if name in raised else old[name] for name, values in new.items()}
         goldens, origin = self.context.goldens, self.context.origin(self.model.canary)
-        means = {name: round(fmean(values.tolist()), 4) for name, values in new.items()}
-        entry = goldens.entry(self.spec.name, ALL_IMAGES)
-        finding = "" if entry else f"recorded {summary}"
-        if entry and verdict.status == "stale":  # no comparison can vouch for the new baseline
-            before = entry.data.get("means", {})
-            both = (name for name in self.gates() if name in before and name in means)
-            moves = ", ".join(f"{name} {before[name]:.3f} to {means[name]:.3f}" for name in both)
-            finding = f"{verdict.finding}; it starts afresh: {moves}"
-        files = {"scores": goldens.add_file(file_name(self.spec.name), new)}
+        means = {name: round(each.mean, 4) for name, each in kept.items()}
+        finding = "" if goldens.entry(self.spec.name, ALL_IMAGES) else f"recorded {summary}"
+        if verdict.status == "stale":
+            finding = f"{verdict.finding}; recorded {summary}"
+        files = {"scores": goldens.add_file(file_name(self.spec.name), baseline.to_arrays(kept))}
         staged = GoldenEntry(origin=origin.key, data={"basis": basis, "means": means}, files=files)
         policy.stage(verdict, staged, origin, finding)
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")

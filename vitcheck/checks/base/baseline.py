@@ -1,0 +1,117 @@
+"""A ratchet's scores together with the images that they belong to, known by content."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitcheck.golden import Arrays
+
+SIMILAR_SHARE = 0.8
+"""Two sets of images are similar where this share of each is in the other."""
+_SUFFIX = ".images"
+
+Identity = tuple[int, int]
+"""An image by its file and by its pixels. Either finds it again."""
+
+
+def identity(file: str, pixels: str, annotation: str) -> Identity:
+    """An image with another label or mask counts as another image."""
+    first, second = (
+        int.from_bytes(hashlib.sha256(f"{digest} {annotation}".encode()).digest()[:8])
+        for digest in (file, pixels)
+    )
+    return first, second
+
+
+@dataclass(frozen=True)
+class ImageScores:
+    values: NDArray[Any]
+    images: Sequence[Identity] | None
+    """The image of each value, then those seen but not scored. None where that is not known."""
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean(dtype=np.float64))
+
+
+@dataclass(frozen=True)
+class PairedScores:
+    """One score, now and in the baseline, on the images that the two have in common."""
+
+    new: ImageScores
+    old: ImageScores
+    rows: dict[int, int]
+    """For each place in `new.values`, that of the same image in `old.values`."""
+    shared: float
+    """The share of the images that are in common, of whichever set has more."""
+
+    @classmethod
+    def of(cls, new: ImageScores, old: ImageScores, *, same_images: bool) -> PairedScores:
+        """Without identities, only the `same_images` in the same order can be paired."""
+        if new.images is None or old.images is None:
+            count = len(new.values) * (same_images and len(new.values) == len(old.values))
+            return cls(new, old, {row: row for row in range(count)}, float(count > 0))
+        # The earliest place wins, since the scored images come first.
+        places = {key: row for row, image in reversed([*enumerate(old.images)]) for key in image}
+        found = {
+            row: places[key]
+            for row, image in enumerate(new.images)
+            for key in reversed(image)
+            if key in places
+        }
+        scored = {b: a for a, b in found.items() if a < len(new.values) and b < len(old.values)}
+        shared = len(set(found.values())) / max(len(set(new.images)), len(set(old.images)))
+        return cls(new, old, {a: b for b, a in scored.items()}, shared)
+
+    @property
+    def now(self) -> list[float]:
+        return [float(self.new.values[row]) for row in self.rows]
+
+    @property
+    def before(self) -> list[float]:
+        return [float(self.old.values[row]) for row in self.rows.values()]
+
+    @property
+    def gain(self) -> float:
+        return (sum(self.now) - sum(self.before)) / len(self.rows)
+
+    def best(self, rounding: float) -> ImageScores:
+        """What the baseline keeps, so that many small drops cannot add up unseen.
+
+        New images join it only from a model that is no lower on the others.
+        """
+        if self.gain > rounding:
+            return self.new
+        if self.gain < -rounding and self.old.images is not None and self.shared < 1:
+            return self.old
+        values = self.new.values.copy()
+        values[list(self.rows)] = self.before
+        return ImageScores(values, self.new.images)
+
+
+def to_arrays(scores: dict[str, ImageScores]) -> Arrays:
+    return {name: each.values for name, each in scores.items()} | {
+        name + _SUFFIX: np.array(each.images, np.uint64)
+        for name, each in scores.items()
+        if each.images is not None
+    }
+
+
+def from_arrays(arrays: Arrays) -> dict[str, ImageScores]:
+    """The first release stored the values alone."""
+
+    def images(name: str) -> list[Identity] | None:
+        rows = arrays.get(name + _SUFFIX)
+        return None if rows is None else [(file, pixels) for file, pixels in rows.tolist()]
+
+    return {
+        name: ImageScores(values, images(name))
+        for name, values in arrays.items()
+        if not name.endswith(_SUFFIX)
+    }
