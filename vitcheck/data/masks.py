@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from vitcheck.core.spec import Recipe
 from vitcheck.core.storage import LFS_POINTER
@@ -49,16 +49,14 @@ class MaskSet:
     """The masks of one data set, with their classes numbered from 0.
 
     A palette's indices are the classes. Its colours are instead, if the files' palettes disagree,
-    if other masks are colour-coded, or if `ignore` is a colour.
+    if other masks hold colours or its greys, or if `ignore` is a colour.
     """
 
     def __init__(self, paths: Iterable[Path], ignore: int | Colour | None) -> None:
         self.ignore = int(_packed(np.array(ignore))) if isinstance(ignore, tuple) else ignore
         self.by_colour = isinstance(ignore, tuple)
         self.masks = {path: self._summary(path) for path in paths}
-        pairs = {pair for mask in self.masks.values() for pair in mask.palette.items()}
-        coloured = any(max(mask.values, default=0) >= _COLOURED for mask in self.masks.values())
-        if pairs and not self.by_colour and (coloured or len(pairs) > len(dict(pairs))):
+        if self._indices_mislead():
             self.by_colour = True
             self.masks = {path: self._summary(path) for path in self.masks}
         self.values = sorted({value for mask in self.masks.values() for value in mask.values})
@@ -67,6 +65,17 @@ class MaskSet:
                 f"the masks hold {len(self.values):,} different values, and the limit is "
                 f"{MAX_CLASSES:,} classes; {_LOSSLESS}"
             )
+
+    def _indices_mislead(self) -> bool:
+        pairs = {pair for mask in self.masks.values() for pair in mask.palette.items()}
+        others = {
+            value for mask in self.masks.values() if not mask.palette for value in mask.values
+        }
+        return bool(pairs) and (
+            len(pairs) > len(dict(pairs))
+            or max(others, default=0) >= _COLOURED
+            or (bool(others) and {colour for _, colour in pairs} <= {*others, self.ignore})
+        )
 
     def labels(self, path: Path) -> Labels:
         values = self._read(path)[0]
@@ -114,7 +123,7 @@ def _open(path: Path) -> Image.Image:
             if image.width * image.height > images.MAX_PIXELS:
                 raise ImageError(f"it has more than the limit of {images.MAX_PIXELS:,} pixels")
             return ImageOps.exif_transpose(image)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         why = "it is not an image in a format that Pillow reads"
     except Exception as error:  # the decoders raise many kinds on damaged files
         why = getattr(error, "strerror", None) or describe(error)
@@ -124,7 +133,9 @@ def _open(path: Path) -> Image.Image:
 def _packed(colours: NDArray[np.integer]) -> Labels:
     """`(..., 3) -> (...)`: one value for each colour."""
     red, green, blue = np.moveaxis(colours.astype(np.int32), -1, 0)
-    return np.where((red == green) & (red == blue), red, _COLOURED | red << 16 | green << 8 | blue)
+    grey = (red == green) & (red == blue)
+    values: Labels = np.where(grey, red, _COLOURED | red << 16 | green << 8 | blue)
+    return values
 
 
 def _distinct(values: Labels) -> frozenset[int]:

@@ -107,7 +107,7 @@ class ClassificationCheck(LabelledCheck[C]):
         """One mistake of each kind: first those that the teacher avoids, then the commonest."""
         truth, (own, *_) = self.classes[self.scored_rows], self.predicted
         mistakes = sorted(
-            np.flatnonzero(own != truth),
+            np.flatnonzero(own != truth).tolist(),
             key=lambda i: (
                 self.predicted[-1][i] != truth[i],
                 -self.own.confusion[truth[i], own[i]],
@@ -115,7 +115,7 @@ class ClassificationCheck(LabelledCheck[C]):
         )
         kinds: dict[tuple[int, int], int] = {}
         for index in mistakes:
-            kinds.setdefault((truth[index], own[index]), int(index))
+            kinds.setdefault((truth[index], own[index]), index)
         for index in list(kinds.values())[: labelled.EXAMPLES]:
             row = self.scored_rows[index]
             rows = {"image": [row]}

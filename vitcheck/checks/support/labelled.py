@@ -15,6 +15,7 @@ from vitcheck.checks.diagnosis import inputs
 from vitcheck.core.options import Text
 from vitcheck.core.spec import Probe
 from vitcheck.core.text import counted, listed
+from vitcheck.data import images
 from vitcheck.data.labelled import in_train
 from vitcheck.errors import ImageError, UsageError
 from vitcheck.metrics import task_scores
@@ -95,7 +96,7 @@ class LabelledCheck(RatchetCheck[L]):
             raise UsageError(
                 f"min_retention needs a teacher; give {self.spec.name} the option `teacher`"
             )
-        self.kept: dict[bytes | str, Probe] = {}
+        self.kept: dict[str, Probe] = {}
         """One probe for each distinct photo, by the digest of its pixels, in the order seen."""
         self.copies: list[str] = []
         self.remarks: list[str] = []
@@ -123,6 +124,11 @@ class LabelledCheck(RatchetCheck[L]):
         """The rows of a batch that are no copy of an earlier image."""
         for row, probe in enumerate(batch.probes):
             first = self.kept.setdefault(inputs.digest(batch.views[0].host_pixels[row]), probe)
+            # Photos that look alike to the model may differ outside its crop.
+            if self.digests[first.id] != self.digests[probe.id] and (
+                whole := self._all_pixels(probe)
+            ) != self._all_pixels(first):
+                first = self.kept.setdefault(whole, probe)
             if first is probe:
                 yield row, probe
                 continue
@@ -136,6 +142,10 @@ class LabelledCheck(RatchetCheck[L]):
                 where = "has two different masks" if probe.mask else "is in two classes"
                 raise ImageError(f"the same photo {where}: {both}; remove one")
             self.copies.append(f"{probe.id} = {first.id}")
+
+    def _all_pixels(self, probe: Probe) -> str:
+        layers = images.read(probe.path, self.model.recipe).layers
+        return inputs.digest(np.dstack([*map(np.asarray, layers)]))
 
     def finish(self) -> Iterable[Result]:
         try:

@@ -1,0 +1,236 @@
+"""`knn` and `linear`: their scores against scikit-learn's, retention, copies and bad folders."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import labelled_data as data
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.stats import binomtest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import confusion_matrix, log_loss, recall_score
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, PredefinedSplit, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import vitcheck
+from vitcheck.data import labelled
+
+VAL, TRAIN = Path("val"), Path("train")
+SPLITS = {"folder": "val", "train": "train"}
+
+
+@pytest.fixture(autouse=True)
+def _folders(project):
+    data.classes(VAL, (14, 10, 6))
+    data.classes(TRAIN, (10, 10, 10), seed=1)
+
+
+def run(project, check, options, command=vitcheck.run, **models):
+    (result,) = command(data.suite(project, {check: options}, **models)).results
+    return result
+
+
+def embedded(folder):
+    paths = sorted(folder.glob("*/*.png"))
+    features = np.stack([data.features(path).mean((1, 2)).double() for path in paths])
+    return features, np.array([path.parent.name for path in paths])
+
+
+def reference(check, count):
+    if check == "knn":
+        return KNeighborsClassifier(10, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.07))
+    return GridSearchCV(
+        make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
+        {"logisticregression__C": [0.001, 0.01, 0.1, 1, 10]},
+        scoring=lambda probe, features, truth: (
+            -log_loss(truth, probe.predict_proba(features), normalize=False, labels=data.NAMES)
+        ),
+        cv=PredefinedSplit(np.arange(count) % 5),
+    )
+
+
+@pytest.mark.parametrize("train", [True, False])
+@pytest.mark.parametrize("check", ["knn", "linear"])
+def test_predictions_are_those_of_scikit_learn(project, check, train):
+    features, truth = embedded(VAL)
+    if train:
+        fitted = reference(check, 30).fit(*embedded(TRAIN))
+        predicted = fitted.predict(features)
+    else:
+        folds = LeaveOneOut() if check == "knn" else PredefinedSplit(np.arange(30) % 5)
+        predicted = cross_val_predict(reference(check, 24), features, truth, cv=folds)
+    result = run(project, check, {**(SPLITS if train else {"folder": "val"}), "min_accuracy": 0.5})
+    hits = predicted == truth
+    assert result.status == "pass" and 0.5 < hits.mean() < 1
+    assert list(result.per_image["accuracy"].values()) == hits.tolist()
+    interval = binomtest(int(hits.sum()), 30).proportion_ci(method="wilson")
+    measured = [result.metrics[name] for name in ("accuracy", "accuracy_low", "accuracy_high")]
+    assert measured == pytest.approx([hits.mean(), *interval])
+    assert result.metrics["chance"] == pytest.approx(14 / 30)
+    assert np.array_equal(result.evidence.confusion, confusion_matrix(truth, predicted))
+    by_class = [each.value for each in result.evidence.classes]
+    assert by_class == pytest.approx(recall_score(truth, predicted, average=None))
+    assert "Most confused: " in result.message
+    if train and check == "linear":
+        assert result.metrics["c"] == fitted.best_params_["logisticregression__C"]
+
+
+def test_the_probe_learns_nothing_from_the_scored_images(project):
+    options = {**SPLITS, "min_accuracy": 0}
+    before = run(project, "linear", options)
+    data.classes(VAL, (0, 0, 20), seed=2, spread=80)
+    after = run(project, "linear", options)
+    assert after.metrics["c"] == before.metrics["c"]
+    kept = {k: v for k, v in before.per_image["accuracy"].items() if not k.startswith("cat")}
+    assert kept.items() < after.per_image["accuracy"].items()
+
+
+def test_the_probe_cross_validates_classes_of_two_images(project):
+    data.classes(Path("few"), (2, 2), spread=3)
+    assert run(project, "linear", {"folder": "few", "min_accuracy": 1}).status == "pass"
+
+
+@pytest.mark.parametrize("check", ["knn", "linear"])
+def test_retention_is_the_share_of_the_teachers_lead_over_chance(project, check):
+    options = {**SPLITS, "teacher": "big", "min_retention": 0.8}
+    alone = run(project, check, {**SPLITS, "min_accuracy": 0}, student={"seed": 1}).metrics
+    result = run(project, check, options, student={"blind": 1.0}, teacher={"seed": 1})
+    metrics = result.metrics
+    assert (result.status, result.kind) == ("fail", "absolute") and "retention" in result.finding
+    assert metrics["teacher_accuracy"] == alone["accuracy"]
+    kept = (metrics["accuracy"] - 14 / 30) / (alone["accuracy"] - 14 / 30)
+    assert metrics["retention_low"] < metrics["retention"] == pytest.approx(kept)
+    assert "Classes that lost most" in result.message and result.evidence.examples
+    same = run(project, check, options, teacher={})
+    assert same.status == "pass" and same.metrics["retention"] == 1 > same.metrics["retention_low"]
+
+
+def test_a_floor_on_retention_never_passes_without_a_teacher_above_chance(project):
+    floor = {**SPLITS, "min_retention": 0.5}
+    assert "needs a teacher" in run(project, "knn", floor).finding
+    result = run(project, "knn", {**floor, "teacher": "big"}, teacher={"blind": 1.0})
+    assert (result.status, result.reason) == ("error", "teacher_error")
+    assert "retention" not in result.metrics and "chance" in result.finding
+    plain = {**SPLITS, "min_accuracy": 0.5, "teacher": "big"}
+    result = run(project, "knn", plain, teacher={"blind": 1.0})
+    assert result.status == "pass" and "there is no retention" in result.message
+
+
+def test_a_ratchet_ignores_a_change_of_teacher_and_notices_one_of_split(project):
+    assert run(project, "linear", SPLITS, vitcheck.record).change == "new"
+    taught = {**SPLITS, "teacher": "big"}
+    assert run(project, "linear", taught, teacher={"seed": 1}).status == "pass"
+    worse = run(project, "linear", taught, student={"blind": 1.0}, teacher={})
+    assert worse.status == "fail"
+    assert worse.metrics["retention_change"] == pytest.approx(worse.metrics["retention"] - 1)
+    (TRAIN / "ant/00.png").unlink()
+    assert run(project, "linear", SPLITS).status == "stale"
+
+
+def test_each_model_sees_each_image_once_whatever_the_checks(project, monkeypatch):
+    monkeypatch.setenv("VITCHECK_CACHE", str(project.root / "empty cache"))
+    data.scenes(Path("scenes"), 6)
+    floor = {"min_retention": 0}
+    checks = {
+        "teacher": {"model": "big"},
+        "knn": SPLITS | floor,
+        "linear": SPLITS | floor,
+        "segmentation": {"folder": "scenes", **floor},
+    }
+    modules, shown = {"small": data.build(0), "big": data.build(1)}, {0: [], 1: []}
+    for module in modules.values():
+        module.register_forward_pre_hook(lambda model, given: shown[model.seed].extend(given[0]))
+    report = vitcheck.run(data.suite(project, checks, teacher={"seed": 1}), modules=modules)
+    assert all("retention" in result.metrics for result in report.results[1:])
+    for images in shown.values():
+        times = sorted(Counter(image.numpy().tobytes() for image in images).values())
+        assert times[:66] == [1] * 66 and len(times) <= 67, "the one other input is the canary"
+
+
+def test_scores_do_not_depend_on_the_other_checks_or_the_batch_size(project):
+    options = {"folder": "val", "min_accuracy": 0}
+    alone = run(project, "linear", options)
+    checks = {"health": {}, "linear": options}  # its ids put the images in another order
+    among = vitcheck.run(data.suite(project, checks), batch_size=7).results[-1]
+    assert among.per_image == alone.per_image
+
+
+def test_copies_count_once_and_are_named(project):
+    options = {"folder": "val", "min_accuracy": 0}
+    before = run(project, "knn", options)
+    shutil.copy(VAL / "ant/00.png", VAL / "ant/copy.png")
+    Image.open(VAL / "bee/00.png").save(VAL / "bee/other-format.bmp")
+    after = run(project, "knn", options)
+    assert after.metrics == before.metrics and before.caveat is None
+    assert "ant/copy.png = ant/00.png" in after.caveat and "other-format.bmp" in after.caveat
+
+
+@pytest.mark.parametrize(
+    ("copy", "words"),
+    [("train/ant/copy.bmp", "in both splits"), ("val/bee/copy.png", "in two classes")],
+)
+def test_a_copy_that_would_falsify_the_score_is_an_error(project, copy, words):
+    Image.open(VAL / "ant/00.png").save(copy)
+    result = run(project, "knn", SPLITS)
+    assert result.status == "error" and words in result.finding
+    assert "00.png" in result.finding and "copy." in result.finding
+
+
+def test_photos_that_differ_only_outside_the_crop_are_no_copies(project):
+    for name, edge in (("ant", 0), ("bee", 255)):
+        data.save(VAL / name / "wide.png", np.tile([edge] + [99] * 95, (32, 1)))
+    result = run(project, "knn", {"folder": "val", "min_accuracy": 0}, preprocess={"fit": "crop"})
+    assert result.status == "pass" and len(result.per_image["accuracy"]) == 32
+
+
+def test_a_teacher_check_changes_neither_the_accuracy_nor_the_baseline(project):
+    options = {"folder": "val"}
+    before = run(project, "knn", options, vitcheck.record)
+    suite = data.suite(project, {"teacher": {"model": "big"}, "knn": options}, teacher={})
+    after = vitcheck.run(suite, k="knn").results[0]
+    assert after.status == "pass" and after.per_image["accuracy"] == before.per_image["accuracy"]
+
+
+def test_a_class_of_one_photo_and_its_copy_has_one_image(project):
+    data.classes(VAL, (1,), seed=5, names=["dog"])
+    shutil.copy(VAL / "dog/00.png", VAL / "dog/01.png")
+    result = run(project, "knn", {"folder": "val"})
+    assert result.status == "error" and "'dog' has one image" in result.finding
+
+
+@pytest.mark.parametrize(
+    ("extra", "options", "words"),
+    [
+        ("val/dog", {"folder": "val"}, "'dog' has one image"),
+        ("train/dog", SPLITS, "'dog' has one image"),
+        ("val/dog", SPLITS, "'dog' is missing from `train`"),
+        ("val", SPLITS, "is in no class folder"),
+        ("one/ant", {"folder": "one"}, "at least two class folders"),
+        ("other", {"folder": "val", "train": "val"}, "is in both splits"),
+        ("other", {"folder": "val", "train": "absent"}, "no such folder"),
+    ],
+)
+def test_a_bad_folder_is_refused_before_any_model_loads(project, extra, options, words):
+    data.classes(Path(), (1,), seed=5, names=[extra])
+    with pytest.raises(vitcheck.SuiteError, match=words):
+        run(project, "linear", options)
+
+
+def test_an_unreadable_image_is_the_error_even_if_it_leaves_a_class_of_one(project):
+    data.classes(VAL, (2,), seed=5, names=["dog"])
+    (VAL / "dog/00.png").write_text("no image")
+    assert run(project, "knn", {"folder": "val"}).reason == "unreadable_image"
+
+
+def test_a_folders_layout_says_which_labels_it_has(project):
+    data.scenes(Path("scenes"), 1)
+    layouts = [labelled.layout_of(Path(name)) for name in ("val", "val/ant", "scenes", "absent")]
+    assert layouts == ["classes", "plain", "masks", "plain"]
+    assert labelled.image_folder(Path("scenes")) == Path("scenes/images")
+    assert labelled.image_folder(VAL) == VAL
+    shutil.copy(VAL / "ant/00.png", VAL)
+    assert labelled.layout_of(VAL) == "plain"
