@@ -133,6 +133,11 @@ class QualityCheck(RatchetCheck[QualityOptions]):
                 f"the mask {probe.mask} is {mask.width} x {mask.height}, which is not the shape "
                 f"of its image, {photo.width} x {photo.height}"
             )
+        if classes := images.class_count(mask):
+            raise ImageError(
+                f"the mask {probe.mask} marks {classes} classes, and `mask:` takes one object on "
+                "a black background. To score class masks, use the `segmentation` check"
+            )
         cover = torch.from_numpy(images.render(images.binary(mask), self.model.view))[None]
         inside = (patch_colours(cover, outputs.grid)[0, :, 0] > 0.5).to(outputs.patches.device)
         separation, sharpness = dense.mask_scores(outputs.patches[0], inside, outputs.grid).tolist()

@@ -270,6 +270,26 @@ def encode(pixels: Pixels, format: str, **options: int) -> bytes:
     return buffer.getvalue()
 
 
+def class_count(mask: Image.Image) -> int:
+    """How many classes an RGB mask marks; 0 if it shows an object on black."""
+    rgb = np.asarray(mask)
+    codes = np.asarray(mask.convert("RGBX")).view("<u4")[..., 0] & 0xFFFFFF
+    values, areas = np.unique(codes, return_counts=True)
+    inner = codes[1:-1, 1:-1]
+    neighbours = codes[:-2, 1:-1], codes[2:, 1:-1], codes[1:-1, :-2], codes[1:-1, 2:]
+    flat = inner[np.logical_and.reduce([inner == each for each in neighbours])]
+    found, flat_areas = np.unique(flat, return_counts=True)
+    # A class fills regions. The values of a soft edge, or of JPEG's ringing, lie in thin lines.
+    filling = (flat_areas > areas[values.searchsorted(found)] / 4).sum()
+    if not 1 < len(values) <= 64 or 2 * filling <= len(values):
+        return 0
+    levels = rgb.max(-1)
+    if len(values) == 2:
+        return 2 if 0 < levels.min() <= levels.max() < 64 else 0
+    indexed = ((levels > 0) & (levels < 64)).any()
+    return len(values) if indexed or (levels == 0).mean() < 0.1 else 0
+
+
 def binary(mask: Image.Image) -> Image.Image:
     """A mask in black and white, whether it holds 0 and 255, 0 and 1, or a palette's colours."""
     levels = np.asarray(mask).max(-1)
