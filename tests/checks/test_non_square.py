@@ -4,8 +4,10 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageOps
 
+import vitcheck
 from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.errors import SuiteError
@@ -73,3 +75,57 @@ def test_goldens_pass_at_their_shape_and_name_a_change_of_width(project):
     assert ran.code == 1
     assert "48x80" in ran.text
     assert "48x64" in ran.text
+
+
+def test_a_model_agrees_with_itself_as_teacher(project):
+    models = {"tiny": {"source": project.tiny}, "own": {"source": project.tiny, "reference": True}}
+    checks = {"quality": {"teacher": "own"}}
+    photos = str(project.photos(16))
+    suite = project.write(size=[48, 96], models=models, checks=checks, images=photos)
+    (result,) = vitcheck.record(suite).results
+    assert result.metrics["content_cka"] == pytest.approx(1, abs=1e-3)
+
+
+def test_the_zoomed_view_is_the_same_share_of_each_side():
+    from vitcheck.checks import quality
+
+    top, left, share = quality.ZOOM
+    levels = np.zeros((100, 200), np.uint8)
+    levels[round(100 * (top + share / 2)) :, round(200 * (left + share / 2)) :] = 255
+    zoomed = quality.zoomed_and_recoloured(Image.fromarray(levels).convert("RGB"))
+    rows, columns = (np.asarray(zoomed)[..., 0] > 160).nonzero()
+    assert (rows.min(), columns.min()) == (50, 100)
+
+
+def read(source, **keys):
+    from vitcheck.models.loading import open_model
+
+    spec = make_suite({"models": {"m": {"source": source, "reference": True, **keys}}}).models["m"]
+    with open_model(spec, torch.device("cpu")) as model, torch.no_grad():
+        assert not any("differs" in note for note in model.notes)
+        return model.canary_input(model.recipe), model.canary
+
+
+@pytest.mark.parametrize("kind", ["Dinov2Model", "ViTModel"])
+def test_a_transformers_processors_own_shape_is_followed(tmp_path, kind):
+    import families
+    import transformers
+
+    architecture = getattr(transformers, kind)
+    fixed = {"image_size": [48, 80]} if kind == "ViTModel" else {}
+    module = families.randomise(architecture(architecture.config_class(**families.VIT | fixed)))
+    module.eval().save_pretrained(tmp_path)
+    transformers.ViTImageProcessor(size={"height": 48, "width": 80}).save_pretrained(tmp_path)
+    batch, outputs = read(f"hf:{tmp_path}")
+    assert outputs.grid == (3, 5)
+    torch.testing.assert_close(outputs.features, module(batch).last_hidden_state[:, 1:].detach())
+
+
+def test_a_timm_model_built_for_another_shape_runs_at_it(tmp_path):
+    timm = pytest.importorskip("timm")
+    args = {"img_size": [48, 80], "depth": 1}
+    module = timm.create_model("vit_tiny_patch16_224", **args).eval()
+    torch.save(module.state_dict(), tmp_path / "a.pt")
+    batch, outputs = read("timm:vit_tiny_patch16_224", args=args, checkpoint=str(tmp_path / "a.pt"))
+    assert outputs.grid == (3, 5)
+    torch.testing.assert_close(outputs.features, module.forward_features(batch)[:, 1:].detach())

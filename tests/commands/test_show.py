@@ -13,10 +13,11 @@ import torch
 from PIL import Image
 from rich.console import Console
 
-from vitcheck.commands.show import show
+from vitcheck.commands.show import show, show_each
 from vitcheck.core.show_results import TopK
 from vitcheck.core.spec import Recipe
 from vitcheck.data import images
+from vitcheck.errors import UsageError
 from vitcheck.reports import colours
 from vitcheck.reports.show import captions, png, rasters
 from vitcheck.reports.show.terminal import print_showing
@@ -198,6 +199,53 @@ def test_one_models_error_does_not_stop_the_others(project, own):
     assert Image.open("a").format == "PNG"
 
 
+def test_each_of_several_images_is_shown_as_it_is_alone(project):
+    names = ["sample:coffee", "sample:chelsea"]
+    found = show_each(project.tiny, [*names, names[0]], size=32)
+    assert [each.image for each in found] == names
+    for each in found:
+        (ours,), (alone,) = each.sights, show(project.tiny, each.image, size=32).sights
+        assert (ours.png, ours.guesses, ours.route) == (alone.png, alone.guesses, alone.route)
+
+
+def test_a_folder_loads_and_describes_each_model_once(project):
+    Path("counted.py").write_text(
+        "import tiny\ndef build():\n    tiny.PASSES.append('load')\n    return tiny.build()"
+    )
+    photos = sorted(project.photos(3).iterdir())
+    tiny.PASSES.clear()
+    files = ("--png", "a.png", "--html", "a.html")
+    ran = project.cli("show", "python:counted.py:build", "nope:x", "--image", "photos", *files)
+    assert ran.code == 2 and tiny.PASSES == ["load", 1, 1, 1]
+    for text in (ran.text, html.unescape(Path("a.html").read_text())):
+        assert all(f"photos/{photo.name}" in text for photo in photos)
+        assert text.count("with CLS") == text.count("unknown source") == 1
+        assert text.count("Spreads its guess") == 3
+    assert Image.open("a.png").height > 3 * 448
+
+
+def test_too_many_images_are_refused(project):
+    project.photos(25)
+    ran = project.cli("show", project.tiny, "--image", "photos")
+    assert ran.code == 2 and "1 to 24 images, not 25" in ran.text
+    with pytest.raises(UsageError, match="names 25 images"):
+        show(project.tiny, "photos")
+
+
+def test_pictures_have_the_shape_of_an_input_that_is_not_square(project, own):
+    showing = show(own("Unfolded"), "sample:chelsea", size="50x96")
+    (sight,), pen = showing.sights, png._Pen(448)
+    assert steps(sight)["patches"].startswith("6 x 12 = 72 patches")
+    assert "size 50x96 rounded down to 48x96, a multiple of its patch" in sight.model.notes
+    assert sight.panel.region == pytest.approx((0.875 * 451 / 2 / 300, 0.875))
+    for drawn in (pen.input(sight), pen.map(sight, colours.maps([sight.panel])[0])):
+        assert (np.array(drawn)[:, -1] != 255).any(-1).nonzero()[0].max() == 223
+    console = Console(file=io.StringIO(), width=80, color_system="truecolor", record=True)
+    print_showing(showing, console)
+    rows = [line.count("\u2580") for line in console.export_text().splitlines()]
+    assert (rows.count(24), rows.count(48)) == (6, 12)  # a character holds two rows
+
+
 def test_one_model_is_in_memory_at_a_time(own):
     showing = show([own("alone")] * 2, "sample:chelsea", size=32)
     assert (showing.failures, len(showing.sights)) == ((), 2)
@@ -208,7 +256,11 @@ def test_one_model_is_in_memory_at_a_time(own):
     [
         (["--image", "absent.png"], "no such file"),
         (["--image", "sample:chelsae"], "Did you mean 'chelsea'"),
-        (["--image", "."], "names 2 images"),
+        (["--image", "cat.png", "cut.png"], "repeat --image"),
+        ([*CAT, "--size", "64x"], "such as 252x336"),
+        ([*CAT, "--labels", "absent.txt"], "cannot read the labels"),
+        ([*CAT, "--labels", "cat,dog"], "only CLIP and SigLIP"),
+        ([*CAT, "--prompt", "a {}"], "a prompt needs labels"),
         (["--image", "cut.png"], "cannot read the image"),
         (["--image", "cat.png", "-o", "cat.png"], "the image itself"),
         ([*CAT, "-o", "a.pdf"], ".png or .html"),

@@ -68,6 +68,14 @@ def test_a_faithful_export_passes(judge, options):
     assert report.counts["pass"] == len(report.results) == 6
 
 
+def test_an_export_that_is_not_square_runs_at_its_own_shape(project):
+    export_tiny("model.onnx", shape=(1, 3, 48, 80))
+    copy = {"source": "onnx:../model.onnx", "golden_of": "tiny"}
+    models = {"tiny": {"source": project.tiny, "size": [48, 80]}, "copy": copy}
+    assert vitcheck.record(project.write(models=models, size=None), k="tiny").ok
+    assert vitcheck.run(project.suite, k="copy").counts["pass"] == 6
+
+
 def test_an_export_of_other_weights_fails(judge):
     export_tiny("model.onnx", module=tiny.build(fault="nudge"))
     assert judge().exit_code == 1
@@ -124,7 +132,7 @@ def bare(path, shape, pick=lambda images: images):
         (lambda path: torch.save({}, path), "PyTorch weights go in `checkpoint:`"),
         (lambda path: bare(path, (1, 64, 64, 3)), "but takes images tensor(float) [1, 64, 64, 3]"),
         (lambda path: bare(path, (1, 3, 64, 48)), "takes 64x48 px only"),
-        (lambda path: bare(path, (1, 3, 64, "width")), "both sides fixed, or both dynamic"),
+        (lambda path: export_tiny(path, dynamic_axes={"images": {3: "width"}}), "both sides fixed"),
         (lambda path: bare(path, (1, 3, 32, 32)), "takes 32 px only"),
         (lambda path: bare(path, (1, 3, 64, 64), lambda x: x.mean((2, 3))), "{logits: output}"),
     ],

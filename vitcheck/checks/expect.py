@@ -44,7 +44,8 @@ class ExpectCheck(Check[ExpectOptions]):
         known = self.model.labels(count)
         names = known or [labels.unnamed(index) for index in range(count)]
         classes = {str(index): [index] for index in range(count)} | labels.by_name(names)
-        tops = labels.predict(logits, names, self.options.k)
+        sigmoid = self.model.network.sigmoid
+        tops = labels.predict(logits, names, self.options.k, sigmoid=sigmoid)
         # With k classes or fewer, every label would be in the top k.
         limits = {"max_rank": min(self.options.k, max(1, count - 1)), **self.options.limits()}
         for probe, row, top in zip(batch.probes, logits.cpu(), tops, strict=True):
@@ -58,7 +59,8 @@ class ExpectCheck(Check[ExpectOptions]):
                 continue
             best = max(wanted, key=lambda index: float(row[index]))
             # A tie counts against it, or a constant head would rank every label first.
-            rank, probability = int((row >= row[best]).sum()), float(row.softmax(0)[best])
+            rank = int((row >= row[best]).sum())
+            probability = float(labels.probabilities(row, sigmoid=sigmoid)[best])
             said = f"{names[best]!r} is at rank {rank}, with probability {probability:.3g}"
             result = self.judge(
                 probe, {"rank": rank, "probability": probability}, limits, said, predictions=top

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -25,7 +27,7 @@ class TopKOptions(Options):
     """By how much, in logits, a class may overtake one that the golden ranks above it."""
     max_changed_labels: Annotated[int, Field(ge=0)] = 0
     max_canary_error: Amount | None = None
-    """Only for a model with no patch grid, whose canary has no `features` check to join."""
+    """Only for a zero-shot classifier, and for a model with no patch grid."""
 
 
 class TopKCheck(GoldenCheck[TopKOptions]):
@@ -42,9 +44,16 @@ class TopKCheck(GoldenCheck[TopKOptions]):
 
     def _predict(self, outputs: Outputs) -> list[tuple[Prediction, ...]]:
         assert outputs.logits is not None
-        return labels.predict(
-            outputs.logits, self.model.labels(outputs.logits.shape[1]), self.options.k
-        )
+        names, sigmoid = self.model.labels(outputs.logits.shape[1]), self.model.network.sigmoid
+        return labels.predict(outputs.logits, names, self.options.k, sigmoid=sigmoid)
+
+    def _zero_shot(self) -> dict[str, Any]:
+        """What a zero-shot classifier's golden holds besides its top k."""
+        spec = self.model.spec
+        if not spec.labels:
+            return {}
+        asked = hashlib.sha256(json.dumps([spec.prompt, *spec.labels]).encode()).hexdigest()
+        return {"labels_sha256": asked, "sigmoid": self.model.network.sigmoid}
 
     def fields(self, outputs: Outputs) -> list[dict[str, Any]]:
         return [{"predictions": found} for found in self._predict(outputs)]
@@ -56,13 +65,16 @@ class TopKCheck(GoldenCheck[TopKOptions]):
                     "top": [
                         {**each.model_dump(), "probability": float(f"{each.probability:.7g}")}
                         for each in found
-                    ]
+                    ],
+                    **self._zero_shot(),
                 }
             )
             for found in self._predict(outputs)
         ]
 
     def outdated(self, entry: GoldenEntry, origin: RecordingConditions) -> str | None:
+        if any(entry.data.get(key) != value for key, value in self._zero_shot().items()):
+            return "the labels or the prompt have changed since the golden was recorded"
         held, classes = len(entry.data.get("top", ())), origin.outputs.get("logits", [0])[0]
         return (
             None
@@ -89,9 +101,11 @@ class TopKCheck(GoldenCheck[TopKOptions]):
             logits.scatter(1, index, -torch.inf).amax(1, keepdim=True),
         )
         below = torch.cat([ranked[:, 1:], outside], 1).flip(1).cummax(1).values.flip(1)
+        # As the golden has it, since an export does not say.
+        found = labels.probabilities(logits, sigmoid=bool(cases[0].entry.data.get("sigmoid")))
         rows = rows_of(
             {
-                "probability_error": (logits.softmax(1).gather(1, index) - expected).abs().amax(1),
+                "probability_error": (found.gather(1, index) - expected).abs().amax(1),
                 "order_gap": (below - ranked).amax(1).clamp_min(0),
             }
         )
@@ -103,7 +117,8 @@ class TopKCheck(GoldenCheck[TopKOptions]):
                     each["label"] not in (names[each["index"]], labels.unnamed(each["index"]))
                     for each in top
                 )
-            if outputs.features is None:
+            # SigLIP's probabilities may all be near 0, where even a large change is a small error.
+            if outputs.features is None or self.model.spec.labels:
                 metrics["canary_error"] = self.diagnoser(case.entry).canary_error
         return rows
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -23,11 +24,25 @@ def show(
         ),
     ],
     image: Annotated[
-        str, Option("--image", metavar="FILE", help="A file, or sample:NAME.", show_default=False)
+        list[str],
+        Option(
+            "--image",
+            "--images",
+            metavar="PATH",
+            help="A file, a folder, a quoted glob or sample:NAME. Repeat it for up to 24 images.",
+            show_default=False,
+        ),
     ],
     size: flags.Size = None,
     top: Annotated[int, Option(metavar="K", min=1, help="How many classes to list.")] = 5,
     outliers: Annotated[bool, Option("--outliers", help="Mark the high-norm patches.")] = False,
+    labels: Annotated[
+        str | None,
+        Option(metavar="A,B|FILE", help="Classes for CLIP or SigLIP; a file has one on each line."),
+    ] = None,
+    prompt: Annotated[
+        str | None, Option(metavar="TEXT", help="The sentence that each label is put into, at {}.")
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write a .png or .html file.")
     ] = None,
@@ -45,28 +60,37 @@ def show(
     files = {path: kind for path, kind in ((png, "png"), (html, "html")) if path}
     if output:
         files[output] = reports.kind_of(output)
-    photo = showing.find_image(image)
+    # A shell expands `--image *.jpg`, and all files but the first arrive as sources.
+    if stray := next((s for s in sources if ":" not in s[2:] and os.path.isfile(s)), None):  # noqa: PTH113
+        raise UsageError(
+            f"{stray} is a file, not a source such as hf:NAME. For several images, repeat "
+            "--image, or give it a folder or a glob in quotes"
+        )
+    photos = showing.find_images(image)
+    listed = labels and "," in labels and not os.path.isfile(labels)  # noqa: PTH113
     for path in files:
-        if path.exists() and path.samefile(photo):
+        if path.exists() and any(path.samefile(photo.path) for photo in photos):
             raise UsageError(f"{path} is the image itself; write to another file")
     with progress_bars(make_console(stderr=True)) as progress:
-        found = showing.show(
+        found = showing.show_each(
             sources,
             image,
             size=size,
             top=top,
             outliers=outliers,
+            labels=labels.split(",") if labels and listed else labels,
+            prompt=prompt,
             device=device,
             progress=progress,
         )
     written = []
     try:
-        for path, kind in files.items() if found.sights else ():
+        for path, kind in files.items() if any(each.sights for each in found) else ():
             reports.write(found, path, kind)  # first, so that a closed pipe cannot cost the files
             written.append(path)
     finally:
         print_showing(found, make_console(), written=written)
-    raise typer.Exit(found.exit_code)
+    raise typer.Exit(max(each.exit_code for each in found))
 
 
 def models(

@@ -46,6 +46,8 @@ class TopK(FrozenModel):
     top: tuple[Prediction, ...]
     spread: int
     """How many classes it takes to hold 90% of the probability."""
+    sigmoid: bool = False
+    """Each class has a probability of its own, so they need not add up to 1."""
 
 
 class ModelInspection(FrozenModel):
@@ -60,6 +62,8 @@ class ModelInspection(FrozenModel):
     outliers: tuple[tuple[int, int], ...] | None = None
     """Row and column of each high-norm patch; None unless they were asked for."""
     guesses: TopK | None = None
+    repeat: bool = False
+    """The model has been described already, with an earlier image."""
 
 
 class ModelFailure(FrozenModel):

@@ -23,6 +23,8 @@ Shape = tuple[int, int]
 IMAGENET_MEAN: PerChannel = (0.485, 0.456, 0.406)
 IMAGENET_STD: PerChannel = (0.229, 0.224, 0.225)
 MIN_SIZE, MAX_SIZE = 8, 4096
+DEFAULT_PROMPT = "This is a photo of {}."
+"""That of transformers' zero-shot pipeline."""
 
 
 def parse_size(value: object) -> Shape:
@@ -159,6 +161,9 @@ class ModelSpec:
     """A reference model with the weights that training began with. It must not be clearly worse."""
     width: int | None = None
     """Where the input is not square; `size` is then its height."""
+    labels: tuple[str, ...] = ()
+    """The classes of a zero-shot classifier."""
+    prompt: str = DEFAULT_PROMPT
 
     @property
     def shape(self) -> Shape | None:

@@ -27,6 +27,13 @@ _SOURCE_OF_PACKAGE = {
     "torchvision": "torchvision",
     "lightly_train": "lightly",
 }
+NOT_ZERO_SHOT = "only CLIP and SigLIP models from hf:, with both towers, take labels"
+
+
+def takes_labels(spec: ModelSpec) -> bool:
+    """Whether `labels` would make it a zero-shot classifier. No weights are loaded."""
+    ask = getattr(SOURCES.load(spec.prefix), "takes_labels", None)
+    return bool(ask and ask(spec))
 
 
 @contextmanager
@@ -64,6 +71,8 @@ def _load(
         notes.append(Note(reason=reason, text=text, general=general))
 
     try:
+        if spec.labels and not takes_labels(spec):
+            raise ModelError(NOT_ZERO_SHOT)
         network = (
             SOURCES.load(spec.prefix).load(spec) if spec.module is None else _adopt(spec, device)
         )
@@ -105,6 +114,9 @@ def _load(
         with suppress(NotImplementedError):  # an exported program's mode is fixed
             network.module.eval()
         network.module.float().to(device)
+        if network.finish:
+            finished = network.finish(network.module).eval().to(device)
+            network = replace(network, module=finished, finish=None)
     except VitcheckError:
         raise
     except (Exception, SystemExit) as error:  # a library's failure, or the user's factory's

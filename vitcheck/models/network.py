@@ -49,6 +49,10 @@ class Network:
     notes: tuple[str, ...] = ()
     """What the report should say of it, such as a preprocessing step that is not reproduced."""
     corrections: tuple[Correction, ...] = ()
+    sigmoid: bool = False
+    """Each class has a probability of its own, where a softmax would make them add up to 1."""
+    finish: Callable[[Any], torch.nn.Module] | None = None
+    """Makes the module that runs out of `module`, once that has its final weights."""
 
 
 MAX_EXTRA_TOKENS = 16

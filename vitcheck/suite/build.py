@@ -10,6 +10,7 @@ from typing import Any
 from vitcheck.core.names import file_name, normal
 from vitcheck.core.registry import SOURCES
 from vitcheck.core.spec import ModelSpec, StrPath, Suite
+from vitcheck.data import labels
 from vitcheck.data.probes import resolve
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.suite import references
@@ -78,6 +79,8 @@ def _build(
             checkpoint=weights.get(name, own),
             checkpoint_key=entry.checkpoint_key,
             adapter=resolve(entry.adapter, base) if entry.adapter else None,
+            labels=_labels(name, entry, base, document),
+            prompt=entry.prompt,
             size=height,
             width=None if width == height else width,
             preprocess=entry.preprocess.model_dump(exclude_none=True),
@@ -95,6 +98,21 @@ def _build(
     name = file.name or (normal(path.stem) if path else "suite")
     default = (base.parent if base.name == "suites" else base) / "golden" / file_name(name)
     return Suite(name, path, resolve(file.golden, base) if file.golden else default, models)
+
+
+def _labels(name: str, entry: ModelEntry, base: Path, document: SuiteDocument) -> tuple[str, ...]:
+    key, given = ("models", name, "labels"), entry.labels
+    if given is None:
+        if {"labels", "prompt"} & entry.model_fields_set:
+            document.complain(key, "this needs a list of labels, or a text file")
+    elif entry.source.partition(":")[0] in SOURCES.built_in.keys() - {"hf"}:
+        document.complain(key, "this applies to CLIP and SigLIP models from hf: only")
+    else:
+        try:
+            return labels.read(resolve(given, base) if isinstance(given, str) else given)
+        except UsageError as error:
+            document.complain(key, str(error))
+    return ()
 
 
 def _verify_weights(

@@ -5,12 +5,21 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 
 from vitcheck.core.options import Images, Options, Text
 from vitcheck.core.registry import SOURCES
 from vitcheck.core.spec import (
+    DEFAULT_PROMPT,
     MAX_SIZE,
     MIN_SIZE,
     Interpolation,
@@ -42,12 +51,20 @@ def _by_name(value: Any) -> Any:
     return dict.fromkeys(value) if names_only else value
 
 
+def _labels(value: Any) -> Any:
+    """As a plain union, one mistake would be reported once for each of its two forms."""
+    return TypeAdapter(Text if isinstance(value, str) else list[Text]).validate_python(value)
+
+
 _PerChannel = BeforeValidator(_per_channel, json_schema_input_type=float | list[float])
 _Band = Annotated[int, Field(ge=0)]
 _Positive = Annotated[float, Field(gt=0)]
 _Side = Annotated[int, Field(ge=MIN_SIZE, le=MAX_SIZE)]
 _WrittenSize = _Side | tuple[_Side, _Side] | Annotated[str, Field(pattern=r"^\d+ *[xX] *\d+$")]
 Size = Annotated[Shape, BeforeValidator(parse_size, json_schema_input_type=_WrittenSize)]
+_LabelsOrFile = Annotated[
+    list[Text] | Text, PlainValidator(_labels, json_schema_input_type=list[Text] | Text)
+]
 Checks = Annotated[dict[str, Any], BeforeValidator(_by_name)]
 
 
@@ -96,6 +113,10 @@ class ModelEntry(Options):
     """Which part of the checkpoint to load, where several fit."""
     adapter: Text | None = None
     """A PEFT adapter's folder, such as LoRA, applied over the source's or checkpoint's weights."""
+    labels: _LabelsOrFile | None = None
+    """Makes CLIP or SigLIP a zero-shot classifier: a list, or a text file with one on each line."""
+    prompt: Text = DEFAULT_PROMPT
+    """The sentence that a label is put into, at `{}`."""
     size: Size | None = None
     images: Images | None = None
     preprocess: Annotated[Preprocess, _mapping(Preprocess)] = Field(default_factory=Preprocess)
@@ -111,6 +132,13 @@ class ModelEntry(Options):
     """A reference model with this one's starting weights. Scoring clearly below it is a failure."""
     tolerance: Tolerance = "exact"
     """How much change from the goldens is intended."""
+
+    @field_validator("prompt")
+    @classmethod
+    def _has_place(cls, prompt: str) -> str:
+        if "{}" not in prompt:
+            raise ValueError(f"write {{}} where the label goes, as in {DEFAULT_PROMPT!r}")
+        return prompt
 
     @field_validator("source")
     @classmethod

@@ -1,4 +1,4 @@
-"""`show`: one image through several models, one model at a time, with no suite."""
+"""`show`: images through several models, one model at a time, with no suite."""
 
 from __future__ import annotations
 
@@ -6,17 +6,22 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from vitcheck.api import execute
 from vitcheck.core import devices
 from vitcheck.core.show_results import ModelFailure, ShowReport
-from vitcheck.core.spec import CheckSpec, Probe, Shape, StrPath, Suite, parse_size
-from vitcheck.data import images, probes
+from vitcheck.core.spec import DEFAULT_PROMPT, CheckSpec, Probe, Shape, StrPath, Suite, parse_size
+from vitcheck.data import probes
+from vitcheck.data.images import decode, whole_files_only
+from vitcheck.data.labels import read as read_labels
 from vitcheck.errors import UsageError
 from vitcheck.runner import Progress, Settings
 from vitcheck.suite import named_model
 
-__all__ = ["find_image", "show"]
+__all__ = ["MAX_IMAGES", "find_image", "find_images", "show", "show_each"]
+
+MAX_IMAGES = 24
 
 
 def find_image(image: StrPath) -> Path:
@@ -27,20 +32,46 @@ def find_image(image: StrPath) -> Path:
     return found[0]
 
 
-def show(
+def find_images(images: Sequence[StrPath]) -> tuple[Probe, ...]:
+    """The files that paths, folders, globs and samples name, each once and in order."""
+    names: dict[Path, str] = {}
+    for given in map(os.fspath, images):
+        named = probes.resolve(given, Path.cwd())
+        for path in probes.find(given, Path.cwd()):
+            as_typed = path == named or given.startswith("sample:")
+            shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+            names.setdefault(path, given if as_typed else shown.as_posix())
+    if not 0 < len(names) <= MAX_IMAGES:
+        raise UsageError(
+            f"show takes from 1 to {MAX_IMAGES} images, not {len(names):,}. Name some, or a "
+            "pattern such as 'photos/a*'"
+        )
+    return tuple(Probe(name, path) for path, name in names.items())
+
+
+def show(sources: str | Sequence[str], image: StrPath, **options: Any) -> ShowReport:
+    """What each model makes of one image. The `options` are those of `show_each`."""
+    find_image(image)
+    return show_each(sources, [image], **options)[0]
+
+
+def show_each(
     sources: str | Sequence[str],
-    image: StrPath,
+    images: StrPath | Sequence[StrPath],
     *,
     size: int | str | Shape | None = None,
     top: int = 5,
     outliers: bool = False,
+    labels: StrPath | Sequence[str] | None = None,
+    prompt: str | None = None,
     device: str = "auto",
     progress: Progress | None = None,
-) -> ShowReport:
-    """What each model, `SOURCE` or `SOURCE=CHECKPOINT`, makes of an image.
+) -> list[ShowReport]:
+    """For each image, what each model, `SOURCE` or `SOURCE=CHECKPOINT`, makes of it.
 
-    A model that cannot be loaded or run becomes one of the `failures`. A bad image, size or
-    device raises `VitcheckError`.
+    `labels`, a list or a text file, makes CLIP and SigLIP zero-shot classifiers. A model that
+    cannot be loaded or run becomes one of the `failures`. A bad image, size or device raises
+    `VitcheckError`.
     """
     try:
         shape = None if size is None else parse_size(size)
@@ -48,10 +79,11 @@ def show(
         raise UsageError(str(error)) from error
     if top < 1:
         raise UsageError(f"top must be at least 1, not {top}")
+    zero_shot = _zero_shot(labels, prompt)
     names = [sources] if isinstance(sources, str) else list(sources)
-    probe = Probe(os.fspath(image), find_image(image))
-    with images.whole_files_only():
-        photo = images.decode(probe.path)[0]
+    found = find_images([images] if isinstance(images, str | os.PathLike) else images)
+    with whole_files_only():
+        sizes = {probe.id: decode(probe.path)[0].size for probe in found}
     devices.choose(device)
 
     # Only now, so that a mistyped path does not wait for torch.
@@ -59,21 +91,38 @@ def show(
 
     inspector = ModelInspector(shape, top=top, outliers=outliers, one_model=len(names) == 1)
     check = CheckSpec(
-        "show", inspector, "absolute", True, None, (probe,), implementation=inspector.check
+        "show", inspector, "absolute", True, None, found, implementation=inspector.check
     )
-    settings = Settings("score", device, progress=progress, opener=inspector.open)
-    failures = []
+    settings = Settings("score", device, batch_size=1, progress=progress, opener=inspector.open)
+    failures: dict[str, list[ModelFailure]] = {image: [] for image in sizes}
     for name in names:
         try:
-            suite = Suite("show", None, Path(), {name: replace(named_model(name), checks=(check,))})
-            problems = [r.message for r in execute(suite, settings).results if not r.ok]
+            model = replace(named_model(name), reference=False, checks=(check,), **zero_shot)
+            results = execute(Suite("show", None, Path(), {name: model}), settings).results
+            problems = [(result.image, result.message) for result in results if not result.ok]
         except UsageError as error:
-            problems = [str(error)]
-        failures += [ModelFailure(name=name, message=problem) for problem in problems]
-    return ShowReport(
-        image=os.fspath(image),
-        width=photo.width,
-        height=photo.height,
-        sights=tuple(inspector.found),
-        failures=tuple(failures),
-    )
+            problems = [(None, str(error))]
+        for image, problem in problems:
+            for each in [image] if image else sizes:
+                failures[each].append(ModelFailure(name=name, message=problem))
+    return [
+        ShowReport(
+            image=image,
+            width=width,
+            height=height,
+            sights=tuple(sight for sight in inspector.found if sight.panel.image == image),
+            failures=tuple(failures[image]),
+        )
+        for image, (width, height) in sizes.items()
+    ]
+
+
+def _zero_shot(labels: StrPath | Sequence[str] | None, prompt: str | None) -> dict[str, Any]:
+    if prompt is not None and (labels is None or "{}" not in prompt):
+        raise UsageError(
+            f"a prompt needs labels, and {{}} where each goes, as in {DEFAULT_PROMPT!r}"
+        )
+    if labels is None:
+        return {}
+    given = Path(labels).expanduser() if isinstance(labels, str | os.PathLike) else labels
+    return {"labels": read_labels(given), "prompt": prompt or DEFAULT_PROMPT}

@@ -1,4 +1,4 @@
-"""What one loaded model makes of one image."""
+"""What one loaded model makes of each image."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import torch
 from vitcheck.checks.base.check import Batch, Check, ViewBatch
 from vitcheck.commands.show.architecture import watching
 from vitcheck.core.show_results import ModelInspection, TopK
-from vitcheck.core.spec import Probe, Shape, size_text
+from vitcheck.core.spec import ModelSpec, Probe, Shape, size_text
 from vitcheck.data import images, labels
 from vitcheck.data.loader import RenderedImage
 from vitcheck.errors import ModelError
 from vitcheck.metrics import health
-from vitcheck.models.loading import at_shape, open_model, rounding_note
+from vitcheck.models.loading import NOT_ZERO_SHOT, at_shape, open_model, rounding_note, takes_labels
 from vitcheck.models.model import Model
 from vitcheck.results import Note, Result
 from vitcheck.runner.panels import panels
@@ -55,7 +55,7 @@ class _InspectionCheck(Check[Any]):
 
 
 class ModelInspector:
-    """Opens each model for the runner, and collects what it made of the image."""
+    """Opens each model for the runner, and collects what it made of each image."""
 
     check = _InspectionCheck
 
@@ -64,9 +64,14 @@ class ModelInspector:
         self.found: list[ModelInspection] = []
 
     @contextmanager
-    def open(self, *arguments: Any) -> Iterator[Model]:
-        with open_model(*arguments) as loaded:
+    def open(self, spec: ModelSpec, *arguments: Any) -> Iterator[Model]:
+        self._described = False
+        unused = bool(spec.labels) and not (self.one_model or takes_labels(spec))
+        with open_model(replace(spec, labels=()) if unused else spec, *arguments) as loaded:
             model = at_size(loaded, self.size, insist=self.one_model)
+            if unused:
+                note = Note(reason="model", text=f"shown without the labels: {NOT_ZERO_SHOT}")
+                model = replace(model, note_details=(*model.note_details, note))
             with watching(model) as self._architecture:
                 try:
                     yield model
@@ -87,13 +92,18 @@ class ModelInspector:
             panel=panels("show", model.spec.name, {probe.id: image.size}, model.recipe, seen)[0],
             outliers=marked,
             guesses=None if outputs.logits is None else _guesses(model, outputs.logits, self.top),
+            repeat=self._described,
         )
+        self._described = True
         self.found.append(inspection)
 
 
 def _guesses(model: Model, logits: torch.Tensor, top: int) -> TopK:
-    held = logits[0].softmax(0).cpu().sort(descending=True).values.cumsum(0)
+    sigmoid = model.network.sigmoid
+    ranked = labels.probabilities(logits[0], sigmoid=sigmoid).cpu().sort(descending=True).values
+    held = ranked.cumsum(0) / ranked.sum()
     return TopK(
-        top=labels.predict(logits, model.labels(logits.shape[1]), top)[0],
+        top=labels.predict(logits, model.labels(logits.shape[1]), top, sigmoid=sigmoid)[0],
         spread=int((held < 0.9).sum()) + 1,
+        sigmoid=sigmoid,
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
@@ -19,7 +19,10 @@ from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, suggest
 from vitcheck.models.hub import HubRevision
 from vitcheck.models.network import Network
-from vitcheck.models.sources import _hf_forward, _hf_recipe, _recipes
+from vitcheck.models.sources import _hf_forward, _hf_recipe, _hf_zero_shot, _recipes
+
+if TYPE_CHECKING:
+    from vitcheck.models.checkpoints.parts import Convert
 
 _UNCHECKED = ("pooler", "visual_projection", "lm_head")
 """Layers after the features that the library runs and that no output of ours depends on."""
@@ -50,12 +53,27 @@ def names() -> list[str]:
 
 def labels(spec: ModelSpec) -> list[str]:
     """The classes' names, from the config alone. A backbone has none."""
+    config = _config(spec)
+    return _class_names(config) if _has_head(config) else []
+
+
+def takes_labels(spec: ModelSpec) -> bool:
+    if spec.module is not None:
+        config = getattr(spec.module, "config", None)
+        both = hasattr(spec.module, "text_model")
+        return both and getattr(config, "model_type", None) in _hf_zero_shot.FAMILIES
+    config = _config(spec)
+    return config.model_type in _hf_zero_shot.FAMILIES and not _has_head(config)
+
+
+def _config(spec: ModelSpec) -> Any:
     with _quiet():
-        config = transformers.AutoConfig.from_pretrained(
-            _folder(spec, weights=False), trust_remote_code=False
-        )
-    classifies = any("ForImageClassification" in name for name in config.architectures or ())
-    return _class_names(config) if classifies else []
+        folder = _folder(spec, weights=False)
+        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+
+
+def _has_head(config: Any) -> bool:
+    return any("ForImageClassification" in name for name in config.architectures or ())
 
 
 def _class_names(config: Any) -> list[str]:
@@ -71,8 +89,10 @@ def load(spec: ModelSpec) -> Network:
         for name in unused.keys() & spec.args.keys():
             raise ModelError(f"args: the config has no {name!r}. {suggest(name, config.to_dict())}")
         options: dict[str, Any] = {"dtype": torch.float32}
-        if any("ForImageClassification" in name for name in config.architectures or ()):
+        if _has_head(config):
             auto = transformers.AutoModelForImageClassification
+        elif spec.labels:
+            auto = transformers.AutoModel
         elif "BeitForMaskedImageModeling" in (config.architectures or ()):
             auto = transformers.BeitForMaskedImageModeling  # BeitModel lacks its final norm
         else:
@@ -82,16 +102,19 @@ def load(spec: ModelSpec) -> Network:
                 options["add_pooling_layer"] = False  # never read, and most files hold none
         if spec.checkpoint:
             build = getattr(auto, "from_config", None) or auto._from_config
-            return _network(build(config, **options), folder, converts=True)
+            from vitcheck.models.checkpoints.transformers_layout import converter
+
+            module = build(config, **options)
+            return _network(module, folder, spec, converter(module))
         module, found = auto.from_pretrained(
             folder, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
         _verify(module, found, trimmed=bool(spec.args))
-        network = _network(module, folder)
+        network = _network(module, folder, spec)
     parts = {
         part for key in (*found["unexpected_keys"], *module.state_dict()) for part in key.split(".")
     }
-    if not _hf_forward.classifies(module) and (unchecked := parts.intersection(_UNCHECKED)):
+    if network.labels is None and (unchecked := parts.intersection(_UNCHECKED)):
         note = f"not checked: {listed(sorted(unchecked), 5)}, after the features"
         return replace(network, notes=(*network.notes, note))
     return network
@@ -124,7 +147,7 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
     if spec.prefix != "hf":
         spec = ModelSpec(spec.name, f"hf:{module.config.name_or_path}")
     with _quiet():
-        return _network(module, _folder(spec, weights=False) if spec.target else None)
+        return _network(module, _folder(spec, weights=False) if spec.target else None, spec)
 
 
 def _folder(spec: ModelSpec, *, weights: bool) -> Path:
@@ -144,6 +167,8 @@ def _folder(spec: ModelSpec, *, weights: bool) -> Path:
     if not snapshot.fetch(_hf_recipe.OWN_FILE):
         with suppress(UnavailableError):  # the report then says that the recipe is assumed
             snapshot.fetch(_hf_recipe.SHARED_FILE)
+    for name in _hf_zero_shot.TOKENIZER_FILES if spec.labels else ():
+        snapshot.fetch(name)
     if weights:
         snapshot.weights()
     config = snapshot.fetch("config.json")
@@ -165,7 +190,12 @@ def _quiet() -> Iterator[None]:
             log.enable_progress_bar()
 
 
-def _network(module: Any, folder: Path | None, *, converts: bool = False) -> Network:
+def _network(
+    module: Any, folder: Path | None, spec: ModelSpec, convert: Convert | None = None
+) -> Network:
+    if spec.labels and folder:
+        vision = _network(module.vision_model, folder, replace(spec, labels=()), convert)
+        return _hf_zero_shot.network(module, vision, folder, spec)
     if module.main_input_name != "pixel_values":
         raise ModelError(f"{type(module).__name__} does not take images")
     config = _hf_forward.vision_config(module)
@@ -181,11 +211,6 @@ def _network(module: Any, folder: Path | None, *, converts: bool = False) -> Net
     published = (
         _hf_recipe.read(folder, size, channels or 3) if folder else _hf_recipe.Preprocessing()
     )
-    convert = None
-    if converts:
-        from vitcheck.models.checkpoints.transformers_layout import converter
-
-        convert = converter(module)
     network = Network(
         module,
         functools.partial(_hf_forward.forward, bgr=published.bgr),

@@ -42,12 +42,18 @@ def steps(sight: ModelInspection) -> list[tuple[str, str]]:
     height, width = sight.panel.region
     whole = math.isclose(height * width, 1)
     part = "all of the image" if whole else f"the middle {width:.0%} x {height:.0%} of the image"
-    found = [("input", f"{sight.recipe}; {part}"), *_inside(sight.route)]
+    found = [("input", f"{sight.recipe}; {part}"), *([] if sight.repeat else _inside(sight.route))]
     if sight.outliers is not None:
         places = words.listed(f"({row},{column})" for row, column in sight.outliers)
         said = f"{len(sight.outliers)} of high norm, at (row,column) {places}"
         found.append(("outliers", said if places else "none"))
     return found
+
+
+def notes(sight: ModelInspection) -> list[str]:
+    if not sight.repeat:
+        return list(sight.model.notes)
+    return [note.text for note in sight.model.note_details if note.reason == "image"]
 
 
 def _inside(route: ArchitectureSummary) -> list[tuple[str, str]]:
@@ -86,6 +92,8 @@ def _by(sides: tuple[int, int]) -> str:
 
 def confidence(guesses: TopK) -> str:
     first = guesses.top[0].probability
+    if guesses.sigmoid:
+        return "Each label has its own probability (a sigmoid), so they need not add up to 100%."
     if first >= CONFIDENT:
         return f"Confident: one class holds {first:.1%}."
     rest = f"it takes {guesses.spread:,} classes to reach 90%"

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from vitcheck.core.show_results import ShowReport
+from collections.abc import Sequence
+
+from vitcheck.core.show_results import ModelInspection, ShowReport
 from vitcheck.reports import colours
 from vitcheck.reports.gallery import Tile
 from vitcheck.reports.pages import render_template
-from vitcheck.reports.show import captions
+from vitcheck.reports.show import captions, sections
 
 
-def render(showing: ShowReport) -> bytes:
+def render(showing: ShowReport | Sequence[ShowReport]) -> bytes:
+    found = [(each, _tiles(each, number)) for number, each in enumerate(sections(showing))]
+    page = render_template("show.html", sections=found, captions=captions)
+    return page.encode(errors="backslashreplace")
+
+
+def _tiles(showing: ShowReport, number: int) -> list[tuple[ModelInspection, Tile]]:
     found = zip(showing.sights, colours.maps(showing.panels), strict=True)
-    tiles = [
-        (sight, Tile(f"t{index}", sight.panel, rgb, captions.size(sight)))
+    return [
+        (sight, Tile(f"t{number}-{index}", sight.panel, rgb, captions.size(sight)))
         for index, (sight, rgb) in enumerate(found)
     ]
-    page = render_template("show.html", showing=showing, tiles=tiles, captions=captions)
-    return page.encode(errors="backslashreplace")

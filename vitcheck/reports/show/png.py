@@ -1,4 +1,4 @@
-"""`show` as one picture: a column for each model."""
+"""`show` as one picture: a column for each model, and one image under another."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps
 from vitcheck.core.show_results import ModelInspection, ShowReport, TopK
 from vitcheck.reports import charts, colours, words
 from vitcheck.reports.colours import Rgb
-from vitcheck.reports.show import captions, rasters
+from vitcheck.reports.show import captions, rasters, sections
 
 _PAPER, _INK, _MUTED, _BAR, _NOTE, _ERROR = (
     "#ffffff",
@@ -24,9 +24,18 @@ _SIDES = 448, 1024
 _ACROSS = 4
 
 
-def render(showing: ShowReport) -> bytes:
-    largest = max((sight.model.width or sight.model.size for sight in showing.sights), default=0)
+def render(showing: ShowReport | Sequence[ShowReport]) -> bytes:
+    found = sections(showing)
+    models = [sight.model for each in found for sight in each.sights]
+    largest = max((model.width or model.size for model in models), default=0)
     pen = _Pen(min(max(largest, _SIDES[0]), _SIDES[1]))
+    page = _join([_section(each, pen) for each in found], 3 * pen.em)
+    file = io.BytesIO()
+    ImageOps.expand(page, 2 * pen.em, _PAPER).save(file, "PNG")
+    return file.getvalue()
+
+
+def _section(showing: ShowReport, pen: _Pen) -> Image.Image:
     columns = [
         [pen.title(sight), pen.input(sight), pen.map(sight, rgb), pen.facts(sight)]
         for sight, rgb in zip(showing.sights, colours.maps(showing.panels), strict=True)
@@ -43,10 +52,7 @@ def render(showing: ShowReport) -> bytes:
     remarks += [(f"{failure.name}: {failure.message}", _ERROR) for failure in showing.failures]
     head = pen.text(captions.heading(showing), _MUTED, width)
     foot = [pen.text(text, colour, width) for text, colour in remarks if text]
-    file = io.BytesIO()
-    page = _join([head, *body, *foot], pen.em * 2 // 3)
-    ImageOps.expand(page, 2 * pen.em, _PAPER).save(file, "PNG")
-    return file.getvalue()
+    return _join([head, *body, *foot], pen.em * 2 // 3)
 
 
 def _join(parts: Sequence[Image.Image], gap: int, *, across: bool = False) -> Image.Image:
@@ -120,7 +126,7 @@ class _Pen:
 
     def facts(self, sight: ModelInspection) -> Image.Image:
         said = [(stage, _MUTED, text) for stage, text in captions.steps(sight)]
-        said += [("note", _NOTE, note) for note in sight.model.notes]
+        said += [("note", _NOTE, note) for note in captions.notes(sight)]
         margin = self.em * 9 // 2
         parts = [
             _join(

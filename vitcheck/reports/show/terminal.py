@@ -15,7 +15,7 @@ from rich.text import Text
 from vitcheck.core.show_results import ModelInspection, ShowReport
 from vitcheck.reports import colours, words
 from vitcheck.reports.colours import Rgb
-from vitcheck.reports.show import captions, rasters
+from vitcheck.reports.show import captions, rasters, sections
 from vitcheck.reports.terminal import drawing
 from vitcheck.reports.terminal.layout import (
     STYLES,
@@ -33,19 +33,25 @@ _MAP_SIDES = 24, 48
 _LEAST_TEXT = 44
 
 
-def print_showing(showing: ShowReport, console: Console, *, written: Sequence[Path] = ()) -> None:
+def print_showing(
+    showing: ShowReport | Sequence[ShowReport], console: Console, *, written: Sequence[Path] = ()
+) -> None:
     """The pictures are left out where files that hold them have been `written`."""
     screen = TerminalLayout.of(console)
+    blocks = [b for each in sections(showing) for b in _image(each, screen, pictures=not written)]
+    show(paragraphs([*blocks, [name(f"Wrote {path}") for path in written]]), console)
+
+
+def _image(showing: ShowReport, screen: TerminalLayout, *, pictures: bool) -> list[list[Text]]:
     blocks = [[Text.assemble(("Image ", "dim"), name(captions.heading(showing), "bold"))]]
     for sight in showing.sights:
-        blocks += _model(sight, screen, pictures=not written)
-    if not written:
+        blocks += _model(sight, screen, pictures=pictures)
+    if pictures:
         blocks += _maps(showing, screen)
     for failure in showing.failures:
         title = Text.assemble(("ERROR ", STYLES["error"]), name(failure.name, "bold"))
         blocks.append([title, *indent(screen.inset(6).prose(failure.message), 6)])
-    blocks.append([name(f"Wrote {path}") for path in written])
-    show(paragraphs(blocks), console)
+    return blocks
 
 
 def _model(sight: ModelInspection, screen: TerminalLayout, *, pictures: bool) -> list[list[Text]]:
@@ -65,7 +71,7 @@ def _model(sight: ModelInspection, screen: TerminalLayout, *, pictures: bool) ->
 
 def _steps(sight: ModelInspection, screen: TerminalLayout) -> list[Text]:
     said = [(stage, "dim", text) for stage, text in captions.steps(sight)]
-    said += [("note", "yellow", note) for note in sight.model.notes]
+    said += [("note", "yellow", note) for note in captions.notes(sight)]
     return [
         line
         for stage, style, text in said

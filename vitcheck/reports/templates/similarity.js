@@ -1,8 +1,10 @@
 // Pointing at a patch, or moving to it with the arrow keys, shows its cosine to all the others.
+// A click pins that place of the photo on every model's map of it.
 
 const STOPS = [[60, 140, 255], [8, 8, 28], [190, 55, 85], [255, 240, 120]]; // as in .legend
 const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
-let probe = null;
+const probes = new Map(); // by frame
+let pinned = [];
 
 function unitPatches({ components, scales }) {
   const stored = new Int8Array(Uint8Array.from(atob(components), (c) => c.charCodeAt(0)).buffer);
@@ -23,27 +25,54 @@ function colour(cosine) {
 }
 
 function openProbe(frame) {
-  if (probe?.frame === frame) return;
-  closeProbe();
+  if (probes.has(frame)) return probes.get(frame);
   const data = document.getElementById(frame.dataset.tile).dataset;
   const [rows, columns] = [Number(data.rows), Number(data.columns)];
+  const region = (data.region ?? "1 1").split(" ").map(Number);
   const [canvas, marker, readout] = ["canvas", "i", "output"].map((tag) =>
     frame.appendChild(document.createElement(tag)),
   );
   Object.assign(canvas, { width: columns, height: rows });
   frame.classList.add("pointed");
-  probe = { frame, rows, columns, canvas, marker, readout, patches: unitPatches(data) };
-  showPatch(rows >> 1, columns >> 1);
+  const probe = { rows, columns, region, canvas, marker, readout, patches: unitPatches(data) };
+  probes.set(frame, probe);
+  showPatch(probe, rows >> 1, columns >> 1);
+  return probe;
 }
 
-function closeProbe() {
+function closeProbe(frame) {
+  const probe = probes.get(frame);
   if (!probe) return;
   for (const part of [probe.canvas, probe.marker, probe.readout]) part.remove();
-  probe.frame.classList.remove("pointed");
-  probe = null;
+  frame.classList.remove("pointed");
+  probes.delete(frame);
 }
 
-function showPatch(wantedRow, wantedColumn) {
+function unpin(except) {
+  for (const frame of pinned) if (frame !== except) closeProbe(frame);
+  pinned = [];
+}
+
+function pin(frame) {
+  const group = [...(frame.closest("[data-same-image]")?.querySelectorAll("[data-tile]") ?? [frame])];
+  if (!pinned.includes(frame)) unpin(frame);
+  pinned = group;
+  // Models crop differently, so the place is measured from the photo's centre.
+  const from = openProbe(frame);
+  const y = ((from.row + 0.5) / from.rows - 0.5) * from.region[0];
+  const x = ((from.column + 0.5) / from.columns - 0.5) * from.region[1];
+  for (const other of group.filter((each) => each !== frame)) {
+    const to = openProbe(other);
+    const [down, across] = [y / to.region[0] + 0.5, x / to.region[1] + 0.5];
+    showPatch(to, Math.floor(down * to.rows), Math.floor(across * to.columns));
+    if (Math.min(down, across) < 0 || Math.max(down, across) > 1) {
+      to.canvas.hidden = to.marker.hidden = true;
+      to.readout.value = "outside this model's crop";
+    }
+  }
+}
+
+function showPatch(probe, wantedRow, wantedColumn) {
   const { rows, columns, patches, canvas, marker, readout } = probe;
   const row = (probe.row = Math.min(Math.max(wantedRow, 0), rows - 1));
   const column = (probe.column = Math.min(Math.max(wantedColumn, 0), columns - 1));
@@ -56,6 +85,7 @@ function showPatch(wantedRow, wantedColumn) {
     if (index !== chosen && (!nearest || cosine > nearest.cosine)) nearest = { index, cosine };
   });
   canvas.getContext("2d").putImageData(pixels, 0, 0);
+  canvas.hidden = marker.hidden = false;
   placeMarker(marker, row, column, rows, columns);
   readout.classList.toggle("top", row >= rows / 2);
   readout.value = `(${row}, ${column})`;
@@ -77,29 +107,39 @@ function placeMarker(marker, row, column, rows, columns) {
 function makeProbe(frame) {
   // "application" makes a screen reader pass the arrow keys on.
   Object.assign(frame, { tabIndex: 0, role: "application" });
-  frame.ariaLabel = `${frame.querySelector("img:last-of-type").alt}. Arrow keys choose a patch.`;
+  const { alt } = frame.querySelector("img:last-of-type");
+  frame.ariaLabel = `${alt}. Arrow keys choose a patch, and Enter pins it.`;
   const point = (event) => {
-    openProbe(frame);
-    const box = frame.getBoundingClientRect();
+    const [probe, box] = [openProbe(frame), frame.getBoundingClientRect()];
     showPatch(
+      probe,
       Math.floor(((event.clientY - box.top) / box.height) * probe.rows),
       Math.floor(((event.clientX - box.left) / box.width) * probe.columns),
     );
   };
-  const leave = () => probe?.frame === frame && closeProbe();
-  frame.addEventListener("pointermove", point);
-  frame.addEventListener("pointerdown", point);
-  // A finger leaves as soon as it lifts, which would hide what it asked for.
-  frame.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && leave());
+  const leave = () => pinned.includes(frame) || closeProbe(frame);
+  // A finger that moves is scrolling the page; only its tap chooses a patch.
+  frame.addEventListener("pointermove", (event) => {
+    if (event.pointerType === "mouse" && !pinned.includes(frame)) point(event);
+  });
+  frame.addEventListener("click", (event) => {
+    point(event);
+    pin(frame);
+  });
+  frame.addEventListener("pointerleave", leave);
   frame.addEventListener("focus", () => openProbe(frame));
   frame.addEventListener("blur", leave);
   frame.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") leave();
+    if (event.key === "Escape") closeProbe(frame);
+    if (event.key === "Enter") pin(frame);
     if (!(event.key in MOVES)) return;
     event.preventDefault();
-    openProbe(frame);
-    showPatch(probe.row + MOVES[event.key][0], probe.column + MOVES[event.key][1]);
+    const probe = openProbe(frame);
+    showPatch(probe, probe.row + MOVES[event.key][0], probe.column + MOVES[event.key][1]);
+    if (pinned.includes(frame)) pin(frame);
   });
 }
 
 document.querySelectorAll(".frame[data-tile]").forEach(makeProbe);
+document.addEventListener("keydown", (event) => event.key === "Escape" && unpin());
+document.addEventListener("click", (event) => event.target.closest("[data-tile]") || unpin());
