@@ -127,8 +127,7 @@ def test_a_ratchet_ignores_a_change_of_teacher_and_notices_one_of_split(project)
     worse = run(project, "linear", taught, student={"blind": 1.0}, teacher={})
     assert worse.status == "fail"
     assert worse.metrics["retention_change"] == pytest.approx(worse.metrics["retention"] - 1)
-    (TRAIN / "ant/00.png").unlink()
-    assert run(project, "linear", SPLITS).status == "stale"
+    assert run(project, "linear", {"folder": "val"}).status == "stale"
 
 
 def test_each_model_sees_each_image_once_whatever_the_checks(project, monkeypatch):

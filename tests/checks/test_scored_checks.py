@@ -203,7 +203,10 @@ def test_other_images_size_or_teacher_make_the_baseline_stale(project):
         result = only(vitcheck.run(taught(project, **change, **keys)))
         assert result.status == "stale" and name in result.message
     (photos / "000.png").unlink()
-    assert "images changed" in only(vitcheck.run(taught(project, **keys))).message
+    assert "16 images in common" in only(vitcheck.run(taught(project, **keys))).message
+    shutil.copy(images.sample_path("coins"), photos / "001.png")
+    result = only(vitcheck.run(taught(project, **keys)))
+    assert result.status == "stale" and "images changed" in result.message
 
 
 def test_too_few_images_is_an_error_and_never_a_pass(project):

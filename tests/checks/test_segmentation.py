@@ -158,17 +158,14 @@ def test_chance_is_what_guessing_by_the_classes_shares_scores():
     assert score.chance == pytest.approx(jaccard_score(truth, guess, average="macro"), abs=0.003)
 
 
-def test_a_ratchet_survives_renumbering_and_goes_stale_with_other_labels(project):
+def test_a_ratchet_fails_a_worse_model_and_goes_stale_with_other_labels(project):
     data.scenes(VAL, 16)
     options = {"min_miou": None}
     assert run(project, options, vitcheck.record).change == "new"
-    assert run(project, options, student={"blind": 0.8}).status == "fail"
-    for path in Path().glob("*/masks/*.png"):
-        Image.open(path).point(lambda value: 255 if value == 3 else value).save(path)
-    options["ignore_index"] = 255
     assert run(project, options).status == "pass"
-    Image.new("L", (32, 32)).save(TRAIN / "masks/00.png")
-    assert "masks changed" in run(project, options).finding
+    assert run(project, options, student={"blind": 0.8}).status == "fail"
+    result = run(project, {**options, "ignore_index": 2})
+    assert result.status == "stale" and "ignore_index changed" in result.finding
 
 
 def test_the_bank_keeps_to_its_cap_and_says_so(project):

@@ -122,9 +122,11 @@ class SegmentationCheck(LabelledCheck[SegmentationOptions]):
 
     def basis(self) -> dict[str, Any]:
         by_id = {probe.id: probe for probe in self.spec.probes}
-        labels = [(in_train(by_id[name]), self.label_of(by_id[name])) for name in self.digests]
+        labels = [self.label_of(by_id[name]) for name in self.digests]
         return {
+            **super().basis(),
             "k": self.options.k,
+            "ignore_index": self.masks.ignore,
             "bank_size": self.options.bank_size,
             "masks": hashlib.sha256(repr(labels).encode()).hexdigest(),
         }

@@ -78,8 +78,8 @@ class ClassificationCheck(LabelledCheck[C]):
             stored[start : start + len(rows)] = each[rows]
 
     def basis(self) -> dict[str, Any]:
-        labels = [self.labels, self.scored["accuracy"]] if self.options.train else self.labels
-        return {"classes": hashlib.sha256(json.dumps(labels).encode()).hexdigest()}
+        classes = hashlib.sha256(json.dumps(self.labels).encode()).hexdigest()
+        return {"classes": classes, **super().basis()}
 
     def evaluate(self) -> list[TaskScore]:
         probes = self.probes = list(self.kept.values())

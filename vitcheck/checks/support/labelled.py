@@ -116,6 +116,9 @@ class LabelledCheck(RatchetCheck[L]):
     def examples(self) -> Iterable[Example]:
         raise NotImplementedError
 
+    def basis(self) -> dict[str, Any]:
+        return {"train": True} if self.options.train else {}
+
     @property
     def asked(self) -> list[Probe]:
         return [probe for probe in self.kept.values() if not in_train(probe)]
@@ -194,7 +197,8 @@ class LabelledCheck(RatchetCheck[L]):
             update |= {"status": "error", "reason": "teacher_error", "finding": why}
         if self.copies:
             copies = counted(len(self.copies), "repeated image")
-            update["caveat"] = f"{self.spec.name} left out {copies} ({listed(self.copies, _NAMED)})"
+            caveat = f"{self.spec.name} left out {copies} ({listed(self.copies, _NAMED)})"
+            update["caveat"] = "; ".join(filter(None, (verdict.caveat, caveat)))
             causes.append(f"Copies count once: {listed(self.copies)}.")
         return verdict.model_copy(update=update | {"causes": tuple(causes)})
 
