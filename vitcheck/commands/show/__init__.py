@@ -35,7 +35,7 @@ def find_image(image: StrPath) -> Path:
 def find_images(images: Sequence[StrPath]) -> tuple[Probe, ...]:
     """The files that paths, folders, globs and samples name, each once and in order."""
     names: dict[Path, str] = {}
-    for given in map(os.fspath, images):
+    for given in (os.fspath(image) for image in images):
         named = probes.resolve(given, Path.cwd())
         for path in probes.find(given, Path.cwd()):
             as_typed = path == named or given.startswith("sample:")
@@ -49,10 +49,31 @@ def find_images(images: Sequence[StrPath]) -> tuple[Probe, ...]:
     return tuple(Probe(name, path) for path, name in names.items())
 
 
-def show(sources: str | Sequence[str], image: StrPath, **options: Any) -> ShowReport:
-    """What each model makes of one image. The `options` are those of `show_each`."""
+def show(
+    sources: str | Sequence[str],
+    image: StrPath,
+    *,
+    size: int | str | Shape | None = None,
+    top: int = 5,
+    outliers: bool = False,
+    labels: StrPath | Sequence[str] | None = None,
+    prompt: str | None = None,
+    device: str = "auto",
+    progress: Progress | None = None,
+) -> ShowReport:
+    """`show_each` for one image."""
     find_image(image)
-    return show_each(sources, [image], **options)[0]
+    return show_each(
+        sources,
+        image,
+        size=size,
+        top=top,
+        outliers=outliers,
+        labels=labels,
+        prompt=prompt,
+        device=device,
+        progress=progress,
+    )[0]
 
 
 def show_each(
