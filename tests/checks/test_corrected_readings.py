@@ -56,6 +56,19 @@ def test_a_misread_models_goldens_are_stale_for_it_its_ports_and_its_students(pr
     assert all("vitcheck's reading of dino has been corrected" in r.message for r in results)
     assert ran.code == 1
     assert "vitcheck record" in ran.text
+    # The correction lowers both baselines.
+    assert {r.check for r in results if r.needs_force} == {"quality"}
+    assert "run `vitcheck record --force`" in ran.text
+    assert not vitcheck.record(misread).ok
+    assert vitcheck.record(misread, force=True).ok
+    assert vitcheck.run(misread).ok
+
+
+def test_a_misread_baseline_that_does_not_fall_needs_no_force(project, misread):
+    vitcheck.record(misread, force=True)
+    as_first_release(project)
+    ran = project.cli("run", misread, "-k", "quality")
+    assert (ran.code, "--force" in ran.text) == (1, False)
     assert vitcheck.record(misread).ok
     assert vitcheck.run(misread).ok
 

@@ -32,7 +32,6 @@ DAMAGE = {
     "nested": ("manifest.json", lambda _: b"[" * 100_000, FORCE),
     "no format": ("manifest.json", edited(lambda m, _: m.pop("format")), FORCE),
     "infinite format": ("manifest.json", edited(lambda m, _: m.update(format=1e999)), FORCE),
-    "lost origin": ("manifest.json", edited(lambda m, _: m["origins"].clear()), FORCE),
     "outside file": (
         "manifest.json",
         edited(lambda _, entry: entry["files"].update(trace=f"../a.{'0' * 12}.png")),

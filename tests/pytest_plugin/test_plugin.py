@@ -310,3 +310,26 @@ def test_collecting_a_suite_does_not_import_torch(user):
     run = user.pytest("--collect-only", "--vitcheck-device=cuda", subprocess=True)
     assert run.ret == 0
     assert "pydantic" in run.outlines[-1] and "torch" not in run.outlines[-1]
+
+
+def test_the_summary_says_what_was_left_out(user):
+    vitcheck.record(user.suite(models={"one": model("one"), "late": ABSENT}))
+    run = user.pytest("suites/", "-k", "pca or featurs")
+    (headline,) = (line for line in run.outlines if line.startswith("Passed with caveats"))
+    assert run.ret == 0
+    assert headline.endswith(
+        "1 of 2 models was checked; 8 deselected; 'featurs' in -k matches nothing"
+    )
+
+
+def test_a_golden_that_is_no_longer_checked_fails_a_strict_session(user):
+    vitcheck.record(user.suite(models=TWO))
+    user.suite()
+    assert [user.pytest("suites/", *flag).ret for flag in ((), ("--vitcheck-strict",))] == [0, 1]
+
+
+def test_a_session_that_stops_leaves_no_earlier_report(user):
+    user.suite()
+    (user.root / "r.json").write_text("{}")
+    assert user.pytest("suites/", "--vitcheck-json=r.json", "--vitcheck-require=none").ret == 4
+    assert not (user.root / "r.json").exists()

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import tempfile
 import time
 from pathlib import Path
 
@@ -37,6 +38,17 @@ def in_a_terminal(*arguments):
     processes.command("log", *arguments)
 
 
+def in_folder(temporary, *arguments):
+    tempfile.tempdir = temporary
+    processes.command("log", *arguments)
+
+
+def wait_until_stalled(process):
+    deadline = time.monotonic() + processes.HANG
+    while process.is_alive() and not Path("stalled").exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
 def write(project, second):
     Path("suites").mkdir(exist_ok=True)
     Path("suites/stalling.py").write_text(STALLING)
@@ -49,9 +61,7 @@ def interrupt(project, command, when):
     """Exit status and JSON results of a command that is interrupted in its second model."""
     suite = write(project, {"source": "python:stalling.py:build", "args": {"when": when}})
     process = processes.start(in_a_terminal, command, suite, "--batch-size", 1, "--json", "r.json")
-    deadline = time.monotonic() + processes.HANG
-    while process.is_alive() and not Path("stalled").exists() and time.monotonic() < deadline:
-        time.sleep(0.01)
+    wait_until_stalled(process)
     os.kill(process.pid, signal.SIGINT)
     code = processes.finish(process)
     return code, json.loads(Path("r.json").read_text("utf-8"))
@@ -72,6 +82,20 @@ def test_ctrl_c_in_a_run_reports_the_verdicts_so_far(project, when, some):
     printed = Path("log").read_text("utf-8")
     assert "interrupted" in printed.lower()
     assert "Traceback" not in printed
+
+
+def test_sigterm_removes_the_teachers_features(project):
+    project.photos(2)
+    write(project, None)
+    student = {"source": "python:stalling.py:build", "args": {"when": "loading"}}
+    models = {"big": {"source": project.tiny, "reference": True}, "small": student}
+    suite = project.write(images="../photos", checks={"teacher": {"model": "big"}}, models=models)
+    (folder := project.root / "temporary").mkdir()
+    process = processes.start(in_folder, str(folder), "run", suite)
+    wait_until_stalled(process)
+    assert list(folder.glob("vitcheck-*/*"))
+    process.terminate()
+    assert (processes.finish(process), list(folder.glob("vitcheck-*"))) == (130, [])
 
 
 def test_ctrl_c_in_record_keeps_finished_models_and_nothing_of_the_current_one(project):

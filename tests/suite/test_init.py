@@ -35,7 +35,7 @@ def test_with_a_teacher_it_writes_a_suite_for_a_student(project):
     assert "vitcheck run suites/student.yaml --checkpoint student=PATH" in ran.out
     teacher, student = load_suite("suites/student.yaml").models.values()
     assert (teacher.source, teacher.reference) == ("hf:facebook/dinov2-base", True)
-    assert (student.source, student.optional) == ("lightly:dinov3/vitt16", True)
+    assert (student.source, student.optional) == ("lightly:dinov3/vitt16", False)
     assert {check.name: check.teacher for check in student.checks} == {
         "health": None,
         "teacher": "teacher",
@@ -58,6 +58,18 @@ def test_enough_photos_bring_the_quality_ratchet(project):
     project.cli("init", "--teacher", "hf:a/b", "--images", "photos")
     quality = load_suite("suites/student.yaml").models["student"].checks[-1]
     assert (quality.name, len(quality.probes)) == ("quality", 16)
+
+
+@pytest.mark.parametrize("teacher", [(), ("--teacher", "hf:a/b")])
+@pytest.mark.parametrize(("names", "classes"), [("cat dog", True), ("images masks", False)])
+def test_class_folders_bring_knn(project, teacher, names, classes):
+    for index, path in enumerate(sorted(project.photos(16, "my, set").iterdir())):
+        folder = path.with_name(names.split()[index % 2])
+        folder.mkdir(exist_ok=True)
+        path.rename(folder / path.name)
+    project.cli("init", *teacher, "--images", "my, set", "-o", "suites/s.yaml")
+    checks = {check.name for check in [*load_suite("suites/s.yaml").models.values()][-1].checks}
+    assert ("knn" in checks, "health" in checks) == (classes, True)
 
 
 @pytest.mark.parametrize("output", ["s.yaml", "suites/s.yaml", "a/b/s.yaml"])

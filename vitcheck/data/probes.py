@@ -95,7 +95,7 @@ def _through_links(path: Path) -> tuple[int, str]:
 def copies(given: Sequence[Probe]) -> dict[str, str]:
     """For each probe whose file has the same bytes as another's, the id of the one that counts."""
     by_size: dict[int, list[Probe]] = defaultdict(list)
-    for probe in sorted(given, key=lambda probe: (not probe.mask, len(probe.id), probe.id)):
+    for probe in sorted(given, key=lambda probe: (not probe.mask, len(probe.path.name), probe.id)):
         with suppress(OSError):  # decoding it will say what is wrong
             by_size[probe.path.stat().st_size].append(probe)
     first: dict[str, str] = {}

@@ -148,7 +148,7 @@ class EvaluationLoop:
         texts = [f"{listed(names, 3)}: {warning}" for warning, names in self.warnings.items()]
         found = {name: each.originals for name, each in self.copies.items() if each.originals}
         if copies := sorted({pair for each in found.values() for pair in each.items()}):
-            names = listed((f"{copy} (as {original})" for copy, original in copies), 3)
+            names = listed((f"{copy} = {original}" for copy, original in copies), 3)
             texts.append(
                 f"Copies count once in {listed(found)}, which leaves out "
                 f"{counted(len(dict(copies)), 'image')}: {names}."

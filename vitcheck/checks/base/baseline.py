@@ -81,6 +81,11 @@ class PairedScores:
     def gain(self) -> float:
         return (sum(self.now) - sum(self.before)) / len(self.rows)
 
+    @property
+    def distance(self) -> float:
+        """The mean absolute change."""
+        return float(np.abs(np.subtract(self.now, self.before)).mean())
+
     def best(self, rounding: float) -> ImageScores:
         """What the baseline keeps, so that many small drops cannot add up unseen.
 

@@ -147,8 +147,8 @@ class GoldenCheck(Check[S]):
         if entry is None:
             return self.without_golden(probe)
         if not goldens.has_origin(entry):
-            why = "its golden is from an earlier recording than the others, as after a git merge"
-            return self.result(probe, "stale", why, reason="conditions_lost")
+            lost = "its golden is from an earlier recording than the others, as after a git merge"
+            return self.result(probe, "stale", lost, reason="conditions_lost")
         origin, pixels = goldens.origin(entry), batch.views[0].host_pixels[row]
         same_pixels = inputs.digest(pixels) == entry.pixels_sha256
         # A file that was only saved again, with the same pixels, is the same image.

@@ -247,7 +247,11 @@ class RatchetCheck(Check[R]):
         # Among many other images, a score such as k-NN accuracy moves with no change of model.
         altered = [name for name in gated if name in pairs and pairs[name].shared < SIMILAR_SHARE]
         unlike = [name for name in altered if name not in self._independent]
-        compared = [name for name in gated if name in pairs and name not in unlike]
+        alone = [pairs[name] for name in gated if name in pairs and name in self._independent]
+        # Where every single image scores as before, whatever else moved is the images' doing.
+        same_model = bool(changed and alone) and all(pair.distance < RAISE_BY for pair in alone)
+        left_out = pairs.keys() - self._independent if same_model else set(unlike)
+        compared = [name for name in gated if name in pairs and name not in left_out]
         lost = [name for name in gated if name in old and name not in pairs]
         what = " and ".join(sorted(changed)) or "images"
         incomparable = stale(f"the baseline's {what} changed too much to compare the scores")
@@ -261,11 +265,11 @@ class RatchetCheck(Check[R]):
         if not compared:
             return _Outcome(incomparable)
         verdict = self._compare(
-            {n: p for n, p in pairs.items() if n not in unlike}, compared, means
+            {n: p for n, p in pairs.items() if n not in left_out}, compared, means
         )
         if not verdict.ok:
             return _Outcome(verdict)
-        if lost or any(self._is_worse(pairs[name]) for name in unlike):
+        if lost or (not same_model and any(self._is_worse(pairs[name]) for name in unlike)):
             return _Outcome(incomparable)
         if altered:
             common = min(len(pairs[name].rows) for name in altered)
