@@ -53,12 +53,10 @@ def weight_digests(module: nn.Module) -> dict[str, str]:
     for key, value in module.state_dict().items():
         part = re.match(r".*?(?<![A-Za-z0-9])\d+(?=\.)|.*", key)
         assert part is not None
-        for tensor in (
-            value if isinstance(value, tuple) else [value]
-        ):  # quantised layers hold tuples
+        tensors = value if isinstance(value, tuple) else [value]  # quantised layers hold tuples
+        for tensor in tensors:
             if isinstance(tensor, torch.Tensor):
-                plain = (
-                    (tensor.dequantize() if tensor.is_quantized else tensor).detach().float().cpu()
-                )
-                digests.setdefault(part[0], hashlib.sha256()).update(plain.contiguous().numpy())
+                plain = tensor.dequantize() if tensor.is_quantized else tensor
+                values = plain.detach().float().cpu().contiguous().numpy()
+                digests.setdefault(part[0], hashlib.sha256()).update(values)
     return {part: digest.hexdigest()[:12] for part, digest in digests.items()}

@@ -15,6 +15,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 
 from vitcheck.errors import ModelError, UnavailableError, describe
+from vitcheck.models.checkpoints.locate import PRETRAINED_NAMES
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +25,7 @@ RETRY_AFTER = 300
 """Seconds for which a hub that gave no answer is not asked again about what is cached."""
 
 _CONFIG = "config.json"
-_WEIGHTS = [
-    f"{name}{index}"
-    for name in ("model.safetensors", "pytorch_model.bin")
-    for index in ("", ".index.json")
-]
-_silent_at: dict[str, float] = {}
+_unanswered_at: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
@@ -45,11 +41,11 @@ class HubRevision:
         wanted = cls(repo, revision or "main")
         try:
             # timm's own downloads leave the weights in the cache without their config.
-            held = next(filter(None, map(wanted.cached, (_CONFIG, *_WEIGHTS))), None)
+            cached = next(filter(None, map(wanted.cached, (_CONFIG, *PRETRAINED_NAMES))), None)
         except errors.HFValidationError as error:
             raise ModelError(f"{repo!r} is not the name of a repository: {error}") from error
-        if held and (wanted.pinned or not wanted._has_moved(held.parent.name)):
-            return cls(repo, held.parent.name)
+        if cached and (wanted.pinned or not wanted._has_moved(cached.parent.name)):
+            return cls(repo, cached.parent.name)
         # By the revision's name, so that the cache learns its commit.
         if not (config := wanted.fetch(_CONFIG)):
             raise ModelError(f"{repo} has no {_CONFIG} at {wanted.revision}")
@@ -86,7 +82,7 @@ class HubRevision:
 
     def weights(self) -> Path:
         """Fetch the weights, with any shards, and give their main file."""
-        for name in sorted(_WEIGHTS, key=lambda name: self.cached(name) is None):
+        for name in sorted(PRETRAINED_NAMES, key=lambda name: self.cached(name) is None):
             if path := self.fetch(name):
                 if path.suffix == ".json":
                     for shard in set(json.loads(path.read_bytes())["weight_map"].values()):
@@ -102,12 +98,12 @@ class HubRevision:
     def _has_moved(self, commit: str) -> bool:
         """False also where the hub does not say."""
         endpoint = hub.constants.ENDPOINT
-        if time.monotonic() - _silent_at.get(endpoint, -math.inf) < RETRY_AFTER:
+        if time.monotonic() - _unanswered_at.get(endpoint, -math.inf) < RETRY_AFTER:
             return False
         try:
             return self._commit(_CONFIG, CACHED_TIMEOUT) not in (commit, None)
         except errors.HfHubHTTPError:
             return False
         except Exception:  # every failure of the HTTP client
-            _silent_at[endpoint] = time.monotonic()
+            _unanswered_at[endpoint] = time.monotonic()
             return False

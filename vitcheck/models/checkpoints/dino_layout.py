@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from vitcheck.models.checkpoints.dino_names import common_names, library_of
 from vitcheck.models.checkpoints.names import plain_names
-from vitcheck.models.checkpoints.parts import Conversion
+from vitcheck.models.checkpoints.parts import CheckpointPart
 
 _LAYOUTS = {
     "Meta": "Meta's layout (lightly-train)",
@@ -39,18 +40,18 @@ class DinoConverter:
         }
         self._state = {plain: state[name] for plain, name in self._own.items()}
         self._library = library_of(self._state)
-        self._wanted = _common_names(self._state) if self._library else {}
+        self._wanted = common_names(self._state) if self._library else {}
         self._offset = getattr(module, "interpolate_offset", 0)
         buffers = dict(module.named_buffers())
         inverse = buffers.get("rotary_emb.inv_freq", buffers.get("rope_embeddings.inv_freq"))
         self._computed_periods = buffers.get("rope.periods") if inverse is None else 1 / inverse
 
-    def __call__(self, tensors: dict[str, Tensor]) -> Conversion | None:
-        state = {plain: tensors[name] for name, plain in plain_names(tensors).items()}
+    def __call__(self, part: CheckpointPart) -> CheckpointPart | None:
+        state = {plain: part.tensors[name] for name, plain in plain_names(part.tensors).items()}
         library = library_of(state)
         if not library or not self._library or library == self._library:
             return None
-        if len(state) != len(tensors) or any(_is_malformed(*item) for item in state.items()):
+        if len(state) != len(part.tensors) or any(_is_malformed(*item) for item in state.items()):
             return None
 
         weights, labels = _take_apart(state)
@@ -74,7 +75,7 @@ class DinoConverter:
         for name, label in labels.items():
             if name in weights and name not in used and not _has_no_effect(name, weights[name]):
                 result[f"{label} (unplaced)" if label in self._state else label] = weights[name]
-        return Conversion(result, tuple(remarks))
+        return replace(part, tensors=result, remarks=tuple(remarks))
 
     def _move_class_position(self, weights: dict[str, Tensor], *, lacks_it: bool) -> None:
         """With registers, timm adds the class token's position to the token, once and for all."""
@@ -130,10 +131,6 @@ class DinoConverter:
                     weights.setdefault(piece, own)
 
 
-def _common_names(state: dict[str, Tensor]) -> dict[str, list[str]]:
-    return common_names({name: tuple(tensor.shape) for name, tensor in state.items()})
-
-
 def _is_malformed(name: str, tensor: Tensor) -> bool:
     """As in one rank's shard, whose tensors are flat or empty."""
     if name.endswith(("pos_embed", "position_embeddings")):
@@ -145,7 +142,7 @@ def _take_apart(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, 
     """The weights under their common names, and what to call each if it finds no place."""
     weights: dict[str, Tensor] = {}
     labels: dict[str, str] = {}
-    for name, pieces in _common_names(state).items():
+    for name, pieces in common_names(state).items():
         joined = len(pieces) > 1 and state[name].ndim > 0
         tensors = state[name].tensor_split(len(pieces)) if joined else [state[name]]
         for piece, tensor in zip(pieces, tensors, strict=False):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
+from torch import Tensor
+
 # For each library, sets of keys that only its layout holds. The first that matches counts: a
 # plain DINOv2 differs between Meta and timm in nothing but the mask token.
 _MARKERS = (
@@ -59,10 +61,10 @@ def library_of(names: Collection[str]) -> str | None:
     return next((library for library, *keys in _MARKERS if all(k in names for k in keys)), None)
 
 
-def common_names(shapes: dict[str, tuple[int, ...]]) -> dict[str, list[str]]:
+def common_names(state: dict[str, Tensor]) -> dict[str, list[str]]:
     """For each key, the weights that it holds: several where they are joined along axis 0."""
-    common = {name: _rename(name) for name in shapes}
-    sized = {common[name]: shape for name, shape in shapes.items()}
+    common = {name: _rename(name) for name in state}
+    sized = {common[name]: tensor.shape for name, tensor in state.items()}
     result = {}
     for name, renamed in common.items():
         # timm's packed SwiGLU has the names of a plain feed-forward, and twice the rows.

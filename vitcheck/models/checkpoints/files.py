@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -99,7 +99,7 @@ def _flatten(tree: object) -> CheckpointContents:
         containers[container + key] = container
 
     # lightly-train pickles the model that it exports. Sharing memory with that model tells the
-    # export from its twin, whichever method trained them.
+    # export from its teacher or student, whichever method trained them.
     lightly = entries(entries(tree).get("lightly_train"))
     model = entries(lightly.get("models")).get("model")
     addresses = {tensor.data_ptr() for _, _, tensor in _walk(model, into_objects=True)}
@@ -112,10 +112,10 @@ def _flatten(tree: object) -> CheckpointContents:
 def _walk(tree: object, *, into_objects: bool = False) -> Iterator[tuple[str, str, Tensor]]:
     """(path of the container, key, tensor) for every tensor. A pickle may hold cycles."""
     queue: deque[tuple[str, object, frozenset[int]]] = deque([("", tree, frozenset())])
-    visits: dict[int, int] = {}
+    visits: Counter[int] = Counter()
     while queue:
         path, node, ancestors = queue.popleft()
-        visits[id(node)] = visits.get(id(node), 0) + 1
+        visits[id(node)] += 1
         # One dict may stand under several keys, but repeats of repeats multiply without end.
         if id(node) in ancestors or visits[id(node)] > 8:
             continue

@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor, nn
 
-from vitcheck.core.spec import Correction
 from vitcheck.core.text import listed
 from vitcheck.errors import CheckpointError, describe
 from vitcheck.models.checkpoints.choice import choose
@@ -19,29 +19,26 @@ from vitcheck.models.checkpoints.locate import ADAPTER_CONFIG, locate
 from vitcheck.models.checkpoints.matching import ExpectedWeights, WeightMatch
 from vitcheck.models.checkpoints.mismatch import Architectures, explain
 from vitcheck.models.checkpoints.names import serves_training
-from vitcheck.models.checkpoints.normalisation import PerChannel, find_normalisation
+from vitcheck.models.checkpoints.normalisation import Normalisation, find_normalisation
+from vitcheck.models.checkpoints.partial_files import explain_partial
 from vitcheck.models.checkpoints.parts import (
     Convert,
     Converter,
     find_parts,
-    renaming,
+    renamed,
     with_conversions,
 )
-from vitcheck.models.checkpoints.rank_shards import explain_partial
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class LoadedCheckpoint:
+@dataclass(frozen=True, kw_only=True)
+class LoadedCheckpoint(Normalisation):
     """Which file and part were loaded, and the normalisation that they were trained with."""
 
     note: str
     general_note: str
     """The note without the file's name; empty if that is all it says."""
-    mean: PerChannel | None
-    std: PerChannel | None
-    corrections: tuple[Correction, ...] = ()
 
 
 def load_into(
@@ -67,60 +64,58 @@ def load_into(
     except OSError as error:
         raise CheckpointError(f"{path} could not be read: {describe(error)}") from error
 
-    target = ExpectedWeights.of(module)
-    converters: list[Converter] = [renaming(convert)] if convert else []
+    expected = ExpectedWeights.of(module)
+    converters: list[Converter] = [partial(renamed, convert)] if convert else []
     converters.append(DinoConverter(module))
-    parts = find_parts(contents, len(target.shapes), converters, key)
-    fit = choose(file, [target.compare(part) for part in parts], key)
-    if fit.fits and contents.fetch:
-        fit = _with_values(fit, contents, target, converters)
-    if not fit.fits:
+    parts = find_parts(contents, len(expected.shapes), converters, key)
+    match = choose(file, [expected.compare(part) for part in parts], key)
+    if match.fits and contents.fetch:
+        match = _with_values(match, contents, expected, converters)
+    if not match.fits:
         raise CheckpointError(
-            explain_partial(file, contents, fit) or explain(file, fit, target, parts, architectures)
+            explain_partial(file, contents, match)
+            or explain(file, match, expected, parts, architectures)
         )
 
-    if untied := target.untied(fit):
+    if untied := expected.untied(match):
         raise CheckpointError(
             f"{file} has values of its own for {listed(untied, 3)}, which the model ties to "
             "another."
         )
-    state = target.state(fit)
+    state = expected.state(match)
     _check_types(file, state, module)
     try:
         module.load_state_dict(state)
     except RuntimeError as error:
         raise CheckpointError(f"{file} could not be loaded: {describe(error)}") from error
-    note = "; ".join(filter(None, [*_remarks(file, contents, fit), normalisation.remark]))
+    note = "; ".join(filter(None, [*_remarks(file, contents, match), normalisation.remark]))
     log.info("read the checkpoint %s", file)
     rest = note.removeprefix(f"loaded {file.name}")
-    return LoadedCheckpoint(
-        note,
-        rest and f"loaded the checkpoint{rest}",
-        normalisation.mean,
-        normalisation.std,
-        normalisation.corrections,
-    )
+    general_note = rest and f"loaded the checkpoint{rest}"
+    return LoadedCheckpoint(**vars(normalisation), note=note, general_note=general_note)
 
 
 def _with_values(
-    fit: WeightMatch,
+    match: WeightMatch,
     contents: CheckpointContents,
-    target: ExpectedWeights,
+    expected: ExpectedWeights,
     converters: list[Converter],
 ) -> WeightMatch:
     """Read the part that was chosen by its shapes, and compare it again."""
     assert contents.fetch
-    prefix = fit.part.prefix
+    prefix = match.part.prefix
     tensors = {
         name.removeprefix(prefix): tensor
         for name, tensor in contents.tensors.items()
-        if fit.part.holds(name)
+        if match.part.holds(name)
     }
-    unneeded = {name for name in fit.ignored if name in fit.part.nested or serves_training(name)}
+    unneeded = {
+        name for name in match.ignored if name in match.part.nested or serves_training(name)
+    }
     values = contents.fetch(prefix + name for name in tensors if name not in unneeded)
     tensors |= {name.removeprefix(prefix): tensor for name, tensor in values.items()}
-    parts = with_conversions(replace(fit.part, tensors=tensors, remarks=()), converters)
-    return max(map(target.compare, parts), key=lambda fit: (fit.fits, fit.closeness))
+    parts = with_conversions(replace(match.part, tensors=tensors, remarks=()), converters)
+    return max(map(expected.compare, parts), key=lambda match: match.closeness)
 
 
 def _input_channels(module: nn.Module) -> int:
@@ -137,24 +132,24 @@ def _check_types(file: Path, state: dict[str, Tensor], module: nn.Module) -> Non
             )
 
 
-def _remarks(file: Path, contents: CheckpointContents, fit: WeightMatch) -> list[str]:
-    part = fit.part
+def _remarks(file: Path, contents: CheckpointContents, match: WeightMatch) -> list[str]:
+    part = match.part
     remarks = [f"loaded {file.name}: {part.label}" if part.label else f"loaded {file.name}"]
     remarks += part.remarks
     if (file.parent / ADAPTER_CONFIG).is_file():
         remarks.append("the PEFT adapter beside it is applied only by `adapter:`")
     types: Counter[str] = Counter()
-    for tensor in fit.found.values():
+    for tensor in match.found.values():
         types[_type_name(tensor)] += tensor.numel()
     remarks += [f"stored as {name}" for name, _ in types.most_common(1) if name != "float32"]
 
     ignored = [_branch(name, part.prefix) for name in contents.tensors if not part.holds(name)]
-    loaded = {name.split(".")[0] for name in fit.found}
-    for name in fit.ignored:
+    loaded = {name.split(".")[0] for name in match.found}
+    for name in match.ignored:
         branch = name.split(".")[0]
         ignored.append(name if "mask_token" in name or branch in loaded else branch)
     if ignored:
-        remarks.append(f"ignored {listed(list(dict.fromkeys(ignored)), 6)}")
+        remarks.append(f"ignored {listed(ignored)}")
     return remarks
 
 

@@ -29,10 +29,10 @@ class WeightMatch:
         return bool(self.found) and not (self.missing or self.misshapen or self.extra)
 
     @property
-    def closeness(self) -> tuple[int, int, int]:
+    def closeness(self) -> tuple[bool, int, int, int]:
         shared = len(self.found) + len(self.misshapen)
         # Where no name is shared, the largest part is the likeliest to be the network.
-        return shared, len(self.found), -len(self.extra) if shared else len(self.extra)
+        return self.fits, shared, len(self.found), -len(self.extra) if shared else len(self.extra)
 
 
 class ExpectedWeights:
@@ -74,8 +74,8 @@ class ExpectedWeights:
         for name, tensor in part.tensors.items():
             own = self._own.get(plain[name])
             if own is None or own in found:
-                beside = name in part.nested and not spread
-                (ignored if beside or self._can_drop(plain[name], tensor) else extra).append(name)
+                outside = name in part.nested and not spread
+                (ignored if outside or self._can_drop(plain[name], tensor) else extra).append(name)
             elif tensor.shape == self.shapes[own]:
                 found[own] = tensor
             else:
@@ -90,17 +90,17 @@ class ExpectedWeights:
         ]
         return WeightMatch(part, found, missing, misshapen, extra, ignored)
 
-    def state(self, fit: WeightMatch) -> dict[str, Tensor]:
+    def state(self, match: WeightMatch) -> dict[str, Tensor]:
         """The state dict for a part that fits, with tied weights under all their names."""
-        shared = {self._tied[name]: tensor for name, tensor in fit.found.items()}
+        shared = {self._tied[name]: tensor for name, tensor in match.found.items()}
         return {name: shared[tie] for name, tie in self._tied.items() if tie in shared}
 
-    def untied(self, fit: WeightMatch) -> list[str]:
+    def untied(self, match: WeightMatch) -> list[str]:
         """The names of weights that the module shares, but whose values differ in the file."""
-        state = self.state(fit)
+        state = self.state(match)
         return [
             name
-            for name, tensor in fit.found.items()
+            for name, tensor in match.found.items()
             if tensor is not state[name] and not tensor.double().equal(state[name].double())
         ]
 

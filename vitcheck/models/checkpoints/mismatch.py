@@ -35,67 +35,66 @@ _SIZES = (
 
 def explain(
     file: Path,
-    fit: WeightMatch,
-    target: ExpectedWeights,
+    match: WeightMatch,
+    expected: ExpectedWeights,
     parts: list[CheckpointPart],
     architectures: Architectures | None,
 ) -> str:
-    where = f" ({fit.part.label})" if fit.part.label else ""
+    where = f" ({match.part.label})" if match.part.label else ""
     misshapen = [
         f"{name} is {theirs} in the file and {ours} in the model"
-        for name, (theirs, ours) in fit.misshapen.items()
+        for name, (theirs, ours) in match.misshapen.items()
     ]
     lines = [f"{file}{where} does not fit the model."]
-    if causes := list(_causes(fit, target)):
+    if causes := list(_causes(match, expected)):
         lines.append(f"Likely cause: {'; '.join(causes)}.")
-    if architectures and (name := _sibling(fit, parts, architectures)):
-        lines.append(f"It would fit {name}.")
-    for kind, names in (("missing", fit.missing), ("extra", fit.extra), ("misshapen", misshapen)):
+    related = [part for part in parts if part.overlaps(match.part)]
+    for name, shapes in architectures() if architectures else ():
+        other = ExpectedWeights(shapes)
+        if any(other.compare(part).fits for part in related):
+            lines.append(f"It would fit {name}.")
+            break
+    for kind, names in (
+        ("missing", match.missing),
+        ("extra", match.extra),
+        ("misshapen", misshapen),
+    ):
         if names:
             lines.append(f"{len(names)} {kind}: {listed(names, 2 if kind == 'misshapen' else 3)}.")
     return "\n".join(lines)
 
 
-def _sibling(
-    fit: WeightMatch, parts: list[CheckpointPart], architectures: Architectures
-) -> str | None:
-    related = [part for part in parts if part.holds(fit.part.prefix) or fit.part.holds(part.prefix)]
-    for name, shapes in architectures():
-        sibling = ExpectedWeights(shapes)
-        if any(sibling.compare(part).fits for part in related):
-            return name
-    return None
-
-
-def _causes(fit: WeightMatch, target: ExpectedWeights) -> Iterator[str]:
-    if not target.shapes:
+def _causes(match: WeightMatch, expected: ExpectedWeights) -> Iterator[str]:
+    if not expected.shapes:
         yield "the model has no weights to fill"
         return
-    if 4 * (len(fit.found) + len(fit.misshapen)) < min(len(target.shapes), len(fit.part.tensors)):
-        yield _other_names(fit, target)
+    if 4 * (len(match.found) + len(match.misshapen)) < min(
+        len(expected.shapes), len(match.part.tensors)
+    ):
+        yield _other_names(match, expected)
         return
 
     for feature, pattern in _FEATURES.items():
-        in_file = any(map(pattern.search, fit.part.tensors))
-        in_model = any(map(pattern.search, target.shapes))
+        in_file = any(map(pattern.search, match.part.tensors))
+        in_model = any(map(pattern.search, expected.shapes))
         if in_model and not in_file:
             yield f"the model has {feature} and the file does not"
-        elif not in_model and any(map(pattern.search, fit.extra)):
+        elif not in_model and any(map(pattern.search, match.extra)):
             yield f"the file has {feature} and the model does not"
 
-    theirs, ours = _depth(fit.part.tensors), _depth(target.shapes)
+    theirs, ours = _depth(match.part.tensors), _depth(expected.shapes)
     if theirs != ours:
         yield f"the file has {theirs} blocks and the model {ours}"
-    yield from _size_causes(fit)
+    yield from _size_causes(match)
 
 
-def _other_names(fit: WeightMatch, target: ExpectedWeights) -> str:
-    shapes = {name: fit.part.tensors[name].shape for name in fit.extra}
+def _other_names(match: WeightMatch, expected: ExpectedWeights) -> str:
+    shapes = {name: match.part.tensors[name].shape for name in match.extra}
     first = next(iter(shapes), "")
-    for name in target.shapes:
+    for name in expected.shapes:
         prefix = name.removesuffix(first)
         if prefix.endswith(".") and all(
-            target.shapes.get(prefix + key) == shape for key, shape in shapes.items()
+            expected.shapes.get(prefix + key) == shape for key, shape in shapes.items()
         ):
             return f"the file holds only what the model keeps under {prefix!r}"
     return "few of the names match, so it is another architecture, or another library's layout"
@@ -105,9 +104,9 @@ def _depth(names: Iterable[str]) -> int:
     return len({found[1] for name in plain_names(names).values() if (found := _BLOCK.search(name))})
 
 
-def _size_causes(fit: WeightMatch) -> Iterator[str]:
+def _size_causes(match: WeightMatch) -> Iterator[str]:
     for meaning, pattern, rank, axis in _SIZES:
-        for name, (theirs, ours) in fit.misshapen.items():
+        for name, (theirs, ours) in match.misshapen.items():
             comparable = pattern.search(name) and len(theirs) == len(ours) == rank
             if comparable and theirs[axis] != ours[axis]:
                 yield f"{meaning} is {theirs[axis]} in the file and {ours[axis]} in the model"

@@ -11,17 +11,8 @@ from torch import Tensor
 from vitcheck.models.checkpoints.files import CheckpointContents
 
 Convert = Callable[[dict[str, Tensor]], dict[str, Tensor]]
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """A part's tensors in the module's layout, and what the note says of that."""
-
-    tensors: dict[str, Tensor]
-    remarks: tuple[str, ...]
-
-
-Converter = Callable[[dict[str, Tensor]], Conversion | None]
+Converter = Callable[["CheckpointPart"], "CheckpointPart | None"]
+"""Gives the part in the module's layout, or None where it has nothing to convert."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +39,9 @@ class CheckpointPart:
     def holds(self, name: str) -> bool:
         return name.startswith(self.prefix)
 
+    def overlaps(self, other: CheckpointPart) -> bool:
+        return self.holds(other.prefix) or other.holds(self.prefix)
+
 
 def find_parts(
     contents: CheckpointContents, wanted: int, converters: list[Converter], key: str | None
@@ -71,17 +65,14 @@ def find_parts(
 
 
 def with_conversions(part: CheckpointPart, converters: list[Converter]) -> list[CheckpointPart]:
-    conversions = filter(None, (convert(dict(part.tensors)) for convert in converters))
-    return [part, *(replace(part, tensors=c.tensors, remarks=c.remarks) for c in conversions)]
+    return [part, *filter(None, (convert(part) for convert in converters))]
 
 
-def renaming(convert: Convert) -> Converter:
-    def converter(tensors: dict[str, Tensor]) -> Conversion | None:
-        renamed = convert(dict(tensors))
-        changed = renamed.keys() != tensors.keys()
-        return Conversion(renamed, ("keys renamed to the model's layout",)) if changed else None
-
-    return converter
+def renamed(convert: Convert, part: CheckpointPart) -> CheckpointPart | None:
+    tensors = convert(dict(part.tensors))
+    if tensors.keys() == part.tensors.keys():
+        return None
+    return replace(part, tensors=tensors, remarks=("keys renamed to the model's layout",))
 
 
 def _part(contents: CheckpointContents, prefix: str, names: list[str]) -> CheckpointPart:

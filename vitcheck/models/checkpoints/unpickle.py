@@ -130,7 +130,7 @@ def unpickle(file: Path, *, zipped: bool) -> object:
 
 
 def unpickle_plain(file: Path) -> Any:
-    """A pickle that holds no tensors, with every object in it as an `PicklePlaceholder`."""
+    """A pickle that holds no tensors, with every object in it as a `PicklePlaceholder`."""
     with file.open("rb") as stream:
         return _Unpickler(stream).load()
 

@@ -23,7 +23,7 @@ _FSDP = (
 _DINOV2 = "DINOv2's trainer also writes whole weights, to eval/<iteration>/teacher_checkpoint.pth."
 
 
-def explain_partial(file: Path, contents: CheckpointContents, fit: WeightMatch) -> str | None:
+def explain_partial(file: Path, contents: CheckpointContents, match: WeightMatch) -> str | None:
     """Why a file does not fit, if it is of either kind."""
     names = contents.tensors.keys()
     has_lora = any(re.search(r"\.lora_(embedding_)?[AB]\b", name) for name in names)
@@ -41,26 +41,26 @@ def explain_partial(file: Path, contents: CheckpointContents, fit: WeightMatch) 
 
     shard = f"{file} is one rank's part of a sharded run, not the whole model."
     tensors = contents.tensors.values()
-    sharded = any(isinstance(t, ShardPlaceholder) for t in tensors) or any(
-        "flat_param" in n for n in names
-    )
+    flattened = any("flat_param" in name for name in names)
+    sharded = flattened or any(isinstance(tensor, ShardPlaceholder) for tensor in tensors)
+    deepspeed = any(map(_DEEPSPEED_STATE.search, names))
     emptied = 2 * sum(not tensor.numel() for tensor in tensors) > len(tensors)
-    if not (sharded or emptied or _is_cut(fit) or any(map(_DEEPSPEED_STATE.search, names))):
+    if not (sharded or emptied or _is_cut(match) or deepspeed):
         return None
     if re.search(r"\.rank_\d+\.pth$", file.name):
         return f"{shard} {_FSDP} {_DINOV2}"
-    if re.search(r"(zero_pp|mp)_rank_", file.name) or any(map(_DEEPSPEED_STATE.search, names)):
+    if re.search(r"(zero_pp|mp)_rank_", file.name) or deepspeed:
         return f"{shard} {_DEEPSPEED}"
     if emptied and not sharded:
         return f"{shard} From DeepSpeed ZeRO-3: {_DEEPSPEED} From FSDP: {_FSDP}"
     return f"{shard} {_FSDP}"
 
 
-def _is_cut(fit: WeightMatch) -> bool:
+def _is_cut(match: WeightMatch) -> bool:
     """Most weights are flattened or lack rows. A narrower network would lack columns too."""
-    shapes = fit.misshapen.values()
+    shapes = match.misshapen.values()
     return (
-        len(shapes) > len(fit.found)
+        len(shapes) > len(match.found)
         and any(len(ours) > 1 for _, ours in shapes)
         and all(
             len(theirs) == 1 or (theirs[1:] == ours[1:] and theirs < ours)
