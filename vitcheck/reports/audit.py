@@ -13,6 +13,7 @@ from rich.text import Text
 from vitcheck.core.audit_results import (
     AuditReport,
     ChangeResult,
+    CheckOutcome,
     ExtremeValue,
     ModelAudit,
     Outcome,
@@ -55,7 +56,9 @@ def render_json(audit: AuditReport) -> str:
 def render_html(audit: AuditReport) -> str:
     from vitcheck.reports.pages import render_template
 
-    return render_template("audit.html", audit=audit, say=sys.modules[__name__], statuses=_STATUSES)
+    return render_template(
+        "audit.html", audit=audit, wording=sys.modules[__name__], statuses=_STATUSES
+    )
 
 
 def verdict(audit: AuditReport) -> str:
@@ -88,11 +91,11 @@ def legend(audit: AuditReport) -> str:
     )
 
 
-def columns(model: ModelAudit) -> list[str]:
+def passing_checks(model: ModelAudit) -> list[str]:
     return [each.check for each in model.baseline if each.status == "pass"]
 
 
-def troubles(model: ModelAudit) -> list[tuple[Status, str, str]]:
+def unusable_checks(model: ModelAudit) -> list[tuple[Status, str, str]]:
     """The checks that did not pass on the unchanged model, those with one reason together."""
     groups: dict[tuple[Status, str], list[str]] = {}
     for each in model.baseline:
@@ -105,9 +108,7 @@ def troubles(model: ModelAudit) -> list[tuple[Status, str, str]]:
 
 
 def effect(row: ChangeResult) -> str:
-    if row.effect is None:
-        return ""
-    return f"{row.effect:.2g}" if math.isfinite(row.effect) else "inf"
+    return "" if row.effect is None else f"{row.effect:.2g}"
 
 
 def why(row: ChangeResult) -> str:
@@ -139,21 +140,21 @@ def room(margin: ThresholdMargin) -> str:
     return ">999x" if margin.room > 999 else f"{margin.room:.{int(margin.room < 10)}f}x"
 
 
-def counsel(model: ModelAudit) -> list[str]:
+def advice_sentences(model: ModelAudit) -> list[str]:
     """What the advice mends for this model, and what no threshold can."""
-    remedy, said = model.remedy, []
+    remedy, sentences = model.remedy, []
     if remedy is None:
         return []
     if remedy.edits:
-        said.append(f"By the measured metrics, the advice mends {', '.join(remedy.mended)}.")
+        sentences.append(f"By the measured metrics, the advice mends {', '.join(remedy.mended)}.")
     if added := [edit.check for edit in remedy.edits if edit.threshold is None]:
-        said.append(
+        sentences.append(
             "No threshold of a golden check that it has can catch every miss, so the advice adds "
             f"{' and '.join(added)}. That holds it to these weights, and needs `vitcheck record`."
         )
     if remedy.remaining:
-        said.append(f"No threshold can mend {', '.join(remedy.remaining)}.")
-    return said
+        sentences.append(f"No threshold can mend {', '.join(remedy.remaining)}.")
+    return sentences
 
 
 def print_audit(audit: AuditReport, console: Console) -> None:
@@ -165,7 +166,7 @@ def _blocks(audit: AuditReport, screen: TerminalLayout) -> Iterator[list[Text]]:
     for model in audit.models:
         facts = words.printable(words.model_facts(model.info)) if model.info else "not loaded"
         yield screen.prose(facts, "dim", lead=Text.assemble(name(model.name, "bold"), "  "))
-        for status, heading, message in troubles(model):
+        for status, heading, message in unusable_checks(model):
             lead = Text(f"{status.upper():6}", STYLES[status])
             yield screen.prose(f"{heading}:\n{message}", lead=lead)
         if model.rows:
@@ -178,7 +179,7 @@ def _blocks(audit: AuditReport, screen: TerminalLayout) -> Iterator[list[Text]]:
             if _STATUSES[row.outcome] in ("fail", "error")
             for line in screen.prose(f"{row.change}: {why(row)}", lead=_lead(row.outcome))
         ]
-        yield [line for sentence in counsel(model) for line in screen.prose(sentence)]
+        yield [line for sentence in advice_sentences(model) for line in screen.prose(sentence)]
     if any(model.rows for model in audit.models):
         yield screen.prose(legend(audit), "dim")
     yield [line for note in audit.notes for line in screen.prose(note, lead=Text("Note: ", "dim"))]
@@ -194,25 +195,20 @@ def _lead(found: Outcome) -> Text:
 
 
 def _changes(model: ModelAudit, screen: TerminalLayout) -> list[Text]:
-    checks = columns(model)
-    short = {"caught": "caught", "passed": "pass", "false alarm": "alarm", "error": "error"}
+    checks = passing_checks(model)
     rows = [[name(heading, "dim") for heading in ("change", "outcome", "effect", *checks)]]
     for row in model.rows:
-        cells = [row.checks.get(check) for check in checks]
-        rows.append(
-            [
-                Text(row.change),
-                Text(row.outcome, STYLES[_STATUSES[row.outcome]]),
-                Text(effect(row)),
-                *(
-                    Text(short[cell.outcome], STYLES[_STATUSES[cell.outcome]])
-                    if cell and cell.outcome in short
-                    else Text("-" if cell else "", "dim")
-                    for cell in cells
-                ),
-            ]
-        )
+        cells = [_cell(row.checks.get(check)) for check in checks]
+        outcome = Text(row.outcome, STYLES[_STATUSES[row.outcome]])
+        rows.append([Text(row.change), outcome, Text(effect(row)), *cells])
     return lay_out(rows, screen)
+
+
+def _cell(cell: CheckOutcome | None) -> Text:
+    short = {"caught": "caught", "passed": "pass", "false alarm": "alarm", "error": "error"}
+    if cell and cell.outcome in short:
+        return Text(short[cell.outcome], STYLES[_STATUSES[cell.outcome]])
+    return Text("-" if cell else "", "dim")
 
 
 def _margins(model: ModelAudit, screen: TerminalLayout) -> list[Text]:

@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from vitcheck.commands.audit import options
+from vitcheck.commands.audit import thresholds
 from vitcheck.core.audit_results import SuiteEdit, YamlAdvice
 from vitcheck.core.spec import ModelSpec, Suite
 
@@ -28,7 +28,7 @@ def advice(suite: Suite, edits: Mapping[str, Sequence[SuiteEdit]]) -> YamlAdvice
         for edit in own:
             given = checks[edit.check] = checks.get(edit.check) or {}
             if edit.threshold and edit.value is None:
-                given[edit.threshold] = options.default_of(specs[edit.check], edit.threshold)
+                given[edit.threshold] = thresholds.default_of(specs[edit.check], edit.threshold)
             elif edit.threshold:
                 given[edit.threshold] = edit.value
         models[name] = {"checks": checks}
@@ -62,7 +62,7 @@ def _as_loaded(model: ModelSpec) -> dict[str, Any]:
     }
 
 
-class _Plain(SafeRepresenter):
+class _WithoutAliases(SafeRepresenter):
     def ignore_aliases(self, data: Any) -> bool:
         """An anchor of ours could clash with one in the suite."""
         return True
@@ -70,7 +70,7 @@ class _Plain(SafeRepresenter):
 
 def _dump(data: Mapping[str, Any]) -> str:
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
-    writer.Representer = _Plain
+    writer.Representer = _WithoutAliases
     writer.default_flow_style = False
     writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     writer.width = 4096

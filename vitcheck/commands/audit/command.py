@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vitcheck.api import prepare
-from vitcheck.commands.audit import advice_yaml, suggestions
+from vitcheck.commands.audit import advice_yaml
 from vitcheck.commands.audit import changes as catalogue
 from vitcheck.commands.audit.changes.base import Change
 from vitcheck.commands.audit.margins import margins
@@ -19,13 +19,13 @@ from vitcheck.commands.audit.model_auditor import ModelAuditor, OutputCallback
 from vitcheck.commands.audit.runner import AuditRunner
 from vitcheck.commands.audit.verdicts import baselines
 from vitcheck.core import devices
-from vitcheck.core.audit_results import AuditReport, ChangeResult, ModelAudit, SuggestedEdits
+from vitcheck.core.audit_results import AuditReport, ChangeResult, ModelAudit
 from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import CheckSpec, StrPath, Suite
 from vitcheck.runner import PlannedCheck, Progress, plan
 from vitcheck.runner.plan import select
 
-SPARE_CHECKS = ("features", "topk")
+EXTRA_CHECKS = ("features", "topk")
 """Measured even where the suite lacks them, so that advice can say whether they would help."""
 
 
@@ -90,7 +90,7 @@ class _SuiteAuditor:
     items: Sequence[PlannedCheck]
     changes: Sequence[Change]
     progress: Progress | None
-    witness: OutputCallback | None
+    on_outputs: OutputCallback | None
     environment: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
@@ -105,7 +105,7 @@ class _SuiteAuditor:
     def model(self, name: str, planned: Sequence[PlannedCheck]) -> ModelAudit | None:
         """None for a model that has no selected check, though another may need its goldens."""
         own = [item for item in self.items if item.model.name == name]
-        spare = _spare(own)
+        extra = _extra_items(own)
         keys = {item.key for item in own}
         borrowed = {
             item.key
@@ -120,8 +120,7 @@ class _SuiteAuditor:
             return ModelAudit(name=name, baseline=tuple(baselines(skips)))
         report = self.progress or (lambda *_: None)
         report(name, 0, 0)
-        self.runner.release()
-        loaded = self.runner.load(recorded + spare)
+        loaded = self.runner.load(recorded + extra)
         if self.runner.model is None and loaded.counts["skip"]:
             self.skipped[name] = loaded.results[0].message
         if not own:
@@ -131,27 +130,25 @@ class _SuiteAuditor:
             return ModelAudit(name=name, baseline=tuple(baselines(results)))
         self.environment |= loaded.environment
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
-            auditor = ModelAuditor(self.runner, self.runner.model, own, spare, Path(folder))
+            auditor = ModelAuditor(self.runner, self.runner.model, own, extra, Path(folder))
             rows: list[ChangeResult] = []
-            for change in self.changes if auditor.answers else ():
+            for change in self.changes if auditor.output_files else ():
                 report(name, len(rows), len(self.changes))
-                rows.append(auditor.attempt(change, self.witness))
+                rows.append(auditor.attempt(change, self.on_outputs))
             report(name, len(rows), len(rows))
-            suite_checks = [
-                check for key, check in auditor.checks.items() if key not in auditor.spare
-            ]
-            audited = ModelAudit(
+            checks = [check for check in auditor.checks.values() if check.name not in auditor.extra]
+            return ModelAudit(
                 name=name,
                 info=loaded.models[-1],
                 baseline=tuple(auditor.baseline),
                 rows=tuple(rows),
-                margins=tuple(margins(auditor.evidence, suite_checks)),
+                margins=tuple(margins(auditor.measured, checks)),
+                remedy=auditor.suggest(rows),
             )
-            return audited.model_copy(update={"remedy": _remedy(auditor, audited)})
 
 
-def _spare(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
-    """Items of the spare checks that the model lacks, on the selected ones of its own images."""
+def _extra_items(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
+    """Items of the extra checks that the model lacks, on the selected ones of its own images."""
     probes = {
         probe: None
         for item in items
@@ -161,27 +158,19 @@ def _spare(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
     }
     if not probes or items[0].model.golden_of:  # its goldens are not its own to add to
         return []
-    suite, model, spare = items[0].suite, items[0].model, []
-    for name in SPARE_CHECKS:
+    suite, model, extra = items[0].suite, items[0].model, []
+    for name in EXTRA_CHECKS:
         if all(check.name != name for check in model.checks):
-            kind = CHECKS.load(name)
+            implementation = CHECKS.load(name)
             check = CheckSpec(
-                name,
-                kind.Settings(),
-                kind.kind,
-                True,
-                kind.needs,
-                tuple(probes),
+                name=name,
+                options=implementation.Settings(),
+                kind=implementation.kind,
+                per_image=True,
+                needs=implementation.needs,
+                probes=tuple(probes),
                 implied=True,
-                implementation=kind,
+                implementation=implementation,
             )
-            spare += [PlannedCheck(suite, model, check, probe) for probe in probes]
-    return spare
-
-
-def _remedy(auditor: ModelAuditor, audited: ModelAudit) -> SuggestedEdits | None:
-    too_tight = auditor.checks.keys() - auditor.sound - set(auditor.spare)
-    if not (too_tight or audited.named("missed") or audited.named("false alarm")):
-        return None
-    auditor.learn_defaults()
-    return suggestions.find(auditor.evidence, auditor.checks, auditor.spare)
+            extra += [PlannedCheck(suite, model, check, probe) for probe in probes]
+    return extra

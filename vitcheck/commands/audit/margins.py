@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 
 from vitcheck.commands.audit.measurements import (
     UNCHANGED,
-    CheckMeasurement,
     Limit,
     Measurements,
     measuring,
     sign,
+    worst_values,
 )
 from vitcheck.core.audit_results import ExtremeValue, ThresholdMargin
 from vitcheck.core.spec import CheckSpec
@@ -20,47 +20,43 @@ ROUNDING = 1e-6
 """A metric that moves by less than this share of its size has not moved."""
 
 
-def margins(evidence: Measurements, checks: Iterable[CheckSpec]) -> Iterator[ThresholdMargin]:
-    everything = [*evidence.harmless.values(), *evidence.faults.values()]
+def margins(measured: Measurements, checks: Iterable[CheckSpec]) -> Iterator[ThresholdMargin]:
+    everything = [*measured.harmless.values(), *measured.faults.values()]
     for check in checks:
-        own = [reading for found in everything for reading in found if reading.check == check.name]
-        for name in dict.fromkeys(name for reading in own for name in reading.thresholds):
-            yield from _of_limit(evidence, (check.name, name), check.kind == "golden")
+        own = [each for found in everything for each in found if each.check == check.name]
+        for name in dict.fromkeys(name for each in own for name in each.thresholds):
+            yield from _of_limit(measured, (check.name, name), check.kind == "golden")
 
 
-def _of_limit(evidence: Measurements, limit: Limit, golden: bool) -> Iterator[ThresholdMargin]:
-    name, origin = limit[1], evidence.origin(limit, golden)
+def _of_limit(measured: Measurements, limit: Limit, golden: bool) -> Iterator[ThresholdMargin]:
+    name, origin = limit[1], measured.origin(limit, golden)
     if origin is None:
         return
 
     def moved(value: float) -> float:
         return sign(name) * (value - origin)
 
-    still = moved(evidence.values(evidence.harmless, limit).get(UNCHANGED, origin))
+    unchanged = moved(worst_values(measured.harmless, limit).get(UNCHANGED, origin))
     faults = [
         ExtremeValue(change=change, value=value)
-        for change, value in evidence.values(evidence.faults, limit).items()
-        if still + ROUNDING * max(1, abs(origin)) < moved(value) < math.inf
+        for change, value in worst_values(measured.faults, limit).items()
+        if unchanged + ROUNDING * max(1, abs(origin)) < moved(value) < math.inf
     ]
     mildest = min(faults, key=lambda each: moved(each.value), default=None)
-    widths: dict[float, list[tuple[str, CheckMeasurement]]] = {}
-    for change, reading in measuring(evidence.harmless, limit):
-        if name in reading.thresholds:
-            widths.setdefault(reading.thresholds[name], []).append((change, reading))
-    for value in sorted(widths, key=moved):
-        worst = max(
-            (ExtremeValue(change=change, value=each.worst[name]) for change, each in widths[value]),
-            key=lambda each: moved(each.value),
-        )
+    harmless = [pair for pair in measuring(measured.harmless, limit) if name in pair[1].thresholds]
+    for value in sorted({each.thresholds[name] for _, each in harmless}, key=moved):
+        under = [(change, each) for change, each in harmless if each.thresholds[name] == value]
+        extremes = [ExtremeValue(change=change, value=each.worst[name]) for change, each in under]
         # A harmless change that happens to improve a score shows how far it can stray.
-        strays = (abs(moved(each.worst[name])) for _, each in widths[value])
-        reach = max(ROUNDING * abs(origin), *strays)
+        reach = max(ROUNDING * abs(origin), *(abs(moved(each.value)) for each in extremes))
         yield ThresholdMargin(
             check=limit[0],
             threshold=name,
             limit=value,
-            conditions=tuple(dict.fromkeys(r.conditions for _, r in widths[value] if r.conditions)),
-            worst_harmless=worst,
+            conditions=tuple(
+                dict.fromkeys(each.conditions for _, each in under if each.conditions)
+            ),
+            worst_harmless=max(extremes, key=lambda each: moved(each.value)),
             mildest_fault=mildest,
             room=(moved(mildest.value) / reach if reach else math.inf) if mildest else None,
             faults=len(faults),

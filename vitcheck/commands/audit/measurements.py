@@ -10,8 +10,6 @@ from vitcheck.results import Result
 
 Limit = tuple[str, str]
 """A check, and one of its thresholds."""
-Edits = Mapping[Limit, float | None]
-"""New values, which hold under all conditions; None restores the default."""
 Setting = tuple[str, str | None]
 """A check, and the conditions that choose its default limits."""
 
@@ -50,8 +48,8 @@ class CheckMeasurement:
         ]
 
 
-def readings(results: Iterable[Result]) -> list[CheckMeasurement]:
-    """An error is no verdict, so it leaves no reading."""
+def from_results(results: Iterable[Result]) -> list[CheckMeasurement]:
+    """An error is no verdict, so it leaves no measurement."""
     found: dict[Setting, CheckMeasurement] = {}
     for result in results:
         if result.status not in ("error", "skip"):
@@ -65,7 +63,8 @@ class ProposedSuite:
     """A suite as advice would leave it."""
 
     checks: frozenset[str]
-    edits: Edits = field(default_factory=dict)
+    edits: Mapping[Limit, float | None] = field(default_factory=dict)
+    """New values, which hold under all conditions; None restores the default."""
 
 
 UNCHANGED = "unchanged"
@@ -73,65 +72,63 @@ UNCHANGED = "unchanged"
 
 @dataclass
 class Measurements:
-    """The readings of one model, by change. The unchanged model counts as a harmless change."""
+    """The measurements of one model, by change. The unchanged model counts as a harmless change."""
 
     harmless: dict[str, list[CheckMeasurement]] = field(default_factory=dict)
     faults: dict[str, list[CheckMeasurement]] = field(default_factory=dict)
     """Only those that changed the output."""
     defaults: dict[Setting, dict[str, float]] = field(default_factory=dict)
 
-    def limits(self, reading: CheckMeasurement, edits: Edits) -> dict[str, float]:
-        limits = dict(reading.thresholds)
-        default = self.defaults.get((reading.check, reading.conditions), reading.thresholds)
-        for (check, name), value in edits.items():
-            if check == reading.check:
+    def broken(self, measurement: CheckMeasurement, plan: ProposedSuite) -> list[str]:
+        """The limits that it would break in that suite."""
+        limits = dict(measurement.thresholds)
+        default = self.defaults.get((measurement.check, measurement.conditions), limits.copy())
+        for (check, name), value in plan.edits.items():
+            if check == measurement.check:
                 limits.pop(name, None)
                 if (new := default.get(name) if value is None else value) is not None:
                     limits[name] = new
-        return limits
+        return measurement.breaks(limits)
 
     def failing(self, found: Iterable[CheckMeasurement], plan: ProposedSuite) -> set[str]:
-        return {
-            reading.check
-            for reading in found
-            if reading.check in plan.checks
-            and (reading.outright or reading.breaks(self.limits(reading, plan.edits)))
-        }
+        judged = (each for each in found if each.check in plan.checks)
+        return {each.check for each in judged if each.outright or self.broken(each, plan)}
 
-    def alarms(self, plan: ProposedSuite) -> set[str]:
-        return {change for change, found in self.harmless.items() if self.failing(found, plan)}
+    def problems(self, plan: ProposedSuite) -> set[str]:
+        """The false alarms and the misses."""
+        alarms = {change for change, found in self.harmless.items() if self.failing(found, plan)}
+        return alarms | self.misses(plan)
 
     def misses(self, plan: ProposedSuite) -> set[str]:
-        unsound = self.failing(self.harmless[UNCHANGED], plan)
+        always_failing = self.failing(self.harmless[UNCHANGED], plan)
         return {
             change
             for change, found in self.faults.items()
-            if not self.failing(found, plan) - unsound
+            if not self.failing(found, plan) - always_failing
         }
-
-    def values(
-        self, changes: Mapping[str, list[CheckMeasurement]], limit: Limit
-    ) -> dict[str, float]:
-        """Each change's worst value of a limit's metric."""
-        found: dict[str, float] = {}
-        pick = max if sign(limit[1]) > 0 else min
-        for change, reading in measuring(changes, limit):
-            value = reading.worst[limit[1]]
-            found[change] = pick(value, found.get(change, value))
-        return found
 
     def origin(self, limit: Limit, golden: bool) -> float | None:
         """Where a metric's movement is counted from: a perfect match, or the unchanged model."""
         if golden:
             return 0.0 if sign(limit[1]) > 0 else 1.0
-        return self.values(self.harmless, limit).get(UNCHANGED)
+        return worst_values(self.harmless, limit).get(UNCHANGED)
+
+
+def worst_values(changes: Mapping[str, list[CheckMeasurement]], limit: Limit) -> dict[str, float]:
+    """Each change's worst value of a limit's metric."""
+    found: dict[str, float] = {}
+    pick = max if sign(limit[1]) > 0 else min
+    for change, measurement in measuring(changes, limit):
+        value = measurement.worst[limit[1]]
+        found[change] = pick(value, found.get(change, value))
+    return found
 
 
 def measuring(
     changes: Mapping[str, list[CheckMeasurement]], limit: Limit
 ) -> Iterator[tuple[str, CheckMeasurement]]:
-    """The readings whose verdict that limit could decide."""
+    """The measurements whose verdict that limit could decide."""
     for change, found in changes.items():
-        for reading in found:
-            if reading.check == limit[0] and limit[1] in reading.worst and not reading.outright:
-                yield change, reading
+        for each in found:
+            if each.check == limit[0] and limit[1] in each.worst and not each.outright:
+                yield change, each

@@ -38,16 +38,16 @@ class RecordingModel(Model):
             outputs = super().run(pixels)
         grid = None if outputs.features is None else outputs.features.unflatten(1, outputs.grid)
         named = {"features": grid, "cls_token": outputs.cls, "logits": outputs.logits}
-        for row, seen in enumerate(pixels.cpu().numpy()):
+        for row, image in enumerate(pixels.cpu().numpy()):
             full = {
                 name: batch[row].cpu().clone(memory_format=torch.contiguous_format)
                 for name, batch in named.items()
                 if batch is not None
             }
-            safetensors.torch.save_file(full, self.folder / inputs.digest(seen))
+            safetensors.torch.save_file(full, self.folder / inputs.digest(image))
         return outputs
 
-    def answer(self, image: Path) -> Path:
+    def output_file(self, image: Path) -> Path:
         """The file of its output for an image, which is computed if no check asked for it."""
         pixels = self.pixels(images.read(image, self.recipe), self.view)
         file = self.folder / inputs.digest(pixels)

@@ -5,15 +5,13 @@ from __future__ import annotations
 import gc
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from vitcheck.core.spec import ModelSpec, Suite
 from vitcheck.models.loading import open_model
+from vitcheck.models.model import Model
 from vitcheck.results import Report, Result
 from vitcheck.runner import PlannedCheck, Runner, Settings, SharedInputs
-
-if TYPE_CHECKING:
-    from vitcheck.core.spec import ModelSpec, Suite
-    from vitcheck.models.model import Model
 
 
 class AuditRunner(ExitStack):
@@ -27,19 +25,16 @@ class AuditRunner(ExitStack):
         self._inputs = self.enter_context(SharedInputs())
         self._held = self.enter_context(ExitStack())
 
-    def release(self) -> None:
-        """Let the last model go. If it is a teacher too, its features are kept first."""
+    def load(self, items: Sequence[PlannedCheck]) -> Report:
+        """Load the model, and record its goldens. Where it does not load, the results say why."""
         if self.model:
+            # The last model goes first. If it is a teacher too, its features are kept.
             name = self.model.spec.name
             if students := [item for item in self._with_teacher if item.check.teacher == name]:
                 self._run(name, students, None)
-        self._held.close()
-        held, self.model = self.model is not None, None
-        if held:
+            self._held.close()
+            self.model = None
             gc.collect()  # a module in a cycle would share the memory with the next model
-
-    def load(self, items: Sequence[PlannedCheck]) -> Report:
-        """Load the model, and record its goldens. Where it does not load, the results say why."""
         return self._run(items[0].model.name, items, None, mode="record", force=True)
 
     def judge(

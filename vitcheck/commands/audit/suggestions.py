@@ -6,8 +6,15 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from vitcheck.commands.audit import options
-from vitcheck.commands.audit.measurements import Limit, Measurements, ProposedSuite, measuring, sign
+from vitcheck.commands.audit import thresholds
+from vitcheck.commands.audit.measurements import (
+    Limit,
+    Measurements,
+    ProposedSuite,
+    measuring,
+    sign,
+    worst_values,
+)
 from vitcheck.core.audit_results import SuggestedEdits, SuiteEdit
 from vitcheck.core.spec import CheckSpec
 
@@ -18,25 +25,25 @@ LEAST_MOVE = 1e-5
 
 
 def find(
-    evidence: Measurements, checks: Mapping[str, CheckSpec], spare: Collection[str]
+    measured: Measurements, checks: Mapping[str, CheckSpec], extra: Collection[str]
 ) -> SuggestedEdits:
-    """`spare` are those of `checks` that were measured although the suite lacks them."""
-    search = _EditSearch(evidence, checks)
-    start = ProposedSuite(frozenset(checks.keys() - set(spare)))
+    """`extra` are those of `checks` that were measured although the suite lacks them."""
+    search = _EditSearch(measured, checks)
+    start = ProposedSuite(frozenset(checks.keys() - set(extra)))
     golden = [name for name, check in checks.items() if check.kind == "golden"]
 
     # Defaults come first, because they follow the conditions; a stated limit holds under all.
     plan = search.tighten(search.restore(search.loosen(start)), golden)
     added: list[str] = []
-    for name in spare:
+    for name in extra:
         wider = search.tighten(search.loosen(replace(plan, checks=plan.checks | {name})), golden)
-        if search.problems(wider) < search.problems(plan):
+        if measured.problems(wider) < measured.problems(plan):
             plan, added = wider, [*added, name]
     # Last, as such a limit fits these weights only, and those checks are meant for new ones.
     plan = search.prune(search.tighten(plan, checks.keys() - set(golden)))
 
-    before, after = search.problems(start), search.problems(plan)
-    order = [*evidence.faults, *evidence.harmless]
+    before, after = measured.problems(start), measured.problems(plan)
+    order = [*measured.faults, *measured.harmless]
     return SuggestedEdits(
         edits=(
             *(SuiteEdit(check=name) for name in added),
@@ -48,41 +55,37 @@ def find(
 
 
 class _EditSearch:
-    def __init__(self, evidence: Measurements, checks: Mapping[str, CheckSpec]) -> None:
-        self.evidence, self.checks = evidence, checks
-
-    def problems(self, plan: ProposedSuite) -> set[str]:
-        return self.evidence.alarms(plan) | self.evidence.misses(plan)
+    def __init__(self, measured: Measurements, checks: Mapping[str, CheckSpec]) -> None:
+        self.measured, self.checks = measured, checks
+        self.problems = measured.problems
 
     def limits(self, names: Iterable[str]) -> list[Limit]:
         """Those that applied, and those that gate only on request."""
-        harmless = self.evidence.harmless
+        harmless = self.measured.harmless
         return [
             (name, threshold)
             for name in sorted(names)
             for threshold, value in self.checks[name].options
             if any(
-                value is None or threshold in reading.thresholds
-                for _, reading in measuring(harmless, (name, threshold))
+                value is None or threshold in measurement.thresholds
+                for _, measurement in measuring(harmless, (name, threshold))
             )
         ]
 
-    def trips(self, plan: ProposedSuite, limit: Limit) -> bool:
+    def false_alarm(self, plan: ProposedSuite, limit: Limit) -> bool:
         """Whether a harmless change breaks this limit."""
-        return any(
-            limit[1] in reading.breaks(self.evidence.limits(reading, plan.edits))
-            for _, reading in measuring(self.evidence.harmless, limit)
-        )
+        harmless = measuring(self.measured.harmless, limit)
+        return any(limit[1] in self.measured.broken(each, plan) for _, each in harmless)
 
     def moves(self, limit: Limit) -> tuple[float, float, dict[str, float]] | None:
         """The metric's origin, and how far from it the worst harmless change and each fault lie."""
-        evidence, way = self.evidence, sign(limit[1])
-        origin = evidence.origin(limit, self.checks[limit[0]].kind == "golden")
+        measured, way = self.measured, sign(limit[1])
+        origin = measured.origin(limit, self.checks[limit[0]].kind == "golden")
         if origin is None:
             return None
         harmless, faults = (
-            {change: way * (v - origin) for change, v in evidence.values(changes, limit).items()}
-            for changes in (evidence.harmless, evidence.faults)
+            {change: way * (v - origin) for change, v in worst_values(changes, limit).items()}
+            for changes in (measured.harmless, measured.faults)
         )
         return origin, max(map(abs, harmless.values())), faults
 
@@ -92,17 +95,18 @@ class _EditSearch:
         for digits in range(1, 12):
             value = float(f"{origin + way * near * ratio**0.5:.{digits}g}")
             inside = near * ratio**0.25 <= way * (value - origin) <= near * ratio**0.75
-            if inside and options.accepts(self.checks[limit[0]], limit[1], value):
+            if inside and thresholds.accepts(self.checks[limit[0]], limit[1], value):
                 return value
         return None
 
     def loosen(self, plan: ProposedSuite) -> ProposedSuite:
         """End every false alarm that a limit causes."""
         for limit in self.limits(plan.checks):
-            if not self.trips(plan, limit):
+            if not self.false_alarm(plan, limit):
                 continue
             default = _with(plan, limit, None)
-            if limit[1] in options.stated(self.checks[limit[0]]) and not self.trips(default, limit):
+            stated = limit[1] in thresholds.stated(self.checks[limit[0]])
+            if stated and not self.false_alarm(default, limit):
                 plan = default
             elif (found := self.moves(limit)) and 0 < found[1] < math.inf:
                 origin, harmless, _ = found
@@ -116,7 +120,7 @@ class _EditSearch:
         """Give up each stated limit whose default alone would catch something that is missed."""
         before, restored = self.problems(plan), plan
         for name in sorted(plan.checks):
-            for threshold in options.stated(self.checks[name]):
+            for threshold in thresholds.stated(self.checks[name]):
                 if self.problems(_with(plan, (name, threshold), None)) < before:
                     candidate = _with(restored, (name, threshold), None)
                     if self.problems(candidate) <= self.problems(restored):
@@ -129,7 +133,7 @@ class _EditSearch:
             return
         origin, harmless, faults = found
         least = max(LEAST_ROOM * harmless, LEAST_MOVE * max(1, abs(origin)))
-        missed = [faults.get(change, 0) for change in self.evidence.misses(plan)]
+        missed = [faults.get(change, 0) for change in self.measured.misses(plan)]
         if fault := min((far for far in missed if least < far < math.inf), default=None):
             value = self.between(limit, origin, max(harmless, fault / 9), fault)
             if value is not None:
@@ -153,9 +157,9 @@ class _EditSearch:
     def prune(self, plan: ProposedSuite) -> ProposedSuite:
         """Drop the numbers that later edits made needless."""
         for limit, value in list(plan.edits.items()):
-            lighter = replace(plan, edits={k: v for k, v in plan.edits.items() if k != limit})
-            if value is not None and self.problems(lighter) <= self.problems(plan):
-                plan = lighter
+            shorter = replace(plan, edits={k: v for k, v in plan.edits.items() if k != limit})
+            if value is not None and self.problems(shorter) <= self.problems(plan):
+                plan = shorter
         return plan
 
 

@@ -14,6 +14,8 @@ from vitcheck.core.audit_results import (
 )
 from vitcheck.results import Result
 
+_NOT_RECORDED = "no golden could be recorded for it from the unchanged model"
+
 
 def _by_check(results: Iterable[Result]) -> dict[str, list[Result]]:
     groups: dict[str, list[Result]] = {}
@@ -27,12 +29,8 @@ def baselines(results: Iterable[Result]) -> list[UnchangedResult]:
     found = []
     for check, group in _by_check(results).items():
         first = {result.status: result for result in reversed(group)}
-        if "error" in first:
-            found.append(
-                UnchangedResult(check=check, status="error", message=first["error"].message)
-            )
-        elif "missing" in first:
-            why = "no golden could be recorded for it from the unchanged model"
+        if "error" in first or "missing" in first:
+            why = first["error"].message if "error" in first else _NOT_RECORDED
             found.append(UnchangedResult(check=check, status="error", message=why))
         elif failed := first.get("fail") or first.get("stale"):
             found.append(UnchangedResult(check=check, status="fail", message=failed.message))
@@ -54,25 +52,27 @@ def unjudged(change: Change, outcome: Outcome, reason: str) -> ChangeResult:
 
 
 def row(
-    change: Change, results: Sequence[Result], effect: float, sound: Collection[str]
+    change: Change, results: Sequence[Result], effect: float, passing: Collection[str]
 ) -> ChangeResult:
-    """Only the checks in `sound`, which pass on the unchanged model, have a say."""
-    silent: Outcome = "passed" if change.harmless else "missed"
-    loud: Outcome = "false alarm" if change.harmless else "caught"
+    """Only the checks in `passing`, which pass on the unchanged model, have a say."""
+    if_passing: Outcome = "passed" if change.harmless else "missed"
+    if_failing: Outcome = "false alarm" if change.harmless else "caught"
     if not change.harmless and effect <= FP32_NOISE:
-        silent = loud = "same output"
+        if_passing = if_failing = "same output"
     cells = {}
-    for check, group in _by_check(each for each in results if each.check in sound).items():
+    for check, group in _by_check(each for each in results if each.check in passing).items():
         errors = [result for result in group if result.status == "error"]
         if failed := [result for result in group if result.status in ("fail", "stale")]:
-            cells[check] = CheckOutcome(outcome=loud, finding=_finding(failed[0]))
+            cells[check] = CheckOutcome(outcome=if_failing, finding=_finding(failed[0]))
         elif errors:
             cells[check] = CheckOutcome(outcome="error", finding=_finding(errors[0]))
         else:
-            cells[check] = CheckOutcome(outcome=silent)
-    said = {cell.outcome: cell for cell in cells.values()}
-    outcome: Outcome = loud if loud in said else "error" if "error" in said else silent
-    reason = said["error"].finding if outcome == "error" else ""
+            cells[check] = CheckOutcome(outcome=if_passing)
+    by_outcome = {cell.outcome: cell for cell in cells.values()}
+    outcome: Outcome = (
+        if_failing if if_failing in by_outcome else "error" if "error" in by_outcome else if_passing
+    )
+    reason = by_outcome["error"].finding if outcome == "error" else ""
     return unjudged(change, outcome, reason).model_copy(update={"effect": effect, "checks": cells})
 
 

@@ -75,21 +75,21 @@ class ModelMutator:
         self.model = model
 
     @functools.cached_property
-    def survey(self) -> ForwardPassInfo:
+    def forward_pass(self) -> ForwardPassInfo:
         module, shapes = self.copy(), {}
 
-        def note(index: int, _: nn.Module, inputs: Any, output: Any) -> None:
+        def keep_shapes(index: int, _: nn.Module, inputs: Any, output: Any) -> None:
             before, after = anatomy.first_tensor(inputs), anatomy.first_tensor(output)
             if before is not None and after is not None:
                 shapes[index] = before.shape, after.shape
 
         for index, block in enumerate(anatomy.blocks(module)):
-            block.register_forward_hook(functools.partial(note, index))
-        batch, listener = self.model.canary_input(self.model.recipe), _Intercept({})
-        with devices.exact(), listener:
+            block.register_forward_hook(functools.partial(keep_shapes, index))
+        batch, calls = self.model.canary_input(self.model.recipe), _Intercept({})
+        with devices.exact(), calls:
             raw = self.model.network.forward(module, batch)
         outputs = {name: value.shape for name, value in raw.items() if isinstance(value, Tensor)}
-        return ForwardPassInfo(listener.called, outputs, shapes)
+        return ForwardPassInfo(calls.called, outputs, shapes)
 
     def copy(self) -> nn.Module:
         """The weights share the original's memory: give one new `data`, never edit it in place."""
@@ -101,26 +101,26 @@ class ModelMutator:
         }
         return copy.deepcopy(module, shared)
 
-    def having(self, module: nn.Module) -> Model:
+    def with_module(self, module: nn.Module) -> Model:
         return replace(self.model, network=replace(self.model.network, module=module))
 
-    def calling(self, substitutes: Mapping[Function, Function], what: str) -> Model:
+    def with_functions(self, substitutes: Mapping[Function, Function], what: str) -> Model:
         """The model with other functions in place of torch's; it must call one of them."""
-        need(self.survey.functions & substitutes.keys(), what)
+        need(self.forward_pass.functions & substitutes.keys(), what)
         forward = self.model.network.forward
 
         def intercepted(module: nn.Module, batch: Tensor) -> Raw:
             with _Intercept(substitutes):
                 return forward(module, batch)
 
-        return self._running(intercepted)
+        return self._with_forward(intercepted)
 
     def fed(self, alter: Callable[[Tensor], Tensor]) -> Model:
         """`alter` changes the normalised batch, where neither the pixels nor the recipe show it."""
         forward = self.model.network.forward
-        return self._running(lambda module, batch: forward(module, alter(batch)))
+        return self._with_forward(lambda module, batch: forward(module, alter(batch)))
 
-    def giving(self, alter: Callable[[Raw], Raw]) -> Model:
+    def with_outputs(self, alter: Callable[[Raw], Raw]) -> Model:
         """`alter` gives the outputs that replace the model's."""
         forward = self.model.network.forward
 
@@ -128,9 +128,9 @@ class ModelMutator:
             raw = forward(module, batch)
             return {**raw, **alter(raw)}
 
-        return self._running(altered)
+        return self._with_forward(altered)
 
-    def _running(self, forward: Callable[[Any, Tensor], Raw]) -> Model:
+    def _with_forward(self, forward: Callable[[Any, Tensor], Raw]) -> Model:
         return replace(self.model, network=replace(self.model.network, forward=forward))
 
 

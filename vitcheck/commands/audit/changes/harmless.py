@@ -20,10 +20,10 @@ from vitcheck.data import images
 from vitcheck.models.model import Model
 
 
-def _in_torch(subject: ModelMutator) -> Model:
+def _in_torch(mutator: ModelMutator) -> Model:
     """An export runs in another engine, where torch's settings would change nothing."""
-    need(subject.model.parameters, "PyTorch layers")
-    return subject.model
+    need(mutator.model.parameters, "PyTorch layers")
+    return mutator.model
 
 
 @contextmanager
@@ -47,22 +47,22 @@ def _plain_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(before)
 
 
-def _attention_kernel(subject: ModelMutator) -> ChangedModel:
+def _attention_kernel(mutator: ModelMutator) -> ChangedModel:
     fused = {scaled_dot_product_attention, multi_head_attention_forward}
-    need(subject.survey.functions & fused, "fused attention")
-    return ChangedModel(subject.model, around=_plain_attention)
+    need(mutator.forward_pass.functions & fused, "fused attention")
+    return ChangedModel(mutator.model, around=_plain_attention)
 
 
-def _channels_last(subject: ModelMutator) -> Model:
-    _in_torch(subject)
-    return subject.fed(lambda batch: batch.contiguous(memory_format=torch.channels_last))
+def _channels_last(mutator: ModelMutator) -> Model:
+    _in_torch(mutator)
+    return mutator.fed(lambda batch: batch.contiguous(memory_format=torch.channels_last))
 
 
-def _declared(precision: Precision, subject: ModelMutator) -> Model:
-    return replace(_in_torch(subject), precision=precision)
+def _declared(precision: Precision, mutator: ModelMutator) -> Model:
+    return replace(_in_torch(mutator), precision=precision)
 
 
-def _pixel_noise(share: float, subject: ModelMutator) -> Model:
+def _pixel_noise(share: float, mutator: ModelMutator) -> Model:
     def render(image: Image.Image, view: images.View) -> images.Pixels:
         pixels = images.render(image, view)
         odds = [share / 2, 1 - share, share / 2]
@@ -70,11 +70,11 @@ def _pixel_noise(share: float, subject: ModelMutator) -> Model:
         noisy: images.Pixels = (pixels + steps).clip(0, 255).astype(np.uint8)
         return noisy
 
-    return replace(subject.model, render=render)
+    return replace(mutator.model, render=render)
 
 
-def _batches_of(size: int, subject: ModelMutator) -> ChangedModel:
-    return ChangedModel(subject.model, batch_size=size)
+def _batches_of(size: int, mutator: ModelMutator) -> ChangedModel:
+    return ChangedModel(mutator.model, batch_size=size)
 
 
 CHANGES = (
@@ -86,13 +86,13 @@ CHANGES = (
         "image-order",
         "harmless",
         "The model sees each batch in reverse order",
-        lambda subject: ChangedModel(subject.model, batch_size=4, backwards=True),
+        lambda mutator: ChangedModel(mutator.model, batch_size=4, backwards=True),
     ),
     Change(
         "threads",
         "harmless",
         "Half as many threads, or two for one",
-        lambda subject: ChangedModel(_in_torch(subject), around=_other_threads),
+        lambda mutator: ChangedModel(_in_torch(mutator), around=_other_threads),
     ),
     Change("attention-kernel", "harmless", "The plain attention kernel", _attention_kernel),
     Change("channels-last", "harmless", "The batch is in channels-last memory", _channels_last),

@@ -29,23 +29,25 @@ def _with_first(value: Any, tensor: Tensor) -> Any:
 
 
 def _after_block(
-    subject: ModelMutator, index: int, alter: Callable[[Tensor, Tensor], Tensor]
+    mutator: ModelMutator, index: int, alter: Callable[[Tensor, Tensor], Tensor]
 ) -> Model:
     """`alter` makes the block's new output from its input and its output."""
 
     def hook(_: nn.Module, inputs: Any, output: Any) -> Any:
         before, after = anatomy.first_tensor(inputs), anatomy.first_tensor(output)
-        assert before is not None and after is not None  # the survey saw both
+        assert before is not None and after is not None  # the unchanged model gave both
         return _with_first(output, alter(before, after))
 
-    module = subject.copy()
+    module = mutator.copy()
     anatomy.blocks(module)[index].register_forward_hook(hook)
-    return subject.having(module)
+    return mutator.with_module(module)
 
 
-def _in_the_middle(alter: Callable[[Tensor, Tensor], Tensor], subject: ModelMutator) -> Model:
-    alike = [index for index, (before, after) in subject.survey.blocks.items() if before == after]
-    return _after_block(subject, need(alike, "repeated blocks")[len(alike) // 2], alter)
+def _in_the_middle(alter: Callable[[Tensor, Tensor], Tensor], mutator: ModelMutator) -> Model:
+    alike = [
+        index for index, (before, after) in mutator.forward_pass.blocks.items() if before == after
+    ]
+    return _after_block(mutator, need(alike, "repeated blocks")[len(alike) // 2], alter)
 
 
 def _peaks(tokens: Tensor) -> Tensor:
@@ -60,35 +62,35 @@ def _saturate(_: Tensor, tokens: Tensor) -> Tensor:
     return tokens.clamp(-_peaks(tokens) / 2, _peaks(tokens) / 2)
 
 
-def _register_count(subject: ModelMutator) -> int:
-    found = need(weights_named(subject.model.network.module, REGISTERS), "register tokens")
+def _register_count(mutator: ModelMutator) -> int:
+    found = need(weights_named(mutator.model.network.module, REGISTERS), "register tokens")
     return found[0].numel() // found[0].shape[-1]
 
 
-def _grid_starts_early(registers: bool, subject: ModelMutator) -> Model:
+def _grid_starts_early(registers: bool, mutator: ModelMutator) -> Model:
     """The patch grid is read from the first register on, or from the CLS token on."""
     if registers:
-        _register_count(subject)
-    patches = need(subject.survey.outputs.get("features"), "patch grid")[2:].numel()
-    last = max(need(subject.survey.blocks, "repeated blocks"))
-    shape, start = subject.survey.blocks[last][1], int(registers)
+        _register_count(mutator)
+    patches = need(mutator.forward_pass.outputs.get("features"), "patch grid")[2:].numel()
+    last = max(need(mutator.forward_pass.blocks, "repeated blocks"))
+    shape, start = mutator.forward_pass.blocks[last][1], int(registers)
     need(len(shape) == 3 and start < shape[1] - patches <= 16, "tokens before its patches")
     return _after_block(
-        subject,
+        mutator,
         last,
         lambda _, tokens: torch.cat([tokens[:, :-patches], tokens[:, start : start + patches]], 1),
     )
 
 
-def _registers_dropped(subject: ModelMutator) -> Model:
+def _registers_dropped(mutator: ModelMutator) -> Model:
     """To every other token, registers that attention cannot see are as good as gone."""
-    count = _register_count(subject)
+    count = _register_count(mutator)
 
-    def blind(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
+    def attend(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
         key, value = (torch.cat([x[..., :1, :], x[..., 1 + count :, :]], -2) for x in (key, value))
         return F.scaled_dot_product_attention(query, key, value, *rest, **options)
 
-    return subject.calling({F.scaled_dot_product_attention: blind}, "fused attention")
+    return mutator.with_functions({F.scaled_dot_product_attention: attend}, "fused attention")
 
 
 def _interleaved(table: Any) -> Any:
@@ -97,8 +99,8 @@ def _interleaved(table: Any) -> Any:
     return table.unflatten(-1, (2, -1)).mT.flatten(-2)
 
 
-def _rotary_layout(subject: ModelMutator) -> Model:
-    module = subject.copy()
+def _rotary_layout(mutator: ModelMutator) -> Model:
+    module = mutator.copy()
     rotary = [
         part
         for part in module.modules()
@@ -108,62 +110,62 @@ def _rotary_layout(subject: ModelMutator) -> Model:
         name = "get_embed" if hasattr(part, "get_embed") else "forward"  # timm calls the former
         make = getattr(part, name)
         setattr(part, name, lambda *a, make=make, **k: _interleaved(make(*a, **k)))
-    return subject.having(module)
+    return mutator.with_module(module)
 
 
 def _position_resize(
-    edit: Callable[[dict[str, Any]], dict[str, Any]], subject: ModelMutator
+    edit: Callable[[dict[str, Any]], dict[str, Any]], mutator: ModelMutator
 ) -> Model:
-    need(weights_named(subject.model.network.module, POSITIONS), "position embedding")
+    need(weights_named(mutator.model.network.module, POSITIONS), "position embedding")
 
     def resize(table: Tensor, **options: Any) -> Tensor:
         smooth = options["mode"] in ("bilinear", "bicubic")
         resized: Tensor = F.interpolate(table, **(options | edit(options) if smooth else options))
         return resized
 
-    return subject.calling({F.interpolate: resize}, "resize of its position embedding")
+    return mutator.with_functions({F.interpolate: resize}, "resize of its position embedding")
 
 
 def _other_gelu(x: Tensor, approximate: str = "none") -> Tensor:
     return F.gelu(x, approximate="tanh" if approximate == "none" else "none")
 
 
-def _instead(replacements: dict[Function, Function], what: str, subject: ModelMutator) -> Model:
+def _instead(replacements: dict[Function, Function], what: str, mutator: ModelMutator) -> Model:
     """Activations, each replaced by a function of the input alone."""
 
     def substitute(new: Function) -> Function:
         return lambda x, inplace=False, **_: x.copy_(new(x)) if inplace else new(x)
 
-    return subject.calling({old: substitute(new) for old, new in replacements.items()}, what)
+    return mutator.with_functions({old: substitute(new) for old, new in replacements.items()}, what)
 
 
-def _norm_eps(eps: float, otherwise: float, subject: ModelMutator) -> Model:
+def _norm_eps(eps: float, otherwise: float, mutator: ModelMutator) -> Model:
     def substitute(norm: Function) -> Function:
         return lambda *a, **k: norm(*a, **k | {"eps": otherwise if k["eps"] == eps else eps})
 
     norms: list[Function] = [F.layer_norm, F.batch_norm, F.group_norm, F.rms_norm]
-    return subject.calling({norm: substitute(norm) for norm in norms}, "normalisation layer")
+    return mutator.with_functions({norm: substitute(norm) for norm in norms}, "normalisation layer")
 
 
-def _final_norm_skipped(subject: ModelMutator) -> Model:
-    module = subject.copy()
+def _final_norm_skipped(mutator: ModelMutator) -> Model:
+    module = mutator.copy()
     parts = list(module.modules())
     *_, end = need(anatomy.blocks(module), "repeated blocks")[-1].modules()
     norms = [p for p in parts[parts.index(end) + 1 :] if isinstance(p, nn.LayerNorm | nn.RMSNorm)]
     need(norms, "norm after its last block")[0].register_forward_hook(lambda _, x, __: x[0])
-    return subject.having(module)
+    return mutator.with_module(module)
 
 
-def _attention_scale(subject: ModelMutator) -> Model:
+def _attention_scale(mutator: ModelMutator) -> Model:
     def attend(query: Tensor, *rest: Any, **options: Any) -> Tensor:
         return F.scaled_dot_product_attention(query * query.shape[-1] ** -0.5, *rest, **options)
 
-    return subject.calling({F.scaled_dot_product_attention: attend}, "fused attention")
+    return mutator.with_functions({F.scaled_dot_product_attention: attend}, "fused attention")
 
 
-def _train_mode(subject: ModelMutator) -> Model:
-    need(subject.model.parameters, "PyTorch layers")
-    return subject.having(subject.copy().train())
+def _train_mode(mutator: ModelMutator) -> Model:
+    need(mutator.model.parameters, "PyTorch layers")
+    return mutator.with_module(mutator.copy().train())
 
 
 CHANGES = (
@@ -205,7 +207,7 @@ CHANGES = (
         "gelu-tanh",
         "layers",
         "GELU's tanh approximation for the exact one, or the reverse",
-        lambda subject: subject.calling({F.gelu: _other_gelu}, "GELU"),
+        lambda mutator: mutator.with_functions({F.gelu: _other_gelu}, "GELU"),
     ),
     Change(
         "gelu-quick",
@@ -223,11 +225,7 @@ CHANGES = (
         "activation-swapped",
         "layers",
         "ReLU for GELU, and GELU for ReLU or SiLU",
-        partial(
-            _instead,
-            _SWAPS,
-            "GELU, ReLU or SiLU",
-        ),
+        partial(_instead, _SWAPS, "GELU, ReLU or SiLU"),
     ),
     Change(
         "norm-eps-small",

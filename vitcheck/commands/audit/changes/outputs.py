@@ -14,9 +14,9 @@ from vitcheck.models.model import Model
 _WORDS = {"features": "patch grid", "logits": "classifier head"}
 
 
-def _altered(name: str, alter: Callable[[Tensor], Tensor], subject: ModelMutator) -> Model:
-    need(name in subject.survey.outputs, _WORDS[name])
-    return subject.giving(lambda raw: {name: alter(raw[name])})
+def _altered(name: str, alter: Callable[[Tensor], Tensor], mutator: ModelMutator) -> Model:
+    need(name in mutator.forward_pass.outputs, _WORDS[name])
+    return mutator.with_outputs(lambda raw: {name: alter(raw[name])})
 
 
 def _low_rank(features: Tensor) -> Tensor:
@@ -36,16 +36,16 @@ def _one_patch_lost(features: Tensor) -> Tensor:
     return features
 
 
-def _constant(subject: ModelMutator) -> Model:
-    answer = subject.model.canary_input(subject.model.recipe)
-    return subject.fed(lambda batch: answer.repeat(len(batch), 1, 1, 1))
+def _constant(mutator: ModelMutator) -> Model:
+    canary = mutator.model.canary_input(mutator.model.recipe)
+    return mutator.fed(lambda batch: canary.repeat(len(batch), 1, 1, 1))
 
 
-def _mean_for_cls(subject: ModelMutator) -> Model:
-    outputs = subject.survey.outputs
+def _mean_for_cls(mutator: ModelMutator) -> Model:
+    outputs = mutator.forward_pass.outputs
     width = need(outputs.get("features"), "patch grid")[1]
     need(need(outputs.get("cls_token"), "CLS token")[1] == width, "CLS token as wide as a patch")
-    return subject.giving(lambda raw: {"cls_token": raw["features"].mean((2, 3))})
+    return mutator.with_outputs(lambda raw: {"cls_token": raw["features"].mean((2, 3))})
 
 
 CHANGES = (

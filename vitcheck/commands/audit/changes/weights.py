@@ -43,32 +43,32 @@ def _initialise(parts: Iterable[nn.Module]) -> None:
                 weight.data = torch.full_like(weight, 0 if name.endswith("bias") else 1)
 
 
-def _nothing_loaded(subject: ModelMutator) -> Model:
-    module = subject.copy()
+def _nothing_loaded(mutator: ModelMutator) -> Model:
+    module = mutator.copy()
     _matrices(module)
     _initialise([module])
-    return subject.having(module)
+    return mutator.with_module(module)
 
 
-def _blocks_not_loaded(share: float, subject: ModelMutator) -> Model:
-    module = subject.copy()
+def _blocks_not_loaded(share: float, mutator: ModelMutator) -> Model:
+    module = mutator.copy()
     blocks = need(anatomy.blocks(module), "repeated blocks")
     _initialise(blocks[-max(1, int(share * len(blocks))) :])
-    return subject.having(module)
+    return mutator.with_module(module)
 
 
-def _filled(pattern: str, value: float, what: str, subject: ModelMutator) -> Model:
-    module = subject.copy()
+def _filled(pattern: str, value: float, what: str, mutator: ModelMutator) -> Model:
+    module = mutator.copy()
     for weight in need(weights_named(module, pattern), what):
         weight.data = torch.full_like(weight, value)
-    return subject.having(module)
+    return mutator.with_module(module)
 
 
-def _disturbed(strength: float, subject: ModelMutator) -> Model:
-    module, stream = subject.copy(), torch.Generator().manual_seed(0)
+def _disturbed(strength: float, mutator: ModelMutator) -> Model:
+    module, stream = mutator.copy(), torch.Generator().manual_seed(0)
     for weight in _matrices(module):
         weight.data = weight.data + strength * weight.data.std() * _noise(weight, stream)
-    return subject.having(module)
+    return mutator.with_module(module)
 
 
 def _to_int8(weight: Tensor) -> Tensor:
@@ -77,13 +77,13 @@ def _to_int8(weight: Tensor) -> Tensor:
     return (weight / step).round() * step
 
 
-def _rounded(cut: Callable[[Tensor], Tensor], allowed_by: set[str], subject: ModelMutator) -> Model:
-    if (tolerance := subject.model.spec.tolerance) in allowed_by:
+def _rounded(cut: Callable[[Tensor], Tensor], allowed_by: set[str], mutator: ModelMutator) -> Model:
+    if (tolerance := mutator.model.spec.tolerance) in allowed_by:
         raise NotApplicableError(f"`tolerance: {tolerance}` says that this is intended")
-    module = subject.copy()
+    module = mutator.copy()
     for weight in _matrices(module):
         weight.data = cut(weight.data)
-    return subject.having(module)
+    return mutator.with_module(module)
 
 
 CHANGES = (

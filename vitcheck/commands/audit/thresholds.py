@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import CheckSpec
 
 
@@ -26,7 +25,7 @@ def accepts(check: CheckSpec, threshold: str, value: float | None) -> bool:
         options = schema.model_validate(dict(check.options) | {threshold: given})
     except ValidationError:
         return False
-    return bool(CHECKS.load(check.name).kind_of(options) == check.kind)
+    return bool(check.implementation.kind_of(options) == check.kind)
 
 
 def stated(check: CheckSpec) -> list[str]:
