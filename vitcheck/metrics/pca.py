@@ -27,11 +27,6 @@ def _solvable(matrices: torch.Tensor) -> torch.Tensor:
     return matrices.cpu() if matrices.device.type == "mps" else matrices  # MPS has no eigensolver
 
 
-def _eigh(gram: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    values, vectors = torch.linalg.eigh(_solvable(gram))
-    return values.to(gram.device).flip(-1), vectors.to(gram.device).flip(-1)
-
-
 def _scaled(patches: torch.Tensor) -> torch.Tensor:
     """Centred, finite and at most 1 in size, so that the solver always converges."""
     x = centred(patches).nan_to_num(0, 0, 0)
@@ -54,7 +49,8 @@ def leading_axes(patches: torch.Tensor, count: int) -> torch.Tensor:
     """
     x = _scaled(patches)
     by_patch = x.shape[1] < x.shape[2]  # the smaller Gram matrix has the same eigenvalues
-    values, vectors = _eigh(x @ x.mT if by_patch else x.mT @ x)
+    ascending = torch.linalg.eigh(_solvable(x @ x.mT if by_patch else x.mT @ x))
+    values, vectors = (each.to(x.device).flip(-1) for each in ascending)
     values, axes = values[:, None, :count], vectors[..., :count]
     if by_patch:
         axes = torch.nn.functional.normalize(x.mT @ axes, dim=1)

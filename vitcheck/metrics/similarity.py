@@ -72,11 +72,8 @@ def content(patches: torch.Tensor, colours: torch.Tensor, grid: tuple[int, int])
     An untrained network knows where a patch is and what colour it has; only the rest is learnt.
     """
     order = max(1, min(3, min(grid) // 3))
-    waves = torch.cos(
-        math.pi
-        * centres(grid, patches.device)[..., None]
-        * torch.arange(order, device=patches.device)
-    )
+    angles = math.pi * centres(grid, patches.device)[..., None]
+    waves = torch.cos(angles * torch.arange(order, device=patches.device))
     position = (waves[:, 0, :, None] * waves[:, 1, None, :]).flatten(1)
     known = torch.cat([position.expand(len(patches), -1, -1), centred(colours)], -1)
     # The ridge makes grey images, whose three channels are one, solvable.

@@ -18,23 +18,19 @@ VECTOR_WIDTH = 128
 
 
 @functools.lru_cache(maxsize=64)
-def _signs(rows: int, columns: int) -> torch.Tensor:
+def _signs(rows: int, columns: int, device: torch.device) -> torch.Tensor:
     # SHAKE-256 is a standard; a library's random stream may change in any release.
     stream = hashlib.shake_256(f"vitcheck {rows}x{columns}".encode()).digest(rows * columns)
     bits = np.frombuffer(stream, np.uint8).reshape(rows, columns) & 1
-    return torch.from_numpy((bits.astype(np.float32) * 2 - 1) / np.float32(columns**0.5))
-
-
-@functools.lru_cache(maxsize=64)
-def _signs_on(rows: int, columns: int, device: torch.device) -> torch.Tensor:
-    return _signs(rows, columns).to(device)
+    signs = (bits.astype(np.float32) * 2 - 1) / np.float32(columns**0.5)
+    return torch.from_numpy(signs).to(device)
 
 
 def project(values: torch.Tensor, width: int) -> torch.Tensor:
     """`(..., D) -> (..., width)`; what is narrower already is kept whole."""
     if values.shape[-1] <= width:
         return values
-    return values @ _signs_on(values.shape[-1], width, values.device)
+    return values @ _signs(values.shape[-1], width, values.device)
 
 
 def of_patches(patches: torch.Tensor) -> torch.Tensor:
@@ -45,8 +41,8 @@ def of_patches(patches: torch.Tensor) -> torch.Tensor:
 def of_stage(tokens: torch.Tensor) -> torch.Tensor:
     """A block's whole output in 96 numbers: `(B, T, D) -> (B, 96)`."""
     rows, columns = STAGE_SHAPE
-    left = _signs_on(tokens.shape[1], rows, tokens.device)
-    right = _signs_on(tokens.shape[2], columns, tokens.device)
+    left = _signs(tokens.shape[1], rows, tokens.device)
+    right = _signs(tokens.shape[2], columns, tokens.device)
     return (left.T @ tokens.float() @ right).flatten(1)
 
 

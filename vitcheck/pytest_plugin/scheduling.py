@@ -49,9 +49,9 @@ class _Load(_Grouping, LoadScheduling):  # type: ignore[misc]
 
         if begun := set(map(group, self.pending[:num])) - {None}:
             rest = self.pending[num:]
-            fellows = [index for index in rest if group(index) in begun]
-            self.pending[num:] = fellows + [index for index in rest if group(index) not in begun]
-            num += len(fellows)
+            same_group = [index for index in rest if group(index) in begun]
+            self.pending[num:] = same_group + [index for index in rest if group(index) not in begun]
+            num += len(same_group)
         super()._send_tests(node, num)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import functools
 import io
-from dataclasses import dataclass, field
 
 import jinja2
 import numpy as np
@@ -22,7 +21,8 @@ def render_template(name: str, **context: object) -> str:
 
     A template also gets the modules `words` and `charts`, and `image(source, alt)`.
     """
-    return _environment().get_template(name).render(image=_ImageTags(), **context)
+    image = functools.partial(_image_tag, {})
+    return _environment().get_template(name).render(image=image, **context)
 
 
 @functools.cache
@@ -40,22 +40,16 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-@dataclass
-class _ImageTags:
-    """Writes `<img>` tags. A page holds each picture once; its script fills in the repeats."""
-
-    seen: dict[bytes, int] = field(default_factory=dict)
-
-    def __call__(self, source: bytes | PatchMap | Rgb, alt: str) -> Markup:
-        """`source` is a JPEG or PNG file's bytes, a `PatchMap`, or an `(h, w, 3)` array."""
-        encoded = source if isinstance(source, bytes) else _png(source)
-        alt = words.printable(alt)
-        if encoded in self.seen:
-            return Markup('<img data-copy="i{}" alt="{}">').format(self.seen[encoded], alt)
-        index = self.seen[encoded] = len(self.seen)
-        kind = "png" if encoded.startswith(b"\x89PNG") else "jpeg"
-        tag = Markup('<img id="i{}" alt="{}" src="data:image/{};base64,{}">')
-        return tag.format(index, alt, kind, _base64(encoded))
+def _image_tag(seen: dict[bytes, int], source: bytes | PatchMap | Rgb, alt: str) -> Markup:
+    """`source` is a JPEG or PNG file's bytes, a `PatchMap`, or an `(h, w, 3)` array."""
+    encoded = source if isinstance(source, bytes) else _png(source)
+    alt = words.printable(alt)
+    if encoded in seen:  # a page holds each picture once; its script fills in the repeats
+        return Markup('<img data-copy="i{}" alt="{}">').format(seen[encoded], alt)
+    index = seen[encoded] = len(seen)
+    kind = "png" if encoded.startswith(b"\x89PNG") else "jpeg"
+    tag = Markup('<img id="i{}" alt="{}" src="data:image/{};base64,{}">')
+    return tag.format(index, alt, kind, _base64(encoded))
 
 
 def _png(source: PatchMap | Rgb) -> bytes:

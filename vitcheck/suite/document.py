@@ -87,7 +87,7 @@ def read(path: Path, *, overridden: Collection[Key] = ()) -> SuiteDocument:
     if root is None:
         raise SuiteError(f"{path}:1: the suite is empty; `vitcheck init` writes a starter")
     document.lines[()] = root.start_mark.line + 1
-    document.data = _Walk(document, overridden).value(root, ())
+    document.data = _NodeReader(document, overridden).value(root, ())
     document.raise_problems()
     return document
 
@@ -110,12 +110,12 @@ def _syntax(path: Path, error: MarkedYAMLError) -> str:
 
 
 @dataclass
-class _Walk:
+class _NodeReader:
     document: SuiteDocument
     overridden: Collection[Key]
     visited: int = 0
 
-    def spend(self, node: Node, key: Key, depth: int) -> None:
+    def count(self, node: Node, key: Key, depth: int) -> None:
         # Long text counts as many values, or an alias to it could be repeated almost for free.
         self.visited += 1 + (len(node.value) // 256 if isinstance(node, ScalarNode) else 0)
         if self.visited > MAX_VALUES or depth > MAX_DEPTH:
@@ -124,7 +124,7 @@ class _Walk:
             raise SuiteError(self.document.locate(key[:2], problem))
 
     def value(self, node: Node, key: Key) -> Any:
-        self.spend(node, key, len(key))
+        self.count(node, key, len(key))
         if isinstance(node, ScalarNode):
             return None if key in self.overridden else self.scalar(node, key)
         children: dict[Any, tuple[Node, Node]] = (
@@ -143,7 +143,7 @@ class _Walk:
         own: dict[str, tuple[Node, Node]] = {}
         merged: dict[str, tuple[Node, Node]] = {}
         for name, child in node.value:
-            self.spend(name, key, depth)
+            self.count(name, key, depth)
             where = f"{self.document.origin}:{name.start_mark.line + 1}"
             if not isinstance(name, ScalarNode):
                 raise SuiteError(f"{where}: a key must be plain text")
@@ -180,10 +180,10 @@ class _Walk:
         value = os.environ.get(name) or default
         if value is None:
             state = "empty" if name in os.environ else "not set"
-            cure = f"set it, or write ${{{name}:-default}}"
+            fix = f"set it, or write ${{{name}:-default}}"
             if key[:1] == ("models",) and key[2:] == ("checkpoint",):
-                cure = f"set it, or pass --checkpoint {key[1]}=PATH"
-            self.document.complain(key, f"the variable {name} is {state}; {cure}")
+                fix = f"set it, or pass --checkpoint {key[1]}=PATH"
+            self.document.complain(key, f"the variable {name} is {state}; {fix}")
         return value or ""
 
 

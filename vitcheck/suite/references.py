@@ -14,10 +14,10 @@ from vitcheck.suite.document import Key, SuiteDocument
 def verify(models: Mapping[str, ModelSpec], document: SuiteDocument) -> None:
     folders: dict[str, str] = {}
     for name, model in models.items():
-        if (twin := folders.setdefault(file_name(name).casefold(), name)) != name:
+        if (other := folders.setdefault(file_name(name).casefold(), name)) != name:
             document.complain(
                 ("models", name),
-                f"it differs from {twin!r} only in case, so on macOS and Windows they would share "
+                f"it differs from {other!r} only in case, so on macOS and Windows they would share "
                 "goldens; rename one",
             )
         _verify_names(model, models, document)
@@ -64,6 +64,6 @@ def _verify_order(models: Mapping[str, ModelSpec], document: SuiteDocument) -> N
     try:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:
-        circle = error.args[1]
-        problem = f"models depend on each other in a circle: {' -> '.join(circle)}"
-        document.complain(("models", circle[0]), problem)
+        cycle = error.args[1]
+        problem = f"models depend on each other in a circle: {' -> '.join(cycle)}"
+        document.complain(("models", cycle[0]), problem)

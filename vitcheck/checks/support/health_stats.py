@@ -28,12 +28,8 @@ class HealthStats:
     def add(self, pixels: torch.Tensor, outputs: Outputs) -> None:
         self.count += len(pixels)
         terms, kept = {}, {}
-        if (
-            outputs.features is not None
-            and outputs.features.shape[1] > 1
-            and outputs.norms is not None
-        ):
-            patches = outputs.features
+        patches = outputs.features
+        if patches is not None and patches.shape[1] > 1 and outputs.norms is not None:
             terms = {
                 "patch_cosine": health.patch_cosine(patches),
                 "effective_rank": health.effective_rank(patches),
@@ -84,7 +80,7 @@ def non_finite_weights(model: Model) -> list[str]:
         return []
     # A sum is finite only if every term is, and needs no copy of the weights.
     finite = torch.stack([weight.sum().isfinite() for weight in weights.values()]).tolist()
-    return [name for name, sound in zip(weights, finite, strict=True) if not sound]
+    return [name for name, ok in zip(weights, finite, strict=True) if not ok]
 
 
 def untrained_blocks(model: Model) -> dict[int, bool]:

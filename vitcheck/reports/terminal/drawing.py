@@ -101,13 +101,13 @@ def bars(
     golden: Sequence[Prediction], new: Sequence[Prediction], screen: TerminalLayout
 ) -> list[Text]:
     """Top-k probabilities: the golden's, if there are any, beside the new ones."""
-    guesses = charts.guesses(golden, new)
-    if not guesses:
+    classes = charts.guesses(golden, new)
+    if not classes:
         return []
     length = min(max((screen.width - 44) // 2, 4), 20)
     side = length + 8
     room = max(screen.width - side * (2 if golden else 1), 8)
-    labels = [name(guess.label) for guess in guesses]
+    labels = [name(each.label) for each in classes]
     for label in labels:
         if label.cell_len > room:
             label.truncate(room - 3)
@@ -123,9 +123,9 @@ def bars(
     header = Text(f"{'':{first}}{'  golden':{side}}  new", "dim")
     return ([header] if golden else []) + [
         Text.assemble(
-            pad(label, first), bar(guess.golden, "yellow") if golden else "", bar(guess.new, "cyan")
+            pad(label, first), bar(each.golden, "yellow") if golden else "", bar(each.new, "cyan")
         )
-        for label, guess in zip(labels, guesses, strict=True)
+        for label, each in zip(labels, classes, strict=True)
     ]
 
 
@@ -160,9 +160,9 @@ def depth_chart(
     lines.append(Text(" " * margin + labels, "dim"))
     if start is not None:
         at = margin + start * step
-        said = f"begins: {words.printable(depth[start].name)}, {words.number(depth[start].error)}"
-        fits = at + thick + 1 + len(said) <= screen.width
-        marked = f"{'':{at}}{'^' * thick} {said}" if fits else f"{said + ' ':>{at}}{'^' * thick}"
+        text = f"begins: {words.printable(depth[start].name)}, {words.number(depth[start].error)}"
+        fits = at + thick + 1 + len(text) <= screen.width
+        marked = f"{'':{at}}{'^' * thick} {text}" if fits else f"{text + ' ':>{at}}{'^' * thick}"
         lines.append(Text(marked, "red"))
     if any(stage.error is None for stage in depth):
         lines.append(Text("? not finite, or no longer runs", "dim"))
