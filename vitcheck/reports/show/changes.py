@@ -23,7 +23,7 @@ from vitcheck.reports.terminal.layout import (
 from vitcheck.results import Panel, Report, Result
 
 _INDENT = 6
-_INPUT_SIDE = 32
+_INPUT_WIDTH = 32
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ def print_change(
     screen = TerminalLayout.of(console)
     blocks = [failures.explain(groups.ResultGroup([change]), screen)]
     if panel and not (change.evidence and change.evidence.difference):
-        pictures = {"input": rasters.shrink(rasters.decode(panel.jpeg), _INPUT_SIDE)}
+        image = rasters.decode(panel.jpeg)
+        height = max(1, round(_INPUT_WIDTH * image.shape[0] / image.shape[1]))
+        pictures = {"input": rasters.shrink(image, height, _INPUT_WIDTH)}
         (new,) = colours.maps([panel])
         if new is not None and not change.predictions:
             pictures["new"] = new
@@ -107,8 +109,8 @@ def _answers(total: int, tally: AnswerCounts) -> str:
         )
     counts = {"accepted": tally.accepted, "rejected": tally.rejected, "skipped": tally.skipped}
     counts["not reviewed"] = total - sum(counts.values())
-    said = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    summary = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
     written = "Only the accepted" if tally.accepted < total else "The"
-    return f"{said}. " + (
+    return f"{summary}. " + (
         f"{written} goldens were written." if tally.accepted else "Nothing was written."
     )
