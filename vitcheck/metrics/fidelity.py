@@ -40,7 +40,7 @@ SAME_PICTURE = 0.8
 NEIGHBOUR_SHARE = 0.03
 """A share and not a count, so that scores do not rise with the number of images."""
 MAX_PATCHES = 2048
-INTERVAL_WIDENING = 1.0
+INTERVAL_WIDENING = 1.4
 """Images are each other's neighbours, so their values are not independent."""
 
 
@@ -217,7 +217,7 @@ def neighbour_similarity(teacher: torch.Tensor, others: Sequence[torch.Tensor]) 
         cosines = itertools.chain([truth.clone()], (x[rows] @ x.T for x in models[1:]))
         picks = (each.masked_fill_(own, -3).topk(k, sorted=False).indices for each in cosines)
         blocks.append(torch.stack([truth.gather(1, each).mean(1) for each in picks]))
-    return torch.cat(blocks, 1).unflatten(1, (images, patches)).mean(2)
+    return torch.cat(blocks, 1).view(-1, images, patches).mean(2)
 
 
 def score(

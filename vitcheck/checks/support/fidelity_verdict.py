@@ -25,7 +25,7 @@ class FidelityVerdict:
             name + suffix: value
             for name, score in self.scores.items()
             for suffix, value in (("", score.value), ("_low", score.low), ("_high", score.high))
-        } | {"distinct_images": len(self.found.distinct)}
+        } | ({"distinct_images": len(self.found.distinct)} if self.scores else {})
 
     def per_image(self, ids: Sequence[str]) -> dict[str, dict[str, float]]:
         distinct = [ids[position] for position in self.found.distinct]

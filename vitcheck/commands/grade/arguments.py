@@ -99,7 +99,7 @@ def read_model(text: str) -> GivenModel:
             f"{text}: {why} the student's architecture. Name that too, as in timm:resnet18={text}"
         )
     if run and paths == [folder]:
-        paths = list(run.checkpoints) or paths
+        paths = list(run.checkpoints) if len(run.checkpoints) > 1 else paths
     names = short_names(paths) if len(paths) > 1 else [text]
     given = GivenModel(
         {name: entry | {"checkpoint": str(path)} for name, path in zip(names, paths, strict=True)}

@@ -12,7 +12,7 @@ _IN_FULL = 3
 
 
 def conclude(scored: ScoredModels) -> list[str]:
-    best = [name for name, place in scored.places.items() if place == 1]
+    best = scored.best
     several = len(scored.students) > _IN_FULL or scored.same_architecture(scored.students)
     described = (best or scored.students)[:1] if several else scored.students
     sentences = [_order(scored, best)] if len(scored.students) > 1 and best else []

@@ -51,7 +51,7 @@ class LightlyRun:
     """None stands for what the run did not record, such as a model passed as an `nn.Module`."""
 
     checkpoints: tuple[Path, ...]
-    """In training order, each state of the weights once. Empty until the first is written."""
+    """In training order, each state of the weights once. A finished run ends in its export."""
     method: str | None = None
     student: RecordedModel | None = None
     """The architecture that `checkpoints` fit."""
@@ -239,21 +239,25 @@ def _checkpoints(
         if isinstance(step, int) and str(date or since) >= since:
             by_step.setdefault(step, file)
     files = [by_step[step] for step in sorted(by_step)]
-    # With `every_n_epochs`, training can go on past its last checkpoint.
-    if export and export.is_file() and (not files or (finished and _differs(export, files[-1]))):
-        files.append(export)
-    return tuple(files)
+    if not (export and export.is_file()) or (files and not finished):
+        return tuple(files)
+    weights = {key: value for key, value in _read(export).items() if isinstance(value, Tensor)}
+    if files and not weights:  # some libraries export a pickled model
+        return tuple(files)
+    # The export is the file to ship, so it stands for the last checkpoint. It follows it where
+    # training went on, as with `every_n_epochs`.
+    return (*(files[:-1] if files and _holds(files[-1], weights) else files), export)
 
 
-def _differs(export: Path, checkpoint: Path) -> bool:
-    """Whether the export has a tensor that the checkpoint does not hold, under any prefix."""
+def _holds(checkpoint: Path, weights: Mapping[object, Tensor]) -> bool:
+    """Whether the checkpoint has these weights, under any prefix. It may lack a classifier."""
     saved = entries(_read(checkpoint).get("state_dict"))
-    for name, tensor in _read(export).items():
+    for name, tensor in weights.items():
         same_name = [value for key, value in saved.items() if str(key).endswith(f".{name}")]
         held = [value for value in same_name if isinstance(value, Tensor)]
-        if held and isinstance(tensor, Tensor) and not any(_equal(tensor, each) for each in held):
-            return True
-    return False
+        if held and not any(_equal(tensor, each) for each in held):
+            return False
+    return True
 
 
 def _equal(a: Tensor, b: Tensor) -> bool:

@@ -127,31 +127,35 @@ class ScoredModels:
         )
 
     @functools.cached_property
-    def places(self) -> dict[str, int]:
-        """The students that could be scored, best first: those that pass, then by `ranked_by`.
+    def columns(self) -> list[str]:
+        """Every metric that the students' checks rank by, and that all the scored ones have."""
+        checks = dict.fromkeys(r.check for name in self.students for r in self.results[name])
+        known = [f"{check}.{metric}" for check in checks for metric in CHECKS.load(check).ranks_by]
+        scored = [n for n in self.students if any(self._value(n, c) is not None for c in known)]
+        return [c for c in known if scored and all(self._value(n, c) is not None for n in scored)]
 
-        All that the images cannot separate from the best share its first place.
+    @functools.cached_property
+    def order(self) -> list[str]:
+        """The students that could be scored: those that pass first, then by their score.
+
+        Without `ranked_by`, the columns' mean orders one architecture's checkpoints.
         """
-        score = self.ranked_by
-        values = {
-            name: self._value(name, score) if score else 0.0
-            for name in self.students
-            if any(r.metrics for r in self.results[name])
-        }
-        passed = {name: self.rows[name].verdict == "pass" for name in values}
-        order = sorted(
-            (name for name, value in values.items() if value is not None),
-            key=lambda name: (not passed[name], -(values[name] or 0)),
+        by = [self.ranked_by] if self.ranked_by else self.columns
+        values = {name: [self._value(name, score) for score in by] for name in self.students}
+        return sorted(
+            (name for name, found in values.items() if found and None not in found),
+            key=lambda name: (self.rows[name].verdict != "pass", -sum(filter(None, values[name]))),
         )
-        first = [
-            n
-            for n in order
-            if passed[n] == passed[order[0]] and not (score and self.lead(order[0], n, score))
+
+    @functools.cached_property
+    def best(self) -> list[str]:
+        """The first in `order`, and all that no paired test sets below it."""
+        return [
+            name
+            for name in self.order
+            if self.rows[name].verdict == self.rows[self.order[0]].verdict
+            and not (self.ranked_by and self.lead(self.order[0], name, self.ranked_by))
         ]
-        return dict.fromkeys(first, 1) | {
-            name: place
-            for place, name in enumerate((n for n in order if n not in first), len(first) + 1)
-        }
 
     def _value(self, model: str, score: str) -> float | None:
         check, metric = SCORES.get(score) or score.split(".")
@@ -159,20 +163,15 @@ class ScoredModels:
         return result.metrics.get(metric) if result else None
 
     def ranking(self) -> tuple[RankingRow, ...]:
-        """The students in the order given, with every metric that their checks rank by."""
-        checks = dict.fromkeys(r.check for name in self.students for r in self.results[name])
-        known = [f"{check}.{metric}" for check in checks for metric in CHECKS.load(check).ranks_by]
-        columns = [
-            c
-            for c in known
-            if self.places and all(self._value(name, c) is not None for name in self.places)
-        ]
+        """The students in the order given."""
+        comparable = self.ranked_by or len(self.best) == 1 or self.same_architecture(self.students)
         return tuple(
             RankingRow(
                 name=name,
-                scores={column: self._value(name, column) for column in columns},
+                scores={column: self._value(name, column) for column in self.columns},
                 passed=self.rows[name].verdict == "pass",
-                place=self.places.get(name),
+                place=self.order.index(name) + 1 if comparable and name in self.order else None,
+                tied=len(self.best) > 1 and name in self.best,
             )
             for name in self.students
         )

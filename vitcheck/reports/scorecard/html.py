@@ -12,6 +12,7 @@ from vitcheck.results import Evidence, Report, Score, ScorecardRow
 
 _CHARTED = ("knn_accuracy", "miou", "linear_accuracy", "image_fidelity")
 _MOST_IN_GALLERY = 5
+_LINE = 0.06  # a line of text, as a share of the chart's height
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class ChartPoint:
     score: Score
     x: float
     """From 0 to 1, on a log scale of the time for an image."""
+    label_y: float | None
+    """The height of its name, moved clear of the names above; None where it has none."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,23 @@ def speed_chart(report: Report) -> SpeedChart | None:
 
     steps = (digit * 10.0**power for power in range(-3, 6) for digit in (1, 2, 5))
     ticks = {f"{ms:g}": place(ms) for ms in steps if low <= ms <= high}
-    return SpeedChart(
-        name, [ChartPoint(row, row.scores[name], place(ms)) for row, ms in timed], ticks
-    )
+    best = columns.best_student(report)
+    labels: dict[str, tuple[float, float]] = {}
+    named = [
+        (row, ms)
+        for row, ms in timed
+        if row.role != "student" or row is best or report.command == "compare"
+    ]
+    for row, ms in sorted(named, key=lambda each: -each[0].scores[name].value):
+        above = [y - _LINE for x, y in labels.values() if abs(x - place(ms)) < 0.5]
+        labels[row.model] = place(ms), min([row.scores[name].value, *above])
+    points = [
+        ChartPoint(
+            row, row.scores[name], place(ms), labels[row.model][1] if row.model in labels else None
+        )
+        for row, ms in timed
+    ]
+    return SpeedChart(name, points, ticks)
 
 
 def render(report: Report) -> str:
