@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from vitcheck.metrics import fidelity
 
@@ -28,10 +29,13 @@ class FidelityVerdict:
         } | ({"distinct_images": len(self.found.distinct)} if self.scores else {})
 
     def per_image(self, ids: Sequence[str]) -> dict[str, dict[str, float]]:
-        distinct = [ids[position] for position in self.found.distinct]
-        return {
-            name: dict(zip(distinct, s.per_image, strict=True)) for name, s in self.scores.items()
-        }
+        """Spread as widely as the intervals assume, so that a paired test is no surer than they."""
+        distinct, found = [ids[position] for position in self.found.distinct], {}
+        for name, score in self.scores.items():
+            mean = fmean(score.per_image)
+            values = (mean + fidelity.INTERVAL_WIDENING * (v - mean) for v in score.per_image)
+            found[name] = dict(zip(distinct, values, strict=True))
+        return found
 
     @property
     def default_limits(self) -> dict[str, float]:
