@@ -149,6 +149,7 @@ class Project(RuleBasedStateMachine):
         self.use("good")
         report = vitcheck.record(self.suite, force=force, prune=prune)
         assert not any(r.reason in ("check_error", "model_error") for r in report.results)
+        assert not report.ok or vitcheck.run(self.suite).ok
 
     @rule(flags=FLAGS)
     def run_the_bad_model(self, flags):

@@ -282,7 +282,7 @@ def test_a_gate_that_the_baseline_lacks_does_not_restart_the_others(project, pho
     entry = goldens.entry("quality", "")
     arrays = load(goldens.content(entry.files["scores"]))
     fewer = {name: np.array(a) for name, a in arrays.items() if not name.startswith("place_match")}
-    files = {"scores": goldens.add_file("quality", fewer)}
+    files = entry.files | {"scores": goldens.add_file("quality", fewer)}
     goldens.stage("quality", "", entry.model_copy(update={"files": files}), goldens.origin(entry))
     goldens.commit()
     assert only(vitcheck.record(project.suite, checkpoints=bad)).status == "fail"

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitcheck.golden import Arrays
+from vitcheck.core.names import file_name
+from vitcheck.golden import GoldenEntry, GoldenStore
 
 SIMILAR_SHARE = 0.8
 """Two sets of images are similar where this share of each is in the other."""
-_SUFFIX = ".images"
 
 Identity = tuple[int, int]
 """An image by its file and by its pixels. Either finds it again."""
@@ -93,30 +93,28 @@ class PairedScores:
         """
         if self.gain > rounding:
             return self.new
-        if self.gain < -rounding and self.old.images is not None and self.shared < 1:
+        if self.gain < -rounding and self.old.images is not None:
             return self.old
         values = self.new.values.copy()
         values[list(self.rows)] = self.before
         return ImageScores(values, self.new.images)
 
 
-def to_arrays(scores: dict[str, ImageScores]) -> Arrays:
-    return {name: each.values for name, each in scores.items()} | {
-        name + _SUFFIX: np.array(each.images, np.uint64)
-        for name, each in scores.items()
-        if each.images is not None
-    }
+def add_files(goldens: GoldenStore, check: str, scores: dict[str, ImageScores]) -> dict[str, str]:
+    """The `files` of a baseline's entry."""
+    values = {name: each.values for name, each in scores.items()}
+    images = {name: np.array(s.images, np.uint64) for name, s in scores.items() if s.images}
+    files = {"scores": goldens.add_file(file_name(check), values)}
+    if images:
+        files["images"] = goldens.add_file(f"{file_name(check)}.images", images)
+    return files
 
 
-def from_arrays(arrays: Arrays) -> dict[str, ImageScores]:
+def read(goldens: GoldenStore, entry: GoldenEntry) -> dict[str, ImageScores]:
     """The first release stored the values alone."""
-
-    def images(name: str) -> list[Identity] | None:
-        rows = arrays.get(name + _SUFFIX)
-        return None if rows is None else [(file, pixels) for file, pixels in rows.tolist()]
-
+    arrays = goldens.arrays(entry.files["images"]) if "images" in entry.files else {}
+    images = {name: [(a, b) for a, b in rows.tolist()] for name, rows in arrays.items()}
     return {
-        name: ImageScores(values, images(name))
-        for name, values in arrays.items()
-        if not name.endswith(_SUFFIX)
+        name: ImageScores(values, images.get(name))
+        for name, values in goldens.arrays(entry.files["scores"]).items()
     }

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
@@ -15,6 +18,7 @@ from vitcheck.checks.diagnosis.inputs import InputChange
 from vitcheck.core.names import file_name
 from vitcheck.core.outputs import Outputs
 from vitcheck.core.spec import Probe
+from vitcheck.core.storage import file_digest
 from vitcheck.errors import GoldenError
 from vitcheck.golden import Arrays, GoldenEntry, RecordingConditions
 from vitcheck.golden.policy import RecordingPolicy
@@ -124,8 +128,21 @@ class GoldenCheck(Check[S]):
         ]
 
     def _recorded_as(self, batch: Batch, row: int) -> str:
+        """The id of an image's golden. A copy of an image that is still there has its own."""
         image, digest = batch.probes[row].id, batch.images[row].digest
-        return self.context.goldens.recorded_as(self.spec.name, image, digest)
+        former = self.context.goldens.recorded_as(self.spec.name, image, digest)
+        with suppress(OSError):
+            if (
+                former != image
+                and former in self._paths
+                and file_digest(self._paths[former]) == digest
+            ):
+                return image
+        return former
+
+    @functools.cached_property
+    def _paths(self) -> dict[str, Path]:
+        return {probe.id: probe.path for probe in self.spec.probes}
 
     def _follow_renames(
         self, policy: RecordingPolicy, batch: Batch, results: Mapping[int, Result]
@@ -138,7 +155,7 @@ class GoldenCheck(Check[S]):
             if result.status == "pass" and (name, image) not in goldens.staged:
                 entry = goldens.manifest.checks[name][former]
                 policy.stage(result, entry, goldens.origin(entry), f"it was recorded as {former}")
-            if all(probe.id != former for probe in self.spec.probes):
+            if former not in self._paths:
                 goldens.renamed[name, image] = name, former
 
     def _open(self, batch: Batch, row: int) -> GoldenComparison | Result:

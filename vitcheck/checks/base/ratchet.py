@@ -16,7 +16,6 @@ from vitcheck.checks.base import baseline
 from vitcheck.checks.base.baseline import SIMILAR_SHARE, ImageScores, PairedScores
 from vitcheck.checks.base.check import Batch, Check, corrected
 from vitcheck.checks.diagnosis import inputs
-from vitcheck.core.names import file_name
 from vitcheck.core.options import Fraction, Options
 from vitcheck.core.storage import file_digest
 from vitcheck.errors import GoldenError
@@ -181,7 +180,7 @@ class RatchetCheck(Check[R]):
     def _stored(
         self, entry: GoldenEntry, basis: Mapping[str, Any], known: Mapping[str, baseline.Identity]
     ) -> dict[str, ImageScores]:
-        old = baseline.from_arrays(self.context.goldens.arrays(entry.files["scores"]))
+        old = baseline.read(self.context.goldens, entry)
         if all(basis.get(key) == entry.data["basis"].get(key) for key in self._image_keys):
             # The first release gave each file a score, in order: the copies too.
             images = [known.get(image, (0, 0)) for image in self.files]
@@ -249,8 +248,9 @@ class RatchetCheck(Check[R]):
         unlike = [name for name in altered if name not in self._independent]
         alone = [pairs[name] for name in gated if name in pairs and name in self._independent]
         # Where every single image scores as before, whatever else moved is the images' doing.
-        same_model = bool(changed and alone) and all(pair.distance < RAISE_BY for pair in alone)
-        left_out = pairs.keys() - self._independent if same_model else set(unlike)
+        same_model = bool(alone) and all(pair.distance < RAISE_BY for pair in alone)
+        regrouped = {name for name, pair in pairs.items() if pair.new.images != pair.old.images}
+        left_out = regrouped - self._independent if same_model else set(unlike)
         compared = [name for name in gated if name in pairs and name not in left_out]
         lost = [name for name in gated if name in old and name not in pairs]
         what = " and ".join(sorted(changed)) or "images"
@@ -284,7 +284,7 @@ class RatchetCheck(Check[R]):
         if lacking := [name for name in gated if name not in old]:
             return _Outcome(stale(f"the baseline has no {' or '.join(lacking)}", force=False), kept)
         raised = any(pairs[name].gain > RAISE_BY for name in gated)
-        listed = baseline.from_arrays(self.context.goldens.arrays(entry.files["scores"]))
+        listed = baseline.read(self.context.goldens, entry)
         other_images = any(
             set(kept[name].images or ()) != set(listed[name].images or ()) for name in gated
         )
@@ -386,7 +386,7 @@ class RatchetCheck(Check[R]):
         finding = "" if goldens.entry(self.spec.name, ALL_IMAGES) else f"recorded {summary}"
         if verdict.status == "stale":
             finding = f"{verdict.finding}; recorded {summary}"
-        files = {"scores": goldens.add_file(file_name(self.spec.name), baseline.to_arrays(kept))}
+        files = baseline.add_files(goldens, self.spec.name, kept)
         staged = GoldenEntry(origin=origin.key, data={"basis": basis, "means": means}, files=files)
         policy.stage(verdict, staged, origin, finding)
 
