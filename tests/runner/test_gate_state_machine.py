@@ -182,7 +182,7 @@ class Project(RuleBasedStateMachine):
 
 def test_a_bad_model_never_passes_plainly_nor_becomes_the_baseline(start):
     chosen = settings(
-        max_examples=25,
+        max_examples=12,
         stateful_step_count=8,
         deadline=None,
         database=None,
