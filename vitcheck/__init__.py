@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from vitcheck.commands.grade.grade import grade as grade
     from vitcheck.commands.grade.ranking import compare as compare
     from vitcheck.commands.grade.ranking import sweep as sweep
+    from vitcheck.commands.training.evaluator import Evaluator as Evaluator
     from vitcheck.core.options import Options as Options
     from vitcheck.core.spec import ModelSpec as ModelSpec
     from vitcheck.core.spec import Recipe as Recipe
@@ -37,6 +38,7 @@ _HOMES = {
     "api": ("run", "record"),
     "commands.audit": ("audit",),
     "commands.grade.grade": ("grade",),
+    "commands.training.evaluator": ("Evaluator",),
     "commands.grade.ranking": ("compare", "sweep"),
     "suite": ("load_suite", "make_suite"),
     "results": ("Report", "Result", "Interrupted"),
@@ -55,7 +57,7 @@ __all__ = [name for names in _HOMES.values() for name in names]
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("vitcheck")
-    if name in ("reports", "results", "lazy"):
+    if name in ("reports", "results", "lazy", "lightning"):
         return importlib.import_module(f"vitcheck.{name}")
     for home, names in _HOMES.items():
         if name in names:

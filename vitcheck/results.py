@@ -13,7 +13,7 @@ Kind = Literal["golden", "absolute", "ratchet"]
 RecordOutcome = Literal["new", "updated", "unchanged", "refused"]
 Reason = Literal[
     "limit", "not_finite", "input_changed", "outputs_changed", "strict",  # fail
-    "worse_than_start", "unused_golden",  # fail
+    "collapse", "worse_than_start", "unused_golden",  # fail
     "absolute_check_failed", "not_recorded",  # `record` did not write it
     "no_golden", "image_changed", "settings_changed", "corrected_reading",  # missing or stale
     "conditions_lost",  # stale
@@ -21,6 +21,20 @@ Reason = Literal[
     "unreadable_image", "damaged_golden", "model_error", "teacher_error", "check_error",  # error
 ]  # fmt: skip
 NoteReason = Literal["checkpoint", "assumed_preprocessing", "size", "precision", "image", "model"]
+
+
+SCORES = {
+    "image_fidelity": ("teacher", "image_fidelity"),
+    "patch_fidelity": ("teacher", "patch_fidelity"),
+    "mean_patch_fidelity": ("teacher", "mean_patch_fidelity"),
+    "knn_accuracy": ("knn", "accuracy"),
+    "knn_retention": ("knn", "retention"),
+    "linear_accuracy": ("linear", "accuracy"),
+    "linear_retention": ("linear", "retention"),
+    "miou": ("segmentation", "miou"),
+    "miou_retention": ("segmentation", "retention"),
+}
+"""Each score of a scorecard, as a check and one of its metrics."""
 
 
 class FrozenModel(BaseModel):
@@ -169,6 +183,14 @@ class ModelInfo(FrozenModel):
     """Such as which part of a checkpoint was loaded, or that preprocessing was assumed."""
     note_details: tuple[Note, ...] = ()
     """The same notes, each with its reason."""
+    checkpoint: str | None = None
+    """The file or folder that its weights came from."""
+    checkpoint_of: str | None = None
+    """The model that it stands in for, in a sweep or a grade."""
+    step: int | None = None
+    """Of training, where the checkpoint or the caller gives it."""
+    images_sha256: str | None = None
+    teacher_sha256: str | None = None
 
 
 class Panel(FrozenModel):
@@ -197,7 +219,9 @@ class RankingRow(FrozenModel):
     """The table's columns, named `<check>.<metric>`; higher is better in each."""
     passed: bool
     place: int | None
-    """1 is the best; None where the model could not be scored."""
+    """1 is the best; None where the model could not be scored, or the models not be compared."""
+    tied: bool = False
+    """It is one of several that the images cannot separate from the best, so none has won."""
 
 
 class Score(FrozenModel):
@@ -206,6 +230,35 @@ class Score(FrozenModel):
     value: float
     low: float | None = None
     high: float | None = None
+
+    @classmethod
+    def of(cls, result: Result, metric: str) -> Score | None:
+        value, low, high = (result.metrics.get(metric + end) for end in ("", "_low", "_high"))
+        return None if value is None else cls(value=value, low=low, high=high)
+
+
+class HistoryEntry(FrozenModel):
+    """One model in one run: a line of `--history`."""
+
+    time: str
+    suite: str
+    model: str
+    verdict: Literal["pass", "fail", "error"]
+    scores: dict[str, Score] = {}
+    baseline: dict[str, float] = {}
+    """What a ratchet held each score to."""
+    checkpoint: str | None = None
+    checkpoint_sha256: str | None = None
+    step: int | None = None
+    commit: str | None = None
+    images_sha256: str | None = None
+    teacher_sha256: str | None = None
+    problem: str | None = None
+    collapse: str | None = None
+    """How its output has collapsed, or that it is not finite."""
+    untrained: bool = False
+    watch: str | None = None
+    """Names the suite and files of the watcher that wrote it, so that it can resume."""
 
 
 class ScorecardRow(FrozenModel):
@@ -244,6 +297,8 @@ class Report(FrozenModel):
     """What the scorecard shows, in sentences."""
     reference_results: tuple[Result, ...] = Field(default=(), exclude=True, repr=False)
     """The scores of reference models, such as baselines. They never set the exit status."""
+    history: tuple[HistoryEntry, ...] = Field(default=(), exclude=True, repr=False)
+    """Earlier runs and this one, for the page to draw."""
     environment: dict[str, str] = {}
     notes: tuple[str, ...] = ()
     """Remarks on the whole run, such as unused goldens or a slow precision."""

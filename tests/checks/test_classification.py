@@ -233,3 +233,12 @@ def test_a_folders_layout_says_which_labels_it_has(project):
     assert labelled.image_folder(VAL) == VAL
     shutil.copy(VAL / "ant/00.png", VAL)
     assert labelled.layout_of(VAL) == "plain"
+
+
+def test_knn_keeps_its_verdict_where_an_optional_teacher_does_not_load(project):
+    project.photos(4, "val/a"), project.photos(12, "more")
+    shutil.copytree("more", "val/b", ignore=shutil.ignore_patterns("00[0-7].png"))
+    absent = {"source": project.tiny, "checkpoint": "no.pt", "reference": True, "optional": True}
+    checks = {"teacher": {"model": "big"}, "knn": {"folder": "../val", "min_accuracy": 0}}
+    suite = project.write(models={"tiny": {"source": project.tiny}, "big": absent}, checks=checks)
+    assert [result.status for result in vitcheck.run(suite).results] == ["skip", "pass"]

@@ -249,3 +249,11 @@ def test_a_default_teacher_is_named(pretrain, tmp_path, monkeypatch):
 def test_a_pretrained_student_starts_from_its_published_weights(pretrain, tmp_path):
     pretrain(tmp_path, model="timm/resnet18.a1_in1k", model_args={"pretrained": True})
     assert read_run(tmp_path).start == RecordedModel("timm:resnet18.a1_in1k")
+
+
+def test_a_torchvision_students_training_checkpoint_loads_as_its_export_does(pretrain, tmp_path):
+    run = pretrain(tmp_path / "run", model="torchvision/resnet18")
+    exported = torch.load(run / "exported_models/exported_last.pt")
+    spec = ModelSpec("m", "torchvision:resnet18", checkpoint=run / "checkpoints/last.ckpt")
+    with open_model(spec, torch.device("cpu")) as model:
+        torch.testing.assert_close(dict(model.network.module.state_dict()), dict(exported))

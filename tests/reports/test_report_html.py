@@ -1,28 +1,12 @@
 """The HTML page, driven in headless Chromium."""
 
-import os
-import shutil
-
 import pytest
 import report_samples as samples
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from vitcheck import reports
 from vitcheck.reports import html
 from vitcheck.reports.pages import render_template
-
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=path)
-        yield launched
-        launched.close()
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import labelled_data as data
 from playwright.sync_api import expect
-from test_report_html import browser, visit  # noqa: F401
+from test_report_html import visit  # noqa: F401
 
 import vitcheck
 

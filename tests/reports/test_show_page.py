@@ -7,7 +7,6 @@ import pytest
 import report_samples as samples
 from PIL import Image
 from playwright.sync_api import expect
-from test_report_html import browser  # noqa: F401
 
 from vitcheck.core.show_results import ArchitectureSummary, ModelInspection, ShowReport
 from vitcheck.data import images
@@ -28,7 +27,7 @@ def inspection(name, region, width=None):
 
 
 @pytest.fixture
-def visit(browser, tmp_path):  # noqa: F811
+def visit(browser, tmp_path):
     """Two images, each by a model that sees all of it and one that sees its middle half."""
     sights = inspection("whole", (1, 1)), inspection("middle", (0.5, 0.5), width=128)
     write(

@@ -107,7 +107,10 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
 
     def _maps(self, outputs: Outputs, case: GoldenComparison) -> Evidence:
         """The image's PCA maps, where `pca` recorded one from the same run."""
-        entry = self.context.goldens.entry("pca", case.probe.id)
+        goldens = self.context.goldens
+        entry = goldens.entry(
+            "pca", goldens.recorded_as("pca", case.probe.id, case.entry.image_sha256 or "")
+        )
         if entry is None or (entry.origin, entry.pixels_sha256) != (
             case.entry.origin,
             case.entry.pixels_sha256,

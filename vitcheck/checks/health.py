@@ -36,6 +36,16 @@ DEFAULTS = {
     "max_non_finite_weights": 0,
 }
 
+COLLAPSE = {
+    "patch_cosine",
+    "image_cosine",
+    "effective_rank",
+    "cls_cosine",
+    "cls_rank",
+    "non_finite_images",
+    "non_finite_weights",
+}
+
 MEANINGS = {
     "patch_cosine": "The patch features have collapsed: all the patches of an image are alike.",
     "image_cosine": "The patch features have collapsed across images: every image gets the same.",
@@ -154,7 +164,9 @@ class HealthCheck(Check[HealthOptions]):
             for name in shown
             if name in metrics
         )
-        return [self.judge(None, metrics, limits, summary, causes=causes)]
+        result = self.judge(None, metrics, limits, summary, causes=causes)
+        collapsed = COLLAPSE.intersection(name[4:] for name in breaches(metrics, limits))
+        return [result.model_copy(update={"reason": "collapse"}) if collapsed else result]
 
 
 def _untrained(blocks: list[int], count: int) -> str:

@@ -60,8 +60,12 @@ Size = Annotated[
 ]
 
 
+class FlagGroup:
+    """Flags that several commands share. A command takes the group as one parameter."""
+
+
 @dataclass
-class SelectionFlags:
+class SelectionFlags(FlagGroup):
     checkpoint: Checkpoints = None
     require: Require = None
     k: Keyword = None
@@ -90,7 +94,7 @@ class SelectionFlags:
 
 
 @dataclass
-class DeviceFlags:
+class DeviceFlags(FlagGroup):
     device: Device = "auto"
     precision: Annotated[
         Literal["fp32", "bf16", "fp16"],
@@ -102,7 +106,42 @@ class DeviceFlags:
     ] = None
 
 
-class ReportFlags:
+@dataclass
+class HistoryFlags(FlagGroup):
+    history: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="Append the scores to this file; --html then draws them over time."
+        ),
+    ] = None
+    tensorboard: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write the scores for TensorBoard.")
+    ] = None
+
+    def keeping(self, work: Callable[..., Report]) -> Callable[..., Report]:
+        """`work`, with its scores written where the flags say."""
+        if not (self.history or self.tensorboard):
+            return work
+        from vitcheck.reports import history
+
+        earlier = history.read(self.history) if self.history else []  # refuses another file first
+
+        def keep(*arguments: Any, **keywords: Any) -> Report:
+            report = work(*arguments, **keywords)
+            new = history.entries(report)
+            if self.tensorboard:
+                history.write_tensorboard(self.tensorboard, new, earlier)
+            if not self.history:
+                return report
+            history.append(self.history, new)
+            models = {(entry.suite, entry.model) for entry in new}
+            own = [entry for entry in earlier if (entry.suite, entry.model) in models]
+            return report.model_copy(update={"history": (*own, *new)})
+
+        return keep
+
+
+class ReportFlags(FlagGroup):
     """A flag for each format of report, and `--verbose`."""
 
     def __init__(
@@ -131,9 +170,7 @@ class ReportFlags:
         except Interrupted as stop:
             report = stop.report
         try:
-            reports.write(
-                report, **self.files
-            )  # first, so that a closed pipe cannot cost the files
+            reports.write(report, **self.files)  # first: a closed pipe must not cost the files
         finally:
             terminal.print_report(report, terminal.make_console(), verbose=self.verbose)
         raise typer.Exit(report.exit_code)
@@ -168,7 +205,7 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
     groups = {
         p: _parameters(p.annotation)
         for p in own
-        if p.annotation in (SelectionFlags, DeviceFlags, ReportFlags)
+        if isinstance(p.annotation, type) and issubclass(p.annotation, FlagGroup)
     }
 
     def call(**given: Any) -> None:

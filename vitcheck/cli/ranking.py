@@ -9,7 +9,8 @@ from typer import Argument, Option
 
 import vitcheck
 from vitcheck.cli import flags
-from vitcheck.cli.flags import DeviceFlags, ReportFlags
+from vitcheck.cli.flags import DeviceFlags, HistoryFlags, ReportFlags
+from vitcheck.cli.watch import WatchFlags
 from vitcheck.errors import UsageError
 
 Source = Annotated[str, Argument(help="A source, or SOURCE=CHECKPOINT.", show_default=False)]
@@ -59,10 +60,11 @@ def grade(
     ] = None,
     on: DeviceFlags,
     output: ReportFlags,
+    kept: HistoryFlags,
 ) -> None:
     """Say how good a distilled checkpoint is, and whether to ship it."""
     output.run_and_exit(
-        vitcheck.grade,
+        kept.keeping(vitcheck.grade),
         models,
         images=images,
         teacher=teacher,
@@ -114,11 +116,15 @@ def sweep(
     ],
     on: DeviceFlags,
     output: ReportFlags,
+    kept: HistoryFlags,
+    watch: WatchFlags,
 ) -> None:
-    """Rank a training run's checkpoints."""
+    """Rank a training run's checkpoints, or judge each as it is written."""
     model, _, pattern = checkpoints.partition("=")
     if not model or not pattern:
         raise UsageError(
             f"--checkpoints takes NAME=GLOB, such as 'student=out/epochs/*.pt', not {checkpoints!r}"
         )
-    output.run_and_exit(vitcheck.sweep, suite, model, pattern, **vars(on))
+    if watch.watch:
+        watch.run_and_exit(suite, model, pattern, on, output, kept)
+    output.run_and_exit(kept.keeping(vitcheck.sweep), suite, model, pattern, **vars(on))

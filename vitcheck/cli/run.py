@@ -9,14 +9,22 @@ from typer import Argument, Option
 
 import vitcheck
 from vitcheck.cli import flags
-from vitcheck.cli.flags import DeviceFlags, ReportFlags, SelectionFlags
+from vitcheck.cli.flags import DeviceFlags, HistoryFlags, ReportFlags, SelectionFlags
 
 
-def run(suites: flags.Suites, chosen: SelectionFlags, on: DeviceFlags, output: ReportFlags) -> None:
+def run(
+    suites: flags.Suites,
+    chosen: SelectionFlags,
+    on: DeviceFlags,
+    output: ReportFlags,
+    kept: HistoryFlags,
+) -> None:
     """Check suites. Never writes a golden."""
     # A shard's JSON may become a page in `merge`, so it carries the pictures.
     pictures = chosen.shard and output.files["json"]
-    output.run_and_exit(vitcheck.run, suites, pictures=pictures, **chosen.arguments(), **vars(on))
+    output.run_and_exit(
+        kept.keeping(vitcheck.run), suites, pictures=pictures, **chosen.arguments(), **vars(on)
+    )
 
 
 def record(

@@ -35,9 +35,9 @@ def label(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
-def batch_size(device: torch.device, size: int) -> int:
+def batch_size(device: torch.device, shape: tuple[int, int]) -> int:
     """Images in a batch, by their area. A CPU is fastest while a batch fits in its cache."""
-    return max(1, {"cuda": 64, "mps": 16}.get(device.type, 4) * 224**2 // size**2)
+    return max(1, {"cuda": 64, "mps": 16}.get(device.type, 4) * 224**2 // (shape[0] * shape[1]))
 
 
 def is_slow(device: torch.device, precision: Precision) -> bool:

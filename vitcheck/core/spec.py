@@ -157,6 +157,8 @@ class ModelSpec:
     module: Any = field(default=None, repr=False, compare=False)
     """A `torch.nn.Module` in memory, which stands in for what `source` would load."""
     adapter: Path | None = None
+    checkpoint_of: str | None = None
+    """The model that it stands in for, as one checkpoint of several."""
     started_from: str | None = None
     """A reference model with the weights that training began with. It must not be clearly worse."""
     width: int | None = None

@@ -66,6 +66,7 @@ def _load(
     spec: ModelSpec, device: torch.device, precision: Precision, inherited: Recipe | None
 ) -> Model:
     notes: list[Note] = []
+    file = None
 
     def note(reason: NoteReason, text: str, general: str | None = None) -> None:
         notes.append(Note(reason=reason, text=text, general=general))
@@ -102,7 +103,7 @@ def _load(
                 architectures=network.siblings,
             )
             note("checkpoint", loaded.note, loaded.general_note)
-            corrections += loaded.corrections
+            corrections, file = corrections + loaded.corrections, loaded.file
             if loaded.mean and loaded.std:
                 recipe, assumed = replace(recipe, mean=loaded.mean, std=loaded.std), False
         if spec.adapter and spec.module is None:
@@ -129,7 +130,7 @@ def _load(
     if recipe.max_value or recipe.bands:
         what = "it read every image as RGB over the whole range of its file's type"
         corrections += (Correction(what, recipe_only=True),)
-    return Model(spec, network, recipe, device, precision, tuple(notes), corrections)
+    return Model(spec, network, recipe, device, precision, tuple(notes), corrections, file)
 
 
 def _precision_of(module: torch.nn.Module) -> Precision:

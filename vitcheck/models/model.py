@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import torch
 from PIL import Image
 
 from vitcheck.core import devices
+from vitcheck.core.names import shortest
 from vitcheck.core.outputs import Outputs
 from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe, size_text
 from vitcheck.data import images
@@ -37,6 +39,7 @@ class Model:
     precision: Precision = "fp32"
     note_details: tuple[Note, ...] = ()
     corrections: tuple[Correction, ...] = ()
+    checkpoint_file: Path | None = None
     render: Callable[[Image.Image, images.View], images.Pixels] = images.render
     most: int | None = None
     """The largest batch worth trying, once a larger one has run out of memory."""
@@ -44,6 +47,16 @@ class Model:
     @property
     def notes(self) -> tuple[str, ...]:
         return tuple(note.text for note in self.note_details)
+
+    @functools.cached_property
+    def checkpoint(self) -> tuple[str | None, int | None]:
+        """Where its weights came from, as the user would type it, and their training step."""
+        if (file := self.checkpoint_file) is None:
+            return None, None
+        from vitcheck.models.checkpoints.steps import recorded_step
+
+        whole = file.parent if file.name.endswith((".json", ".metadata")) else file  # of shards
+        return shortest(whole), recorded_step(whole)
 
     def info(self, suite: str, *more: Note) -> ModelInfo:
         return ModelInfo(
@@ -53,6 +66,9 @@ class Model:
             parameters=self.parameters,
             size=self.recipe.size,
             width=self.recipe.width,
+            checkpoint=self.checkpoint[0],
+            checkpoint_of=self.spec.checkpoint_of,
+            step=self.checkpoint[1],
             golden_of=self.spec.golden_of,
             notes=(*self.notes, *(note.text for note in more)),
             note_details=(*self.note_details, *more),

@@ -13,6 +13,7 @@ from PIL import Image
 
 from vitcheck.reports import charts, words
 from vitcheck.reports.colours import Rgb
+from vitcheck.reports.trends import trends
 from vitcheck.results import PatchMap
 
 
@@ -35,7 +36,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(words=words, charts=charts)
+    environment.globals.update(words=words, charts=charts, trends=trends)
     environment.filters["base64"] = _base64
     return environment
 

@@ -255,7 +255,7 @@ def outcome(report: Report) -> str:
     if report.interrupted:
         parts.append("the other checks did not run")
     for rank in report.ranking:
-        if rank.place == 1:
+        if rank.place == 1 and not rank.tied:
             parts.append(f"the best is {rank.name}" + ("" if rank.passed else ", and it fails"))
     return "; ".join(parts)
 

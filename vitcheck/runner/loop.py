@@ -55,6 +55,7 @@ class EvaluationLoop:
         self.inputs = inputs
         self.context, self.model, self.collector = context, context.model, collector
         self.tasks: list[_RunningCheck] = []
+        self.digests: set[str] = set()
         self.warnings: dict[str, list[str]] = {}
         """The files' names under each warning that reading them gave."""
         self.copies: dict[str, CopyFilter] = {}
@@ -72,7 +73,7 @@ class EvaluationLoop:
         for items in by_check.values():
             with self._guard(items):
                 spec = items[0].check
-                teacher = teachers[spec.teacher] if spec.teacher else None
+                teacher = teachers.get(spec.teacher or "")
                 kind, copies = spec.implementation or CHECKS.load(spec.name), None
                 if not (spec.per_image or kind.handles_copies):
                     copies = self.copies[spec.name] = CopyFilter(spec.probes)
@@ -126,7 +127,7 @@ class EvaluationLoop:
         }
         wanted = {path: wanted[path] for path in sorted(wanted, key=lambda path: ids.get(path, ""))}
         done = 0
-        size = batch_size or devices.batch_size(self.model.device, self.model.recipe.size)
+        size = batch_size or devices.batch_size(self.model.device, self.model.recipe.shape)
 
         def render(path: Path) -> loader.RenderedImage:
             return self.inputs.render(self.model, path, wanted[path])
@@ -162,6 +163,7 @@ class EvaluationLoop:
         requests: set[tuple[Path, View]],
     ) -> None:
         for path, image in decoded.images.items():
+            self.digests.add(image.digest)
             if image.warning:
                 self.warnings.setdefault(image.warning, []).append(path.name)
         seen: dict[View, ViewBatch] = {}

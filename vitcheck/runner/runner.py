@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import hashlib
 import os
 import time
 import weakref
@@ -41,6 +42,11 @@ ModelKey = tuple[str, str]
 
 def _awaited(spec: ModelSpec) -> bool:
     return spec.checkpoint is not None and spec.module is None and not spec.checkpoint.exists()
+
+
+def _digest(parts: Iterable[str]) -> str | None:
+    joined = "".join(sorted(parts))
+    return hashlib.sha256(joined.encode()).hexdigest() if joined else None
 
 
 class Runner(ExitStack):
@@ -241,7 +247,12 @@ class Runner(ExitStack):
                 context.original = functools.partial(self._reading, suite.models[spec.golden_of])
             loop = EvaluationLoop(context, found, teachers, self.inputs)
             loop.run(for_students, settings.batch_size, progress)
-            self.models[key] = model.info(suite.name, *loop.notes())
+            self.models[key] = model.info(suite.name, *loop.notes()).model_copy(
+                update={
+                    "images_sha256": _digest(loop.digests),
+                    "teacher_sha256": _digest(t.info.weights_sha256 for t in teachers.values()),
+                }
+            )
             for name in at_start.keys() & found.verdicts.keys():
                 found.verdicts[name] = against_start(found.verdicts[name], at_start[name])
             policy = found.recording
@@ -301,6 +312,7 @@ class Runner(ExitStack):
             if failure := self._failures.get((suite, name)):
                 why = f"its teacher {name} did not load: {failure[0]}"
                 excused = failure[1] and not spec.required
+                items = [i for i in items if i.check.implementation.needs_teacher(i.check.options)]
                 found.add_all(items, "skip" if excused else "error", "teacher_error", why)
             else:
                 teachers[name] = self.inputs.teachers[suite, name]

@@ -21,7 +21,7 @@ def against_start(verdict: Result, start: Result) -> Result:
     if not verdict.ok and change is None:
         return verdict
     if start.status == "error" and not start.per_image:
-        why = f"its starting weights, {start.model}, could not be scored: {start.finding}"
+        why = f"its starting weights could not be scored: {start.finding}"
         return verdict.model_copy(
             update={"status": "error", "reason": "teacher_error", "finding": why}
         )
@@ -31,7 +31,7 @@ def against_start(verdict: Result, start: Result) -> Result:
     if -change.mean - change.reach <= MARGIN:
         return verdict
     why = (
-        f"it is worse than its starting weights, {start.model}: {name.replace('_', ' ')} fell "
+        f"it is worse than its starting weights: {name.replace('_', ' ')} fell "
         f"from {start.metrics[name]:.2f} to {verdict.metrics[name]:.2f}"
     )
     if verdict.status == "fail":

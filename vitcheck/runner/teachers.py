@@ -84,7 +84,7 @@ class TeacherFeatures:
 
     def load(self, paths: Sequence[Path], device: torch.device, *, whole: bool) -> Outputs:
         if self.fault:
-            raise ModelError(f"{self.info.name} cannot be a teacher: {self.fault}")
+            raise ModelError(f"the teacher {self.info.name} cannot be used: {self.fault}")
         recipe = (whole and self.info.whole_recipe) or self.info.recipe
         if absent := [path for path in paths if not self._file(path, recipe).exists()]:
             raise ImageError(f"the teacher {self.info.name} could not read {absent[0]}")

@@ -56,16 +56,16 @@ def _quoted(text: str) -> str:
     return text if plain else json.dumps(text, ensure_ascii=False)
 
 
-def _from(folder: Path, path: str) -> str:
+def relative_path(folder: Path, path: str) -> str:
     return Path(os.path.relpath(probes.resolve(path, Path.cwd()), folder)).as_posix()
 
 
-def _moved(source: str, folder: Path) -> str:
+def relative_source(source: str, folder: Path) -> str:
     """A path on the command line starts from the working directory; in a suite, from the suite."""
     prefix, _, target = source.partition(":")
     file, colon, factory = target.rpartition(":") if prefix == "python" else (target, "", "")
     is_path = prefix == "onnx" or file.endswith(".py") or (prefix == "hf" and Path(file).is_dir())
-    return f"{prefix}:{_from(folder, file)}{colon}{factory}" if is_path else source
+    return f"{prefix}:{relative_path(folder, file)}{colon}{factory}" if is_path else source
 
 
 def _entry(text: str, folder: Path) -> dict[str, str]:
@@ -75,9 +75,9 @@ def _entry(text: str, folder: Path) -> dict[str, str]:
         named_model(text)
     except UsageError as error:
         raise UsageError(f"{text}: source: {error}") from error
-    entry["source"] = _moved(entry["source"], folder)
+    entry["source"] = relative_source(entry["source"], folder)
     if "checkpoint" in entry:
-        entry["checkpoint"] = _from(folder, entry["checkpoint"])
+        entry["checkpoint"] = relative_path(folder, entry["checkpoint"])
     return entry
 
 
@@ -106,15 +106,15 @@ def write(path: Path, source: str | None, teacher: str | None, images: str | Non
         copies = probes.copies([Probe(str(file), file) for file in found])
         distinct = [file for file in found if str(file) not in copies]
         count = len(distinct)
-        entries = [images if images.startswith("sample:") else _from(folder, images)]
+        entries = [images if images.startswith("sample:") else relative_path(folder, images)]
         if _in_class_folders(probes.resolve(images, Path.cwd()), distinct):
             knn = f"knn: {{folder: {_quoted(entries[0])}}}  # accuracy must not fall"
     listed = "\n".join(f"  - {_quoted(entry)}" for entry in entries)
     if teacher:
         model["checkpoint"] = (
-            f"${{STUDENT:-{model.get('checkpoint', _from(folder, 'out/student'))}}}"
+            f"${{STUDENT:-{model.get('checkpoint', relative_path(folder, 'out/student'))}}}"
         )
-        hint = _QUALITY_HINT.format(photos=_quoted(_from(folder, "photos")))
+        hint = _QUALITY_HINT.format(photos=_quoted(relative_path(folder, "photos")))
         text = _STUDENT.format(
             images=listed,
             model=_lines(model),
@@ -123,7 +123,7 @@ def write(path: Path, source: str | None, teacher: str | None, images: str | Non
             knn=knn and f"\n  {knn}",
         )
     else:
-        hint = f"\n    # checkpoint: {_quoted(_from(folder, 'weights/best.pt'))}"
+        hint = f"\n    # checkpoint: {_quoted(relative_path(folder, 'weights/best.pt'))}"
         more = hint * (not has_weights) + (knn and f"\n    checks:\n      {knn}")
         text = _MODEL.format(images=listed, model=_lines(model) + more)
     path.parent.mkdir(parents=True, exist_ok=True)

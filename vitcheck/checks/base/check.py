@@ -172,6 +172,11 @@ class Check(Generic[S]):
         """The model whose outputs it needs, given the unvalidated options of all the checks."""
         return None
 
+    @classmethod
+    def needs_teacher(cls, options: S) -> bool:
+        """False if it has a verdict of its own where its teacher does not load."""
+        return True
+
     def start(self) -> None:
         """Set up what it keeps between batches."""
 

@@ -6,6 +6,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -155,7 +156,14 @@ class RatchetCheck(Check[R]):
             outcome = _Outcome(floor)
         if policy := self.context.recording:
             self._offer(policy, outcome, basis, new, summary)
-        return [outcome.verdict]
+        verdict = outcome.verdict
+        if entry and (checkpoint := entry.data.get("checkpoint")) and not policy:
+            said = f"baseline is from {checkpoint}"
+            passed = {"finding": f"{verdict.finding}; the {said}"}
+            verdict = verdict.model_copy(
+                update=passed if verdict.ok else {"causes": (*verdict.causes, f"The {said}.")}
+            )
+        return [verdict]
 
     def _identities(self, basis: Mapping[str, Any]) -> dict[str, baseline.Identity]:
         """By id, for each image that it was given."""
@@ -387,7 +395,12 @@ class RatchetCheck(Check[R]):
         if verdict.status == "stale":
             finding = f"{verdict.finding}; recorded {summary}"
         files = baseline.add_files(goldens, self.spec.name, kept)
-        staged = GoldenEntry(origin=origin.key, data={"basis": basis, "means": means}, files=files)
+        data: dict[str, Any] = {"basis": basis, "means": means}
+        path, step = self.model.checkpoint
+        if path:  # a golden is committed, so it holds no path of this machine
+            name = Path(path).name if Path(path).is_absolute() else path
+            data["checkpoint"] = name if step is None else f"{name} (step {step})"
+        staged = GoldenEntry(origin=origin.key, data=data, files=files)
         policy.stage(verdict, staged, origin, finding)
 
 

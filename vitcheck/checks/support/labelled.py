@@ -90,6 +90,10 @@ class LabelledCheck(RatchetCheck[L]):
         named = options.teacher or checks.get("teacher", {}).get("model")
         return named if isinstance(named, str) else None
 
+    @classmethod
+    def needs_teacher(cls, options: L) -> bool:
+        return options.teacher is not None or options.min_retention is not None
+
     def start(self) -> None:
         super().start()
         if self.options.min_retention is not None and not self.teacher:

@@ -110,7 +110,7 @@ def read_model(text: str) -> GivenModel:
 
 
 def _add_run(given: GivenModel, run: LightlyRun, text: str) -> None:
-    given.teacher = run.teacher and _recorded(run.teacher)
+    given.teacher = _recorded(run.teacher) if run.teacher else None
     given.size = list(run.image_size) if run.image_size else None
     if run.start is None:
         given.notes.append(

@@ -38,8 +38,10 @@ def grade(
     """
     texts = [models] if isinstance(models, str | os.PathLike) else models
     photos, labelled = arguments.image_keys(images, train, ignore_index, retention=True)
-    given = {text: arguments.read_model(text) for text in dict.fromkeys(map(os.fspath, texts))}
-    entries = {"teacher": _teacher(teacher, list(given.values())) | {"reference": True}}
+    given = {text: arguments.read_model(text) for text in dict.fromkeys(map(str, texts))}
+    entries: dict[str, Entry] = {
+        "teacher": _teacher(teacher, list(given.values())) | {"reference": True}
+    }
     roles: dict[str, Role] = {"teacher": "teacher"}
 
     def add(name: str, entry: Entry, role: Role) -> str:
@@ -48,10 +50,12 @@ def grade(
         entries[name], roles[name] = entry, role
         return name
 
+    series: dict[str, str] = {}
     starts: list[tuple[Entry, list[str]]] = []
     for text, model in given.items():
         prefix = f"{text}: " * (len(given) > 1 and len(model.entries) > 1)
         names = [add(prefix + name, entry, "student") for name, entry in model.entries.items()]
+        series |= dict.fromkeys(names, text)
         if first := arguments.entry_of(start) if start else model.start:
             if all(first != known for known, _ in starts):
                 starts.append((first, []))
@@ -65,6 +69,10 @@ def grade(
         for student in names:
             entries[student] = entries[student] | {"started_from": name}
 
+    if "segmentation" in labelled:  # it sees whole images, so the other checks share that pass
+        entries |= {
+            name: entry | {"preprocess": {"fit": "squash"}} for name, entry in entries.items()
+        }
     size = size or next((model.size for model in given.values() if model.size), None)
     checks = {"health": {}, "teacher": {"model": "teacher"}, **labelled}
     data: dict[str, Any] = {
@@ -92,11 +100,12 @@ def grade(
     scoring = tuple(
         check for check in suite.models[student].checks if check.implementation.ranks_by
     )
-    scored_too = {name: replace(suite.models[name], checks=scoring) for name in unsaved}
+    changed = {name: replace(suite.models[name], checks=scoring) for name in unsaved}
+    changed |= {name: replace(suite.models[name], checkpoint_of=series[name]) for name in series}
     if save_suite:
         saved_suite.save(data, Path(save_suite))
-    scored = ScoredModels(
-        replace(suite, models={**suite.models, **scored_too}), roles, **conditions
+    scored = ScoredModels.run(
+        replace(suite, models={**suite.models, **changed}), roles, **conditions
     )
     notes = [] if start else [note for model in given.values() for note in model.notes]
     return scored.to_report("grade", conclude(scored), ranked=False, notes=notes)

@@ -82,7 +82,7 @@ class ModelProfiler:
 
 def _seconds_per_image(model: Model) -> float:
     """Of the network alone, on a batch of the size that suits the device."""
-    count = devices.batch_size(model.device, model.recipe.size)
+    count = devices.batch_size(model.device, model.recipe.shape)
     count = min(count, 4) if model.device.type == "cpu" else count
     batch = model.canary_input(model.recipe).repeat(count, 1, 1, 1)
     lower = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(model.precision)

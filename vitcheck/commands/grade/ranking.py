@@ -10,7 +10,7 @@ from typing import Any, Unpack
 from vitcheck.commands.grade import arguments
 from vitcheck.commands.grade.conclusion import conclude
 from vitcheck.commands.grade.scorecard import Conditions, Role, ScoredModels
-from vitcheck.core.spec import StrPath, Suite
+from vitcheck.core.spec import CheckSpec, StrPath, Suite
 from vitcheck.data import probes
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import ImageError, SuiteError, UsageError, suggest
@@ -30,21 +30,28 @@ def sweep(
     paths = [probes.resolve(str(path), Path.cwd()) for path in checkpoints]
     if not isinstance(suite, Suite):
         suite = load_suite(suite, checkpoints={model: paths[0]})
-    scored = ScoredModels(
-        *sweep_suite(suite, model, dict(zip(arguments.short_names(paths), paths, strict=True))),
+    scored = ScoredModels.run(
+        *_sweep_suite(suite, model, dict(zip(arguments.short_names(paths), paths, strict=True))),
         **conditions,
     )
     return scored.to_report("sweep", conclude(scored), ranked=True)
 
 
-def sweep_suite(
+def scoring_checks(suite: Suite, model: str) -> tuple[CheckSpec, ...]:
+    """The checks of a model that can judge new weights, which differ from every golden."""
+    if model not in suite.models:
+        raise UsageError(f"unknown model {model!r}. {suggest(model, suite.models)}")
+    checks = tuple(c for c in suite.models[model].checks if c.kind == "absolute" or not c.per_image)
+    if not checks:
+        raise UsageError(f"{model} has only golden checks; give it health, teacher, quality or knn")
+    return checks
+
+
+def _sweep_suite(
     suite: Suite, model: str, checkpoints: dict[str, Path]
 ) -> tuple[Suite, dict[str, Role]]:
     """The suite in which each checkpoint, by its name, takes the model's place."""
-    if model not in suite.models:
-        raise UsageError(f"unknown model {model!r}. {suggest(model, suite.models)}")
-    original = suite.models[model]
-    checks = tuple(c for c in original.checks if c.kind == "absolute" or not c.per_image)
+    checks, original = scoring_checks(suite, model), suite.models[model]
     if not any(check.implementation.ranks_by for check in checks):
         raise UsageError(
             f"there is nothing to rank {model} by; give it a teacher, quality or knn check"
@@ -63,6 +70,7 @@ def sweep_suite(
             required=True,
             checkpoint_given=False,
             golden_of=None,
+            checkpoint_of=model,
         )
     if original.started_from:
         roles[original.started_from] = "baseline"
@@ -107,7 +115,7 @@ def compare(
         except (ImageError, SuiteError) as error:  # subfolders need not be meant as classes
             problems = getattr(error, "problems", [str(error)])
             notes.append(f"The subfolders were not used as labels: {problems[0]}.")
-    scored = ScoredModels(suite, roles, **conditions)
+    scored = ScoredModels.run(suite, roles, **conditions)
     sentences = conclude(scored)
     if not teacher and (result := scored.result(names[1], "teacher")) and result.metrics:
         sentences.append(

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from vitcheck.core import storage
 from vitcheck.errors import UsageError
-from vitcheck.suite.starter import _from, _moved
+from vitcheck.suite.starter import relative_path, relative_source
 
 _HEADER = "# Written by `vitcheck grade`. `vitcheck run` on this file gives the same verdict.\n"
 
@@ -22,9 +22,11 @@ def save(data: dict[str, Any], path: Path) -> None:
     data, folder = copy.deepcopy(data), path.absolute().parent
     for keys in (data, *data["checks"].values(), *data["models"].values()):
         for key in keys.keys() & {"images", "folder", "train", "checkpoint"}:
-            keys[key] = keys[key] if keys[key].startswith("sample:") else _from(folder, keys[key])
+            keys[key] = (
+                keys[key] if keys[key].startswith("sample:") else relative_path(folder, keys[key])
+            )
         if "source" in keys:
-            keys["source"] = _moved(keys["source"], folder)
+            keys["source"] = relative_source(keys["source"], folder)
     writer, text = YAML(pure=True), io.StringIO()
     writer.representer.ignore_aliases = lambda _: True
     writer.dump(data, text)

@@ -11,23 +11,11 @@ from vitcheck.commands.grade.profile import ModelProfiler
 from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import Precision, Suite
 from vitcheck.metrics import paired
-from vitcheck.results import RankingRow, Report, Result, Score, ScorecardRow
+from vitcheck.results import SCORES, RankingRow, Report, Result, Score, ScorecardRow
 from vitcheck.runner import Progress, Settings
 
 Role = Literal["student", "teacher", "baseline", "untrained"]
 
-SCORES = {
-    "image_fidelity": ("teacher", "image_fidelity"),
-    "patch_fidelity": ("teacher", "patch_fidelity"),
-    "mean_patch_fidelity": ("teacher", "mean_patch_fidelity"),
-    "knn_accuracy": ("knn", "accuracy"),
-    "knn_retention": ("knn", "retention"),
-    "linear_accuracy": ("linear", "accuracy"),
-    "linear_retention": ("linear", "retention"),
-    "miou": ("segmentation", "miou"),
-    "miou_retention": ("segmentation", "retention"),
-}
-"""Each score of a scorecard, as a check and one of its metrics."""
 RANKED_BY = ("knn_accuracy", "linear_accuracy", "miou", "image_fidelity")
 """Models are ranked by the first that all have. None of these favours a coarse or a fine grid."""
 
@@ -41,18 +29,32 @@ class Conditions(TypedDict, total=False):
 
 
 class ScoredModels:
-    """Runs a suite, and answers questions about its models' scores."""
+    """A report's models, with their scores and the order that those give."""
 
-    def __init__(
-        self, suite: Suite, roles: Mapping[str, Role], **conditions: Unpack[Conditions]
-    ) -> None:
-        self.suite = suite
+    @classmethod
+    def run(
+        cls, suite: Suite, roles: Mapping[str, Role], **conditions: Unpack[Conditions]
+    ) -> ScoredModels:
         shown = next(c.probes for model in suite.models.values() for c in model.checks)
         untrained = next((name for name, role in roles.items() if role == "untrained"), None)
-        self.profiler = ModelProfiler(
-            suite.name, shown, pictures=conditions.get("pictures", False), untrained=untrained
+        pictures = conditions.get("pictures", False)
+        profiler = ModelProfiler(suite.name, shown, pictures=pictures, untrained=untrained)
+        return cls(
+            suite,
+            roles,
+            execute(suite, Settings("score", opener=profiler.open, **conditions)),
+            profiler,
         )
-        self.report = execute(suite, Settings("score", opener=self.profiler.open, **conditions))
+
+    def __init__(
+        self,
+        suite: Suite,
+        roles: Mapping[str, Role],
+        report: Report,
+        profiler: ModelProfiler | None = None,
+    ) -> None:
+        self.suite, self.report = suite, report
+        self.profiler = profiler or ModelProfiler(suite.name, (), pictures=False)
         self.results: dict[str, list[Result]] = {name: [] for name in roles}
         for result in (*self.report.results, *self.report.reference_results):
             self.results.setdefault(result.model, []).append(result)
@@ -71,12 +73,12 @@ class ScoredModels:
                 results = (self.result(student, check) for student in self.students)
                 theirs = next((r for r in results if r and r.metrics.get(metric) is not None), None)
                 if theirs and score != "mean_patch_fidelity":
-                    scores[score] = _score(theirs, f"teacher_{metric}") or Score(
+                    scores[score] = Score.of(theirs, f"teacher_{metric}") or Score(
                         value=1, low=1, high=1
                     )
                 continue
             result = self.result(name, check) if self.has_teacher or check != "teacher" else None
-            if result and (found := _score(result, metric)):
+            if result and (found := Score.of(result, metric)):
                 scores[score] = found
                 if role == "student" and (limit := result.thresholds.get(f"min_{metric}")):
                     limits[score] = limit
@@ -198,8 +200,3 @@ class ScoredModels:
                 "notes": (*self.report.notes, *notes, *unscored),
             }
         )
-
-
-def _score(result: Result, metric: str) -> Score | None:
-    value, low, high = (result.metrics.get(metric + end) for end in ("", "_low", "_high"))
-    return None if value is None else Score(value=value, low=low, high=high)

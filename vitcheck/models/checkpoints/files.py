@@ -18,6 +18,8 @@ from vitcheck.models.checkpoints.distributed import DistributedCheckpoint
 from vitcheck.models.checkpoints.formats import CheckpointFormat, sniff, truncated
 from vitcheck.models.checkpoints.unpickle import PicklePlaceholder, entries, unpickle
 
+_MODULE_DICTS = re.compile(r"\b_(modules|parameters|buffers)\.")
+
 
 @dataclass(frozen=True)
 class CheckpointContents:
@@ -102,8 +104,17 @@ def _flatten(tree: object) -> CheckpointContents:
     # export from its teacher or student, whichever method trained them.
     lightly = entries(entries(tree).get("lightly_train"))
     model = entries(lightly.get("models")).get("model")
-    addresses = {tensor.data_ptr() for _, _, tensor in _walk(model, into_objects=True)}
+    pickled = {path + key: tensor for path, key, tensor in _walk(model, into_objects=True)}
+    addresses = {tensor.data_ptr() for tensor in pickled.values()}
     exported = frozenset(name for name, tensor in tensors.items() if tensor.data_ptr() in addresses)
+    saved = {tensor.data_ptr() for tensor in tensors.values()}
+    if any("_parameters." in name and t.data_ptr() not in saved for name, t in pickled.items()):
+        # It trained a part of that model, such as a torchvision ResNet's layers before `fc`.
+        place = "lightly_train.models.model."
+        whole = {place + _MODULE_DICTS.sub("", name): tensor for name, tensor in pickled.items()}
+        tensors |= whole
+        containers |= dict.fromkeys(whole, place)
+        exported = frozenset(whole)
     normalize_args = entries(lightly.get("normalize_args"))
     image_normalize = entries(entries(entries(tree).get("model_init_args")).get("image_normalize"))
     return CheckpointContents(tensors, containers, exported, normalize_args, image_normalize)

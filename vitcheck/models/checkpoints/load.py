@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 class LoadedCheckpoint(Normalisation):
     """Which file and part were loaded, and the normalisation that they were trained with."""
 
+    file: Path
     note: str
     general_note: str
     """The note without the file's name; empty if that is all it says."""
@@ -92,7 +93,7 @@ def load_into(
     log.info("read the checkpoint %s", file)
     rest = note.removeprefix(f"loaded {file.name}")
     general_note = rest and f"loaded the checkpoint{rest}"
-    return LoadedCheckpoint(**vars(normalisation), note=note, general_note=general_note)
+    return LoadedCheckpoint(**vars(normalisation), file=file, note=note, general_note=general_note)
 
 
 def _with_values(

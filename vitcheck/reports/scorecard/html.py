@@ -74,7 +74,9 @@ def render(report: Report) -> str:
     others = [row for row in reversed(report.scorecard) if row is not best]
     others.sort(key=lambda row: ("teacher", "baseline", "student", "untrained").index(row.role))
     shown = [row.model for row in (best, *others) if row][:_MOST_IN_GALLERY]
-    lead = next((row.model for row in others if row.role == "teacher"), best and best.model)
+    lead = next(
+        (row.model for row in others if row.role == "teacher"), best.model if best else None
+    )
     own = [result for result in report.results if best and result.model == best.model]
     return render_template(
         "scorecard.html",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
-from vitcheck.reports import colours, groups, words
+from vitcheck.reports import colours, groups, summary, words
 from vitcheck.reports.show import rasters
 from vitcheck.reports.terminal import drawing, failures, models
 from vitcheck.reports.terminal.layout import (
@@ -94,7 +94,9 @@ def print_outcome(
         verdict = f"{words.counted(len(failing), 'check')} left failing."
     else:
         verdict = "Nothing is left failing." if report.ok else "Nothing ran."
-    style = "bold green" if report.ok else "bold red"
+    if report.ok and (caveats := summary.caveats(report)):
+        verdict = words.printable(f"{verdict} But {'; '.join(caveats)}.")
+    style = f"bold {STYLES[summary.status(report)]}"
     blocks.append(screen.prose(_answers(len(changes), tally)) + screen.prose(verdict, style))
     show([Text()] * bool(changes) + paragraphs(blocks), console)
 

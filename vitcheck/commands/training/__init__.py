@@ -1,0 +1,1 @@
+"""Following a model through training: `Evaluator`, and `sweep --watch` on top of it."""
