@@ -1,5 +1,6 @@
 """A few steps of a real lightly-train distillation, judged by the shipped suite."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -11,8 +12,6 @@ import torch
 import vitcheck
 from vitcheck.core import devices
 from vitcheck.core.spec import ModelSpec
-from vitcheck.errors import UnavailableError
-from vitcheck.models.hub import HubRevision
 from vitcheck.models.loading import open_model
 
 pytestmark = pytest.mark.hub
@@ -23,13 +22,8 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """The example's output folder, and how the example ended."""
-    try:
-        HubRevision.open("facebook/dinov2-with-registers-small", None).weights()
-    except UnavailableError:
-        pytest.skip("the example's teacher is out of reach")
     out = tmp_path_factory.mktemp("distill")
-    # Half are held out, and `quality` needs 16.
-    photos = crops.cut(tmp_path_factory.mktemp("data") / "photos", 36)
+    photos = crops.cut(tmp_path_factory.mktemp("data") / "photos", 36)  # half are held out
     options = ["--out", out, "--student", "dinov3/vitt16", "--epochs", "1", "--steps", "3"]
     command = [sys.executable, ROOT / "examples/distill.py", photos, *options]
     return out, subprocess.run(command, capture_output=True, text=True, check=False)
@@ -64,6 +58,21 @@ def test_a_barely_trained_student_fails(trained, monkeypatch):
         "teacher": "fail",
     }
     assert all("untrained" in result.message for result in report.results)
+
+
+def test_grade_finds_everything_in_the_run_folder_and_its_suite_agrees(trained, project):
+    out = trained[0]
+    flags = ["--images", out / "holdout", "--json", "a.json", "--save-suite", "suites/saved.yaml"]
+    ran = project.cli("grade", out / "run", *flags)
+    report = json.loads((project.root / "a.json").read_text())
+    assert [(row["role"], row["verdict"]) for row in report["scorecard"]] == [
+        ("teacher", None),
+        ("student", "fail"),
+        ("untrained", None),
+    ]
+    sources = [(model["source"], model["size"]) for model in report["models"][:2]]
+    assert sources == [("lightly:dinov2/vits14-noreg", 112), ("lightly:dinov3/vitt16", 112)]
+    assert ran.code == project.cli("run", "suites/saved.yaml").code == 1
 
 
 def test_another_architecture_is_an_error_that_names_the_right_one(trained):

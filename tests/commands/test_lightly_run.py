@@ -1,5 +1,6 @@
 """Real lightly-train runs of tiny models, read back from their output folders."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -8,13 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import timm
+import tiny
 import torch
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from vitcheck.commands.grade.lightly_run import LightlyRun, RecordedModel, is_run, read_run
 from vitcheck.core.spec import ModelSpec
 from vitcheck.errors import CheckpointError
 from vitcheck.models.loading import open_model
+from vitcheck.reports import history
 
 STUDENT, TEACHER = "test_resnet.r160_in1k", "dinov2/_vittest14"
 EVERY_EPOCH = {"model_checkpoint": {"save_top_k": -1}}
@@ -257,3 +261,42 @@ def test_a_torchvision_students_training_checkpoint_loads_as_its_export_does(pre
     spec = ModelSpec("m", "torchvision:resnet18", checkpoint=run / "checkpoints/last.ckpt")
     with open_model(spec, torch.device("cpu")) as model:
         torch.testing.assert_close(dict(model.network.module.state_dict()), dict(exported))
+
+
+def test_a_watcher_beside_a_run_gives_a_row_for_each_epoch(pretrain, tmp_path):
+    run, board = tmp_path / "run", tmp_path / "board"
+    models = {
+        "student": {"source": f"timm:{STUDENT}", "checks": {"teacher": {"model": "teacher"}}},
+        "teacher": {"source": f"python:{tiny.__file__}:build", "reference": True},
+    }
+    suite = {
+        "size": 64,
+        "images": ["sample:chelsea", "sample:coffee"],
+        "checks": {},
+        "models": models,
+    }
+    (tmp_path / "suite.yaml").write_text(json.dumps(suite))
+    flags = [
+        "--watch",
+        "--interval",
+        "0.2",
+        "--history",
+        tmp_path / "h.jsonl",
+        "--tensorboard",
+        board,
+    ]
+    command = [
+        "sweep",
+        tmp_path / "suite.yaml",
+        "--checkpoints",
+        f"student={run}/checkpoints/*.ckpt",
+    ]
+    watcher = subprocess.Popen([sys.executable, "-m", "vitcheck", *command, *flags])
+    try:
+        pretrain(run, epochs=3, callbacks=EVERY_EPOCH)
+        assert watcher.wait(300) in (0, 1)  # it ends by itself, with a verdict
+    finally:
+        watcher.kill()
+    assert [entry.step for entry in history.read(tmp_path / "h.jsonl")] == [1, 2, 3]
+    scalars = EventAccumulator(str(board)).Reload().Scalars("vitcheck/student/teacher.content_cka")
+    assert [event.step for event in scalars] == [1, 2, 3]

@@ -100,7 +100,8 @@ def read_model(text: str) -> GivenModel:
         )
     if run and paths == [folder]:
         paths = list(run.checkpoints) if len(run.checkpoints) > 1 else paths
-    names = short_names(paths) if len(paths) > 1 else [text]
+    names = [path.name for path in paths] if len(paths) > 1 else [text]
+    names = names if len(set(names)) == len(names) else short_names(paths)
     given = GivenModel(
         {name: entry | {"checkpoint": str(path)} for name, path in zip(names, paths, strict=True)}
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from vitcheck.commands.grade.scorecard import RANKED_BY, ScoredModels
-from vitcheck.core.text import listed
 from vitcheck.reports.scorecard.columns import COLUMNS
 
 _KEPT = {"knn_retention": "knn_accuracy", "miou_retention": "miou"}
@@ -42,7 +41,7 @@ def _order(scored: ScoredModels, best: list[str]) -> str:
         return f"{best[0]} is the best by {_title(score)}."
     return (
         f"There is no clear winner: {best[0]} has the highest {_title(score)}, but these images "
-        f"cannot separate it from {listed(best[1:], 3)}."
+        f"cannot separate it from {best[1] if len(best) == 2 else f'{len(best) - 1} others'}."
     )
 
 
@@ -72,8 +71,11 @@ def _verdict(scored: ScoredModels, name: str) -> str:
         facts.append(f"has {row.parameters / teacher.parameters:.0%} of {whose} parameters")
     if teacher and teacher.seconds_per_image and row.seconds_per_image:
         facts.append(f"runs {teacher.seconds_per_image / row.seconds_per_image:.1f} times as fast")
-    told = f"{', '.join(facts[:-1])} and {facts[-1]}" if len(facts) > 1 else "".join(facts)
-    return f"{verdict}. It {told}." if told else f"{verdict}."
+    return f"{verdict}. It {_joined(facts)}." if facts else f"{verdict}."
+
+
+def _joined(parts: list[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
 
 
 def _against(scored: ScoredModels, name: str, other: str) -> str | None:
@@ -81,7 +83,7 @@ def _against(scored: ScoredModels, name: str, other: str) -> str | None:
     scores = [*RANKED_BY, *["patch_fidelity"] * scored.same_architecture([name, other])]
     leads = {_title(score): scored.lead(name, other, score) for score in scores}
     parts = [
-        words.format(" and ".join(titles))
+        words.format(_joined(titles))
         for lead, words in (
             (1, "better {}"),
             (-1, "worse {}"),

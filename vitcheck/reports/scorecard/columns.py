@@ -117,6 +117,13 @@ def model_notes(report: Report) -> list[str]:
     owners: dict[str, list[str]] = {}
     for model in report.models:
         for note in model.note_details:
-            if note.reason != "checkpoint":
+            if note.reason not in ("checkpoint", "assumed_preprocessing"):
                 owners.setdefault(note.text, []).append(model.name)
+    assumed = [
+        m.name
+        for m in report.models
+        if any(n.reason == "assumed_preprocessing" for n in m.note_details)
+    ]
+    if assumed:
+        owners["its usual preprocessing was assumed (--verbose shows it)"] = assumed
     return [f"{words.listed(names, 3)}: {text}" for text, names in owners.items()]
