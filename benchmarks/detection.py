@@ -3,7 +3,8 @@
     python benchmarks/detection.py PHOTOS [--count 4]
 
 Each model's rows are saved in --out as it ends, and a later run only adds what is lacking. The
-tables that it prints stand in docs/detection.md. The student comes from examples/distill.py.
+tables that it prints stand in docs/detection.md. The student comes from
+`python examples/distill.py PHOTOS --student dinov3/vits16 --out out/dinov3`.
 """
 
 import argparse
@@ -25,7 +26,7 @@ MODELS = {
     "DINOv2-B": {"source": "hf:facebook/dinov2-base"},
     "ViT-B": {"source": "hf:google/vit-base-patch16-224"},
     "ResNet-18": {"source": "timm:resnet18.a1_in1k"},
-    "student": {"source": "lightly:dinov3/vits16", "checkpoint": "out/distill/run"},
+    "student": {"source": "lightly:dinov3/vits16", "checkpoint": "out/dinov3/run"},
 }
 TUNED_ON_EVERY = 79
 """benchmarks/tolerances.py sets the defaults on these photos, so they cannot confirm them."""

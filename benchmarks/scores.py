@@ -1,9 +1,10 @@
 """Every label-free score on models of graded quality, and how well each tracks k-NN accuracy.
 
-    python benchmarks/scores.py CLASSES [--distilled out/distill] [--barely out/barely]
+    python benchmarks/scores.py CLASSES [--distilled out/dinov3] [--barely out/barely]
 
-CLASSES is a folder of class folders. The two runs come from examples/distill.py. Each model's
-scores are saved as they come, so a stopped study resumes.
+CLASSES is a folder of class folders. The two runs come from examples/distill.py, with the students
+dinov3/vits16 and dinov3/vitt16. Each model's scores are saved as they come, so a stopped study
+resumes.
 """
 
 import argparse
@@ -142,7 +143,7 @@ def print_table(rows, check):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("classes")
-    parser.add_argument("--distilled", default="out/distill")
+    parser.add_argument("--distilled", default="out/dinov3")
     parser.add_argument("--barely", default="out/barely")
     parser.add_argument("--out", type=Path, default=Path("out/scores"))
     arguments = parser.parse_args()

@@ -2,7 +2,8 @@
 
     python examples/export_onnx.py
 
-It reads the student of examples/distill.py, and writes:
+It reads the student of
+`python examples/distill.py PHOTOS --student dinov3/vits16 --out out/dinov3`, and writes:
 
     out/export/student.onnx         the export
     out/export/student-int8.onnx    the same with int8 matrix products
@@ -81,7 +82,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--run", type=Path, default=Path("out/distill/run"), help="default: %(default)s")
+    add("--run", type=Path, default=Path("out/dinov3/run"), help="default: %(default)s")
     add("--student", default="dinov3/vits16", help="default: %(default)s")
     add("--size", type=int, default=224, help="default: %(default)s")
     add("--out", type=Path, default=Path("out/export"), help="default: %(default)s")

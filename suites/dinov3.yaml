@@ -1,6 +1,6 @@
 # Validates a freshly distilled student, lightly-train's published DINO models, and a baseline.
 #
-#   python examples/distill.py PHOTOS     makes the student that this suite looks for
+#   python examples/distill.py PHOTOS --student dinov3/vits16 --out out/dinov3     makes its student
 #   vitcheck run suites/dinov3.yaml --checkpoint student=PATH     judges your own
 #
 # STUDENT_ARCH names your student's architecture, and STUDENT_IMAGES a folder of 48 or more
@@ -26,14 +26,14 @@ models:
 
   student:
     source: lightly:${STUDENT_ARCH:-dinov3/vits16}
-    checkpoint: ../out/distill/run
+    checkpoint: ../out/dinov3/run
     optional: true
     checks:
       pca: false # new weights differ from every golden
       features: false
       teacher: {model: baseline}
       quality:
-        images: ${STUDENT_IMAGES:-../out/distill/holdout}
+        images: ${STUDENT_IMAGES:-../out/dinov3/holdout}
 
   # These download from their publishers. They get a verdict on the first run, and goldens
   # with one `vitcheck record`.

@@ -20,6 +20,9 @@ def save(data: dict[str, Any], path: Path) -> None:
     if path.exists() and not path.read_bytes().startswith(_HEADER.strip().encode()):
         raise UsageError(f"{path} exists, and `grade` did not write it; name another file")
     data, folder = copy.deepcopy(data), path.absolute().parent
+    students = [name for name, entry in data["models"].items() if not entry.get("reference")]
+    if len(students) == 1:  # so that `--checkpoint student=PATH` can name the next one
+        data["models"]["student"] = data["models"].pop(students[0])
     for keys in (data, *data["checks"].values(), *data["models"].values()):
         for key in keys.keys() & {"images", "folder", "train", "checkpoint"}:
             keys[key] = (
