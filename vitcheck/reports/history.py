@@ -116,7 +116,7 @@ def read(path: Path) -> list[HistoryEntry]:
     for line in lines:
         with suppress(ValidationError):
             found.append(HistoryEntry.model_validate_json(line))
-    if not found and not '{"time":'.startswith("".join(lines[:1])[:8]):
+    if not found and not all('{"time":'.startswith(line.strip()[:8]) for line in lines):
         raise UsageError(f"{path} is not a history that vitcheck wrote; name another file.")
     return found
 
