@@ -5,17 +5,43 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import vitcheck
 from vitcheck.cli import audit, flags, ranking, review, run, show, suites
 from vitcheck.core.signals import sigterm_as_interrupt
 from vitcheck.errors import VitcheckError, describe
 
+_JOBS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Grade a checkpoint": (ranking.grade, ranking.compare),
+    "Follow a training run": (ranking.sweep,),
+    "Gate CI on a suite": (suites.init, run.record, run.run, review.review, run.merge),
+    "Check the suite itself": (suites.validate, audit.audit, suites.schema),
+    "Explore models": (show.show, show.models, show.labels),
+}
+
+
+class _CommandsByJob(TyperGroup):
+    """Typer groups commands only with rich markup, which would read `[...]` in a help text."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, commands in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    (name.ljust(width), self.commands[name].get_short_help_str(200))
+                    for name in (command.__name__ for command in commands)
+                )
+
+
 app = typer.Typer(
     name="vitcheck",
+    cls=_CommandsByJob,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -23,22 +49,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (
-    ranking.grade,
-    run.run,
-    run.record,
-    review.review,
-    audit.audit,
-    suites.validate,
-    suites.schema,
-    suites.init,
-    ranking.compare,
-    ranking.sweep,
-    show.show,
-    show.models,
-    show.labels,
-    run.merge,
-):
+for command in chain(*_JOBS.values()):
     app.command()(flags.expanded(command))
 
 
@@ -54,7 +65,10 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """The pytest of vision-model quality.
+    """Test vision models: how good a checkpoint is, and whether its outputs have changed.
+
+    A suite is a YAML file that names models, images and checks. A golden is a model's recorded
+    output, which later runs must match. A source names a model, as in hf:facebook/dinov2-small.
 
     Exit status: 0 passed; 1 a check failed, or a golden is missing or stale; 2 something could
     not be read, or nothing ran.

@@ -18,7 +18,8 @@ def audit(
         Option(
             "--change",
             metavar="NAME",
-            help="Plant only these: a name, a glob, or a kind such as faults, harmless or resize.",
+            help="Try only these changes: a name, a glob, or a group such as faults, harmless or "
+            "resize.",
         ),
     ] = None,
     without: Annotated[
@@ -31,9 +32,10 @@ def audit(
     json: flags.Json = None,
     html: flags.Html = None,
 ) -> None:
-    """Plant faults and harmless changes; report what the suite catches.
+    """Break the models on purpose, and report what the suite catches.
 
-    Exits 1 on a miss or a false alarm. No golden is needed or touched.
+    It also makes harmless changes, which must pass. Exit status 1 means that a fault was missed or
+    a harmless change failed. Your weights and goldens are not modified, and no golden is needed.
     """
     from vitcheck.reports import audit as reports
     from vitcheck.reports.progress import progress_bars

@@ -22,18 +22,44 @@ if TYPE_CHECKING:
     from vitcheck.results import Report
 
 Suites = Annotated[
-    list[Path], Argument(metavar="SUITE...", help="Suite files.", show_default=False)
+    list[Path],
+    Argument(
+        metavar="SUITE...",
+        help="YAML files that name models, images and checks.",
+        show_default=False,
+    ),
 ]
-OneSuite = Annotated[Path, Argument(metavar="SUITE", help="A suite file.", show_default=False)]
+OneSuite = Annotated[
+    Path,
+    Argument(
+        metavar="SUITE",
+        help="A YAML file that names models, images and checks.",
+        show_default=False,
+    ),
+]
 Checkpoints = Annotated[
     list[str] | None,
-    Option("--checkpoint", metavar="NAME=PATH", help="Weights for a model, which must then load."),
+    Option(
+        "--checkpoint",
+        metavar="NAME=PATH",
+        help="Load the suite's model NAME from this checkpoint. It is an error if that fails.",
+    ),
 ]
 Require = Annotated[
-    list[str] | None, Option("--require", metavar="NAME", help="An optional model that must load.")
+    list[str] | None,
+    Option(
+        "--require",
+        metavar="NAME",
+        help="Treat this optional model as required: an error, not a skip, if it cannot load.",
+    ),
 ]
 Keyword = Annotated[
-    str | None, Option("-k", metavar="EXPR", help="pytest's -k, over model::check::image.")
+    str | None,
+    Option(
+        "-k",
+        metavar="EXPR",
+        help="Select by name, as in pytest: 'student and not pca'. A name is model::check::image.",
+    ),
 ]
 Device = Annotated[
     str, Option("--device", metavar="DEVICE", help="auto, cpu, cuda, cuda:N or mps.")
@@ -53,10 +79,15 @@ def _file_flag(name: str) -> Any:
 
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
 Html = Annotated[
-    Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")
+    Path | None,
+    Option("--html", metavar="FILE", help="Write a self-contained HTML page, with pictures."),
 ]
 Size = Annotated[
-    str | None, Option(metavar="PX|HxW", help="The size at which the models see images.")
+    str | None,
+    Option(
+        metavar="PX|HxW",
+        help="The models' input size, such as 224 or 252x336. By default each model's own.",
+    ),
 ]
 
 
@@ -70,14 +101,30 @@ class SelectionFlags(FlagGroup):
     require: Require = None
     k: Keyword = None
     kind: Annotated[
-        list[str] | None, Option("--kind", metavar="KINDS", help="Any of golden,absolute,ratchet.")
+        list[str] | None,
+        Option(
+            "--kind",
+            metavar="KINDS",
+            help="Run only these kinds of check, separated by commas: golden (outputs must match "
+            "the recorded ones), absolute (fixed limits), ratchet (scores must not fall below the "
+            "recorded ones).",
+        ),
     ] = None
     shard: Annotated[
-        str | None, Option("--shard", metavar="I/N", help="Run part I of N, split by model.")
+        str | None,
+        Option(
+            "--shard",
+            metavar="I/N",
+            help="Run part I of N, split by model; `merge` joins the parts.",
+        ),
     ] = None
-    strict: Annotated[bool, Option("--strict", help="Any skip or unused golden is a failure.")] = (
-        False
-    )
+    strict: Annotated[
+        bool,
+        Option(
+            "--strict",
+            help="Fail on a skipped check, or on a golden that the suite no longer uses.",
+        ),
+    ] = False
 
     def arguments(self) -> dict[str, Any]:
         part = re.fullmatch(r"(\d+)/(\d+)", self.shard or "")
@@ -98,11 +145,20 @@ class DeviceFlags(FlagGroup):
     device: Device = "auto"
     precision: Annotated[
         Literal["fp32", "bf16", "fp16"],
-        Option("--precision", help="A lower one widens the default limits."),
+        Option(
+            "--precision",
+            help="The precision that models run in. bf16 and fp16 get wider default limits.",
+        ),
     ] = "fp32"
     batch_size: Annotated[
         int | None,
-        Option("--batch-size", metavar="N", min=1, help="By default from the device and the size."),
+        Option(
+            "--batch-size",
+            metavar="N",
+            min=1,
+            help="Images in one forward pass. By default chosen from the device and the input "
+            "size.",
+        ),
     ] = None
 
 
@@ -148,7 +204,12 @@ class ReportFlags(FlagGroup):
         self,
         verbose: Annotated[
             bool,
-            Option("--verbose", "-v", help="List every result, and say what is loaded from where."),
+            Option(
+                "--verbose",
+                "-v",
+                help="List every result and what its metrics mean, and say what is loaded from "
+                "where.",
+            ),
         ] = False,
         **files: Path | None,
     ) -> None:

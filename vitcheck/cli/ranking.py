@@ -13,7 +13,12 @@ from vitcheck.cli.flags import DeviceFlags, HistoryFlags, ReportFlags
 from vitcheck.cli.watch import WatchFlags
 from vitcheck.errors import UsageError
 
-Source = Annotated[str, Argument(help="A source, or SOURCE=CHECKPOINT.", show_default=False)]
+Source = Annotated[
+    str,
+    Argument(
+        help="A source such as hf:facebook/dinov2-small, or SOURCE=CHECKPOINT.", show_default=False
+    ),
+]
 
 
 def grade(
@@ -21,7 +26,8 @@ def grade(
         list[str],
         Argument(
             metavar="MODEL...",
-            help="A lightly-train output folder, a SOURCE, or SOURCE=CHECKPOINT. Quote a glob.",
+            help="A lightly-train output folder, a source such as timm:resnet18, or "
+            "SOURCE=CHECKPOINT. A quoted glob names several checkpoints.",
             show_default=False,
         ),
     ],
@@ -30,25 +36,39 @@ def grade(
         str,
         Option(
             metavar="FOLDER",
-            help="Images not trained on: plain, in class folders, or as images/ and masks/.",
+            help="Images that the model was not trained on. Class subfolders add accuracies; "
+            "images/ and masks/ subfolders add segmentation.",
             show_default=False,
         ),
     ],
     teacher: Annotated[
-        str | None, Option(metavar="SOURCE", help="By default the one that the run recorded.")
+        str | None,
+        Option(
+            metavar="SOURCE",
+            help="The model that was distilled. By default the one that the training run recorded.",
+        ),
     ] = None,
     train: Annotated[
         str | None,
-        Option(metavar="FOLDER", help="Labelled images for k-NN and the probes to learn from."),
+        Option(
+            metavar="FOLDER",
+            help="Labelled images to fit k-NN, the linear probe or segmentation on. Without it, "
+            "--images is cross-validated.",
+        ),
     ] = None,
     baseline: Annotated[
         list[str] | None,
-        Option(metavar="SOURCE", help="Another model to score beside the students."),
+        Option(
+            metavar="SOURCE",
+            help="Another model to score for comparison. It never sets the exit status.",
+        ),
     ] = None,
     start: Annotated[
         str | None,
         Option(
-            metavar="SOURCE", help="The starting weights; by default those that the run recorded."
+            metavar="SOURCE",
+            help="The weights that training began from; a checkpoint that is worse than them "
+            "fails. By default those that the training run recorded.",
         ),
     ] = None,
     ignore_index: Annotated[
@@ -56,13 +76,19 @@ def grade(
     ] = None,
     size: flags.Size = None,
     save_suite: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the suite that gives the same verdict.")
+        Path | None,
+        Option(
+            metavar="FILE", help="Write a suite on which `vitcheck run` gives the same verdict."
+        ),
     ] = None,
     on: DeviceFlags,
     output: ReportFlags,
     kept: HistoryFlags,
 ) -> None:
-    """Say how good a distilled checkpoint is, and whether to ship it."""
+    """Score a distilled checkpoint against its teacher: pass or fail.
+
+    It needs no suite. For example: vitcheck grade out/run --images holdout/
+    """
     output.run_and_exit(
         kept.keeping(vitcheck.grade),
         models,
@@ -98,7 +124,7 @@ def compare(
     on: DeviceFlags,
     output: ReportFlags,
 ) -> None:
-    """Set two models side by side, with no suite."""
+    """Compare two models on the same images, with no suite."""
     keywords = {"images": images, "teacher": teacher, "size": size, **vars(on)}
     output.run_and_exit(vitcheck.compare, a, b, **keywords)
 
@@ -110,7 +136,7 @@ def sweep(
         Option(
             "--checkpoints",
             metavar="NAME=GLOB",
-            help="A model and its checkpoints. Quote the glob.",
+            help="The suite's model and its checkpoints, in quotes: 'student=out/epochs/*.pt'.",
             show_default=False,
         ),
     ],
@@ -119,7 +145,7 @@ def sweep(
     kept: HistoryFlags,
     watch: WatchFlags,
 ) -> None:
-    """Rank a training run's checkpoints, or judge each as it is written."""
+    """Rank a run's checkpoints, or check each one as it is written."""
     model, _, pattern = checkpoints.partition("=")
     if not model or not pattern:
         raise UsageError(

@@ -26,7 +26,7 @@ def review(
 ) -> None:
     """Accept or reject changed goldens one by one.
 
-    With no terminal, it lists them and changes nothing.
+    Without an interactive terminal, as in CI, it lists them and changes nothing.
     """
     from vitcheck.commands.review import Review
     from vitcheck.reports.progress import progress_bars

@@ -19,7 +19,7 @@ def run(
     output: ReportFlags,
     kept: HistoryFlags,
 ) -> None:
-    """Check suites. Never writes a golden."""
+    """Run the checks of suites. It never changes a golden."""
     # A shard's JSON may become a page in `merge`, so it carries the pictures.
     pictures = chosen.shard and output.files["json"]
     output.run_and_exit(
@@ -34,8 +34,8 @@ def record(
         bool,
         Option(
             "--force",
-            help="Also rewrite passing goldens, lower ratchets, and accept a model that fails an "
-            "absolute check.",
+            help="Also rewrite goldens that pass, accept scores below the recorded ones, and "
+            "record a model that fails a check with fixed limits, such as health.",
         ),
     ] = False,
     prune: Annotated[
@@ -45,7 +45,10 @@ def record(
     on: DeviceFlags,
     output: ReportFlags,
 ) -> None:
-    """Write goldens, and say what changed."""
+    """Store the models' outputs and scores for `run` to compare with.
+
+    It writes the goldens that are missing or no longer match, and says what changed.
+    """
     keywords = chosen.arguments() | vars(on)
     output.run_and_exit(vitcheck.record, suites, force=force, prune=prune, **keywords)
 
@@ -57,7 +60,7 @@ def merge(
     ],
     output: ReportFlags,
 ) -> None:
-    """Join the results of shards into one report."""
+    """Join the results of `run --shard` jobs into one report."""
     from vitcheck.commands.merge import merge_shards
     from vitcheck.reports.json import read
 

@@ -20,7 +20,9 @@ def show(
     sources: Annotated[
         list[str],
         Argument(
-            metavar="SOURCE...", help="Each a source, or SOURCE=CHECKPOINT.", show_default=False
+            metavar="SOURCE...",
+            help="Each a source such as hf:facebook/dinov2-small, or SOURCE=CHECKPOINT.",
+            show_default=False,
         ),
     ],
     image: Annotated[
@@ -35,7 +37,9 @@ def show(
     ],
     size: flags.Size = None,
     top: Annotated[int, Option(metavar="K", min=1, help="How many classes to list.")] = 5,
-    outliers: Annotated[bool, Option("--outliers", help="Mark the high-norm patches.")] = False,
+    outliers: Annotated[
+        bool, Option("--outliers", help="Mark patches whose norm is over three times the median.")
+    ] = False,
     labels: Annotated[
         str | None,
         Option(metavar="A,B|FILE", help="Classes for CLIP or SigLIP; a file has one on each line."),
@@ -46,11 +50,13 @@ def show(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write a .png or .html file.")
     ] = None,
-    png: Annotated[Path | None, Option("--png", metavar="FILE", help="Write one picture.")] = None,
+    png: Annotated[
+        Path | None, Option("--png", metavar="FILE", help="Write a PNG picture.")
+    ] = None,
     html: flags.Html = None,
     device: flags.Device = "auto",
 ) -> None:
-    """Show what models see: patch grid, top-k and PCA maps."""
+    """Draw models' inputs, top classes and PCA maps of their features."""
     from vitcheck.commands import show as showing
     from vitcheck.reports import show as reports
     from vitcheck.reports.progress import progress_bars
@@ -97,12 +103,12 @@ def models(
     word: Annotated[
         str,
         Argument(
-            help="Part of a name. With a prefix, as in timm:vit, only that source is imported.",
+            help="Part of a name. With a prefix, as in timm:vit, only that library is searched.",
             show_default=False,
         ),
     ] = "",
 ) -> None:
-    """List what each source can load."""
+    """List the models that can be named as a source."""
     from vitcheck.commands import catalogue
 
     most = _GLIMPSE if sys.stdout.isatty() and not word else None

@@ -16,7 +16,7 @@ from vitcheck.errors import SuiteError
 
 
 def validate(suites: flags.Suites, checkpoint: flags.Checkpoints = None) -> None:
-    """Check suite files without loading any model."""
+    """Find mistakes in suite files, without loading any model."""
     from vitcheck.api import verify_names
 
     checkpoints, valid = flags.pairs("--checkpoint", checkpoint), []
@@ -57,7 +57,7 @@ def init(
     ] = None,
     teacher: Annotated[
         str | None,
-        Option(metavar="SOURCE", help="Write a suite for checkpoints distilled from this."),
+        Option(metavar="SOURCE", help="Write a suite for checkpoints distilled from this model."),
     ] = None,
     images: Annotated[
         str | None, Option(metavar="FOLDER", help="Your photos, in place of the samples.")
@@ -68,7 +68,8 @@ def init(
             "--output",
             "-o",
             metavar="FILE",
-            help="By default suites/model.yaml or suites/student.yaml.",
+            help="Where to write it. By default suites/model.yaml, or with --teacher "
+            "suites/student.yaml.",
         ),
     ] = None,
 ) -> None:

@@ -18,7 +18,7 @@ from vitcheck.errors import UsageError
 @dataclass
 class WatchFlags(FlagGroup):
     watch: Annotated[
-        bool, Option("--watch", help="Judge each checkpoint as a running job writes it.")
+        bool, Option("--watch", help="Check each checkpoint as a running job writes it.")
     ] = False
     keep_best: Annotated[
         Path | None,
@@ -26,10 +26,17 @@ class WatchFlags(FlagGroup):
     ] = None
     stop_on_decline: Annotated[
         bool,
-        Option("--stop-on-decline", help="With --watch: exit 1 at a collapse or a sustained fall."),
+        Option(
+            "--stop-on-decline",
+            help="With --watch: exit with status 1 when the features collapse, or the score stays "
+            "below its best.",
+        ),
     ] = False
     interval: Annotated[
-        float, Option(metavar="SECONDS", min=0.01, help="With --watch: how often to look.")
+        float,
+        Option(
+            metavar="SECONDS", min=0.01, help="With --watch: how often to look for new checkpoints."
+        ),
     ] = 5
     timeout: Annotated[
         float | None,

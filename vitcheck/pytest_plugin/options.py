@@ -16,10 +16,10 @@ def declare(parser: pytest.Parser) -> None:
     add = parser.getgroup("vitcheck", "vision-model checks").addoption
     for flag, meaning in {
         "record": "write the goldens that are missing or no longer pass",
-        "force": "when recording, also rewrite passing goldens, lower ratchets, and accept a "
-        "model that fails an absolute check",
+        "force": "when recording, also rewrite goldens that pass, accept scores below the recorded "
+        "ones, and record a model that fails a check with fixed limits, such as health",
         "prune": "when recording, remove the goldens that nothing uses",
-        "strict": "any skip is a failure",
+        "strict": "fail on a skipped check, or on a golden that nothing uses",
     }.items():
         add(f"--vitcheck-{flag}", action="store_true", help=meaning)
     add("--vitcheck-device", default="auto", metavar="DEVICE", help="auto, cpu, cuda[:N] or mps")
@@ -27,13 +27,13 @@ def declare(parser: pytest.Parser) -> None:
         "--vitcheck-precision",
         default="fp32",
         choices=("fp32", "bf16", "fp16"),
-        help="a lower one widens the default limits",
+        help="the precision that models run in; bf16 and fp16 get wider default limits",
     )
     add(
         "--vitcheck-batch-size",
         type=_count,
         metavar="N",
-        help="by default from the device and the size",
+        help="images in one forward pass; by default chosen from the device and the input size",
     )
     add(
         "--vitcheck-checkpoint",
@@ -41,14 +41,14 @@ def declare(parser: pytest.Parser) -> None:
         default=[],
         type=_pair,
         metavar="NAME=PATH",
-        help="weights for a model, which must then load",
+        help="load the suite's model NAME from this checkpoint; it is an error if that fails",
     )
     add(
         "--vitcheck-require",
         action="append",
         default=[],
         metavar="NAME",
-        help="an optional model that must load",
+        help="treat this optional model as required: an error, not a skip, if it cannot load",
     )
     for kind, meaning in REPORTS.items():
         add(f"--vitcheck-{kind}", metavar="FILE", help=meaning)

@@ -18,8 +18,8 @@ __all__ = ["FORMATS", "write"]
 FORMATS = {
     "json": "write the results as JSON",
     "junit": "write JUnit XML",
-    "markdown": "write a summary for a pull request",
-    "html": "write one self-contained page",
+    "markdown": "write a Markdown summary for a pull request",
+    "html": "write a self-contained HTML page, with pictures",
 }
 """Each is a module here with `render(report) -> str`, and a flag of every command that reports."""
 
