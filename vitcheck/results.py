@@ -63,6 +63,8 @@ class LayerDeviation(FrozenModel):
     name: str
     error: float | None
     """None where it is not finite, or where the stage no longer runs."""
+    on_canary: bool = False
+    """It was measured on the canary, and not on the result's image."""
 
 
 class PatchDeviation(FrozenModel):
@@ -97,6 +99,7 @@ class Evidence(FrozenModel):
     """The map that was expected: the golden's or, for `teacher`, the teacher's."""
     new: PatchMap | None = None
     difference: PatchMap | None = None
+    """In the colours of `vitcheck.core.difference_scale`."""
     golden_predictions: tuple[Prediction, ...] = ()
     depth: tuple[LayerDeviation, ...] = ()
     begins: str | None = None

@@ -53,7 +53,7 @@ def test_a_misread_models_goldens_are_stale_for_it_its_ports_and_its_students(pr
     assert {(r.model, r.status) for r in results} == {
         (name, "stale") for name in ("dino", "port", "student")
     }
-    assert all("vitcheck's reading of dino has been corrected" in r.message for r in results)
+    assert all("an earlier vitcheck, which ran dino wrongly" in r.message for r in results)
     assert ran.code == 1
     assert "vitcheck record" in ran.text
     # The correction lowers both baselines.

@@ -113,7 +113,7 @@ def test_advice_adds_a_check_where_no_threshold_can_help(project, write):
 def test_it_says_when_no_threshold_can(project, write):
     ran = project.cli("audit", write(), "-k", "topk", "--change", "patch-lost")
     assert ran.code == 1
-    assert "No threshold can mend patch-lost" in ran.text
+    assert "No threshold can fix patch-lost" in ran.text
     assert "models:" not in ran.text
 
 

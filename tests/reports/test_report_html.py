@@ -81,12 +81,12 @@ def test_a_result_opens_and_its_slider_wipes_by_keyboard(visit):
     result.locator("summary").focus()
     page.keyboard.press("Enter")
     upper = result.locator(".wipe img").last
-    expect(upper).to_have_css("clip-path", "inset(0px 0px 0px 50%)")
+    expect(upper).to_have_css("clip-path", "inset(0px 50% 0px 0px)")
     page.keyboard.press("Tab")
-    expect(result.locator(".frame output")).to_contain_text("(8, 8)")
+    expect(result.locator(".readout")).to_contain_text("(8, 8)")
     page.keyboard.press("Tab")
     page.keyboard.press("ArrowRight")
-    expect(upper).to_have_css("clip-path", "inset(0px 0px 0px 51%)")
+    expect(upper).to_have_css("clip-path", "inset(0px 49% 0px 0px)")
 
 
 def test_a_patch_shows_its_similarity_by_pointer_and_by_keyboard(visit):
@@ -94,7 +94,7 @@ def test_a_patch_shows_its_similarity_by_pointer_and_by_keyboard(visit):
     frame = page.locator("#gallery [data-tile]").first
     cell = frame.bounding_box()["width"] / 16
     frame.hover(position={"x": 2.5 * cell, "y": 3.5 * cell})
-    expect(frame.locator("output")).to_contain_text("(3, 2)")
+    expect(frame.locator("~ output")).to_contain_text("(3, 2)")
     # The sample's left and right halves point opposite ways: yellow is alike, blue opposed.
     assert heat(frame, 9, 5) == pytest.approx([255, 240, 120], abs=8)
     assert heat(frame, 9, 12) == pytest.approx([60, 140, 255], abs=8)
@@ -103,7 +103,7 @@ def test_a_patch_shows_its_similarity_by_pointer_and_by_keyboard(visit):
 
     frame.focus()
     page.keyboard.press("ArrowUp")
-    expect(frame.locator("output")).to_contain_text("(7, 8)")
+    expect(frame.locator("~ output")).to_contain_text("(7, 8)")
     assert heat(frame, 9, 12) == pytest.approx([255, 240, 120], abs=8)
     page.keyboard.press("Escape")
     expect(frame.locator("canvas")).to_have_count(0)

@@ -23,7 +23,7 @@ def printed(report, *, verbose=False, **options):
 def test_a_shared_cause_is_said_once_and_the_worst_result_is_drawn():
     failures = [samples.failure(image=f"photo{i}", error=i / 100) for i in range(1, 21)]
     text = printed(samples.report(*failures))
-    assert text.count(samples.CAUSES[0]) == text.count("difference") == 1
+    assert text.count(samples.CAUSES[0]) == text.count("difference, log scale") == 1
     assert "FAIL  student / photo20 / features" in text
     assert "relative error 0.2, limit 0.001 (same pixels, fp32)" in text
     assert "and 14 more" in text
@@ -117,7 +117,9 @@ def test_one_bad_patch_survives_in_a_shrunken_difference_map():
     rgb = bytearray(128 * 128 * 3)
     rgb[3000:3003] = b"\xff\xff\xff"
     evidence = Evidence(difference=PatchMap(rows=128, columns=128, rgb=bytes(rgb)))
-    assert terminal.plain(samples.failure(evidence=evidence)).count("@") == 1
+    drawn, legend = terminal.plain(samples.failure(evidence=evidence)).split("log scale")
+    assert drawn.count("@") == 1
+    assert legend == ": 0.0001 ..::--++@@ 1"
 
 
 def test_top_k_bars_hold_the_classes_of_both_sides():

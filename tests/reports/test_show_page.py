@@ -30,12 +30,11 @@ def inspection(name, region, width=None):
 def visit(browser, tmp_path):
     """Two images, each by a model that sees all of it and one that sees its middle half."""
     sights = inspection("whole", (1, 1)), inspection("middle", (0.5, 0.5), width=128)
-    write(
-        [ShowReport(image=n, width=9, height=9, sights=sights) for n in "ab"], tmp_path / "a.html"
-    )
     errors, pages = [], []
 
-    def open_page(**device):
+    def open_page(names="ab", **device):
+        shown = [ShowReport(image=name, width=9, height=9, sights=sights) for name in names]
+        write(shown, tmp_path / "a.html")
         pages.append(page := browser.new_page(**device))
         page.on("pageerror", errors.append)
         page.goto((tmp_path / "a.html").as_uri())
@@ -62,13 +61,20 @@ def test_a_click_pins_the_same_place_on_every_map_of_that_image(visit):
     middle.click(position=patch(middle, 2, 12))
     middle.hover(position=patch(middle, 9, 9))
     page.mouse.move(0, 0)
-    expect(middle.locator("output")).to_contain_text("(2, 12)")
-    expect(whole.locator("output")).to_contain_text("(5, 10)")
+    expect(middle.locator("~ output")).to_contain_text("(2, 12)")
+    expect(whole.locator("~ output")).to_contain_text("(5, 10)")
     expect(others[0].locator("canvas")).to_have_count(0)
     whole.click(position=patch(whole, 0, 0))
-    expect(middle.locator("output")).to_have_text("outside this model's crop")
+    expect(middle.locator("~ output")).to_have_text("outside its crop")
     page.keyboard.press("Escape")
     expect(page.locator("canvas")).to_have_count(0)
+
+
+def test_images_after_the_sixth_are_folded(visit):
+    page, frames = visit("abcdefgh")
+    assert [frame.is_visible() for frame in frames] == [True] * 12 + [False] * 4
+    page.locator("summary").last.click()
+    expect(frames[-1]).to_be_visible()
 
 
 def test_the_photo_shows_through_the_similarities(visit):
@@ -94,6 +100,6 @@ def test_a_swipe_from_a_map_scrolls_and_only_a_tap_chooses_a_patch(visit):
     expect(page.locator("canvas")).to_have_count(0)
     page.reload()
     whole.tap(position=patch(whole, 7, 7))
-    expect(whole.locator("output")).to_contain_text("(7, 7)")
+    expect(whole.locator("~ output")).to_contain_text("(7, 7)")
     page.locator("h2").first.tap()
     expect(page.locator("canvas")).to_have_count(0)

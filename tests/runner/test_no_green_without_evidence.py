@@ -160,7 +160,7 @@ def test_among_many_new_images_only_scores_of_single_images_are_compared(project
     shutil.copytree("spare", photos / "more")
     before = project.files()
     result = only(vitcheck.record(project.suite))
-    assert "only on the 24 images in common with its baseline, without image match" in result.caveat
+    assert "only on the 24 images in common with its baseline, without image_match" in result.caveat
     assert "image_match_change" not in result.metrics
     assert only(vitcheck.record(project.suite, checkpoints=bad)).status == "fail"
     assert project.files() == before

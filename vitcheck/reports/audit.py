@@ -141,19 +141,20 @@ def room(margin: ThresholdMargin) -> str:
 
 
 def advice_sentences(model: ModelAudit) -> list[str]:
-    """What the advice mends for this model, and what no threshold can."""
+    """What the advice fixes for this model, and what no threshold can."""
     remedy, sentences = model.remedy, []
     if remedy is None:
         return []
     if remedy.edits:
-        sentences.append(f"By the measured metrics, the advice mends {', '.join(remedy.mended)}.")
+        sentences.append(f"By the measured metrics, the advice fixes {', '.join(remedy.mended)}.")
     if added := [edit.check for edit in remedy.edits if edit.threshold is None]:
         sentences.append(
-            "No threshold of a golden check that it has can catch every miss, so the advice adds "
-            f"{' and '.join(added)}. That holds it to these weights, and needs `vitcheck record`."
+            "The model's golden checks cannot catch every miss at any threshold, so the advice "
+            "adds "
+            f"{' and '.join(added)}. Other weights will then fail; run `vitcheck record` first."
         )
     if remedy.remaining:
-        sentences.append(f"No threshold can mend {', '.join(remedy.remaining)}.")
+        sentences.append(f"No threshold can fix {', '.join(remedy.remaining)}.")
     return sentences
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vitcheck.reports.glossary import CANARY
 from vitcheck.results import LayerDeviation, Prediction, RankingRow
 
 _SHORT = {"input": "in", "embedding": "emb", "features": "out"}
@@ -37,6 +38,11 @@ class DepthScale:
 
 def power_of_ten(power: int) -> str:
     return f"{10.0**power:g}" if -2 <= power <= 3 else f"1e{power}"
+
+
+def depth_subject(depth: Sequence[LayerDeviation]) -> str:
+    """Which input the errors were measured on."""
+    return CANARY if any(stage.on_canary for stage in depth) else "this image"
 
 
 def stage_label(stage: LayerDeviation) -> str:

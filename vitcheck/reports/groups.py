@@ -73,17 +73,20 @@ class ResultGroup:
         return [result for result in self.results if result.image == self.worst.image]
 
 
-def breach(result: Result) -> float:
-    """How far a result is beyond its most broken limit, as a multiple of that limit."""
-    beyond = [-math.inf]
+def breaches(result: Result) -> list[float]:
+    """How far a result is beyond each of its limits, as multiples of them, the furthest first.
+
+    The canary's error is left out: it is the same for every image, so it cannot rank them.
+    """
+    beyond = []
     for name, limit in result.thresholds.items():
         side, _, metric = name.partition("_")
-        if metric in result.metrics and math.isfinite(limit):
+        if metric in result.metrics and metric != "canary_error" and math.isfinite(limit):
             value = result.metrics[metric]
             if value is None:
-                return math.inf
+                return [math.inf]
             beyond.append((value - limit if side == "max" else limit - value) / (abs(limit) or 1))
-    return max(beyond)
+    return sorted(beyond, reverse=True)
 
 
 def group(results: Iterable[Result]) -> list[ResultGroup]:
@@ -101,7 +104,7 @@ def group(results: Iterable[Result]) -> list[ResultGroup]:
         return result.suite, result.model, result.status, shared
 
     groups = [
-        ResultGroup(sorted(found, key=breach, reverse=True)) for found in by(chosen, key).values()
+        ResultGroup(sorted(found, key=breaches, reverse=True)) for found in by(chosen, key).values()
     ]
     return sorted(groups, key=lambda found: GRAVEST_FIRST.index(found.worst.status))
 

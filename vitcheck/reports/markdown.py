@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from vitcheck.reports import advice, groups, summary, words
+from vitcheck.reports import advice, glossary, groups, summary, words
 from vitcheck.reports.markup import MARKS, block, code, folded, table
 from vitcheck.reports.scorecard import markdown as scorecard
 from vitcheck.reports.terminal import failures, models
@@ -64,9 +64,10 @@ def _details(report: Report) -> Iterator[str]:
         yield from (_checks(section) for section in sections)
     outranked = groups.outranked(report)
     found = sorted(groups.problems(report.results), key=lambda g: g.worst.model in outranked)
+    defined: set[failures.Definition] = set()
     for place, group in enumerate(found):
         pictures = place < _MOST_DRAWN and group.worst.model not in outranked
-        drawn = _drawn(failures.explain(group, _SCREEN, pictures=pictures))
+        drawn = _drawn(failures.explain(group, _SCREEN, pictures=pictures, defined=defined))
         yield f"In {code(group.worst.suite)}:\n\n{drawn}" if len(sections) > 1 else drawn
     for group in groups.skips(report.results):
         yield _drawn(failures.explain(group, _SCREEN, pictures=False))
@@ -102,7 +103,9 @@ def _ranking(report: Report) -> str:
     ]
     best = [f"The best is {code(rank.name)}." for rank in report.ranking if rank.place == 1]
     header = [summary.ranked(report), "place", "checks", *map(code, scores)]
-    return "\n\n".join([*best, table(header, rows)])
+    meanings = [f"- {code(name)}: {text}" for name in scores if (text := glossary.of_score(name))]
+    legend = [folded("What the scores mean", "\n".join(meanings))] if meanings else []
+    return "\n\n".join([*best, table(header, rows), *legend])
 
 
 def _drawn(lines: list[Text]) -> str:

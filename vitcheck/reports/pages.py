@@ -11,7 +11,8 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from vitcheck.reports import charts, words
+from vitcheck.core import difference_scale
+from vitcheck.reports import charts, glossary, words
 from vitcheck.reports.colours import Rgb
 from vitcheck.reports.trends import trends
 from vitcheck.results import PatchMap
@@ -20,10 +21,11 @@ from vitcheck.results import PatchMap
 def render_template(name: str, **context: object) -> str:
     """Render a file of `vitcheck/reports/templates`, with every value escaped.
 
-    A template also gets the modules `words` and `charts`, and `image(source, alt)`.
+    A template also gets the modules `words`, `charts` and `glossary`, `image(source, alt)`, and
+    `once(text)` for a sentence that many results repeat.
     """
-    image = functools.partial(_image_tag, {})
-    return _environment().get_template(name).render(image=image, **context)
+    image, once = functools.partial(_image_tag, {}), functools.partial(_text_tag, {})
+    return _environment().get_template(name).render(image=image, once=once, **context)
 
 
 @functools.cache
@@ -36,7 +38,13 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(words=words, charts=charts, trends=trends)
+    environment.globals.update(
+        words=words,
+        charts=charts,
+        glossary=glossary,
+        trends=trends,
+        difference_scale=difference_scale,
+    )
     environment.filters["base64"] = _base64
     return environment
 
@@ -51,6 +59,13 @@ def _image_tag(seen: dict[bytes, int], source: bytes | PatchMap | Rgb, alt: str)
     kind = "png" if encoded.startswith(b"\x89PNG") else "jpeg"
     tag = Markup('<img id="i{}" alt="{}" src="data:image/{};base64,{}">')
     return tag.format(index, alt, kind, _base64(encoded))
+
+
+def _text_tag(seen: dict[str, int], text: str) -> Markup:
+    if text in seen:
+        return Markup('<span data-copy="w{}"></span>').format(seen[text])
+    index = seen[text] = len(seen)
+    return Markup('<span id="w{}">{}</span>').format(index, words.printable(text))
 
 
 def _png(source: PatchMap | Rgb) -> bytes:

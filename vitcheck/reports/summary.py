@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from vitcheck.reports import words
+from vitcheck.reports import glossary, words
 from vitcheck.results import ModelInfo, RankingRow, Report, Result, Status
 
 GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")
@@ -86,26 +86,26 @@ class SuiteSection:
     def tolerances(self) -> list[str]:
         """Which default tolerances applied and, if they differ, to which models."""
         applied = by((r for r in self.results if r.conditions), lambda r: r.conditions or "")
-        if len(applied) == 1:
-            return list(applied)
-        return [
-            f"{conditions} ({words.listed(result.model for result in results)})"
-            for conditions, results in applied.items()
-        ]
+        found = []
+        for conditions, results in applied.items():
+            whose = f", for {words.listed(r.model for r in results)}" * (len(applied) > 1)
+            plain = glossary.of_conditions(conditions)
+            found.append(f"{conditions}{whose}" + f" ({plain})" * bool(plain))
+        return found
+
+    @property
+    def scored(self) -> list[Result]:
+        """The passing checks over all images, whose scores are news even so."""
+        return [r for r in self.results if r.status == "pass" and r.image is None and r.finding]
 
     @property
     def profiles(self) -> list[ModelSummary]:
         loaded = {model.name: model for model in self.models}
-        found = []
+        found, scored = [], by(self.scored, lambda result: result.model)
         for name, results in by(self.results, lambda result: result.model).items():
             info = loaded.pop(name, None)
             remarks = [("note", note) for note in (info.notes if info else ())]
-            # The scores of a check over all images are news even when it passes.
-            remarks += [
-                (result.check, result.finding)
-                for result in results
-                if result.status == "pass" and result.image is None and result.finding
-            ]
+            remarks += [(result.check, result.finding) for result in scored.get(name, ())]
             if changes := _changes(results):
                 remarks.append(("goldens", changes))
             if info or remarks:

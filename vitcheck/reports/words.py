@@ -77,6 +77,38 @@ def metrics(result: Result) -> str:
     )
 
 
+def broken(result: Result) -> list[str]:
+    """The metrics that are beyond a limit."""
+    return [
+        name
+        for name, value in result.metrics.items()
+        if limits(result, name)
+        and (
+            value is None
+            or value < result.thresholds.get(f"min_{name}", -math.inf)
+            or value > result.thresholds.get(f"max_{name}", math.inf)
+        )
+    ]
+
+
+def readings(result: Result) -> dict[str, str]:
+    """Each metric's value, with its interval, its change from the baseline and its limits."""
+    values, found = result.metrics, {}
+    for name, value in values.items():
+        stem, _, end = name.rpartition("_")
+        if stem in values and end in ("low", "high", "change") and not limits(result, name):
+            continue
+        remarks = []
+        if f"{name}_low" in values or f"{name}_high" in values:
+            low, high = (number(values.get(f"{name}_{end}")) for end in ("low", "high"))
+            remarks.append(f"95% interval {low} to {high}")
+        if (change := values.get(f"{name}_change")) is not None:
+            remarks.append(f"{change:+.3f} from the baseline")
+        remarks += filter(None, [limits(result, name)])
+        found[name] = number(value) + f" ({'; '.join(remarks)})" * bool(remarks)
+    return found
+
+
 def finding(result: Result) -> str:
     """The result's finding, with the tolerance that applied unless it says so itself."""
     if result.conditions and result.finding and result.conditions not in result.finding:

@@ -250,8 +250,8 @@ class Check(Generic[S]):
 def corrected(model: str, mistakes: Sequence[str], *, force: bool = False) -> str:
     command = "vitcheck record" + " --force" * force
     return (
-        f"vitcheck's reading of {model} has been corrected since this was recorded "
-        f"({'; '.join(mistakes)}). That is no change of your model: run `{command}` on "
+        f"this was recorded by an earlier vitcheck, which ran {model} wrongly "
+        f"({'; '.join(mistakes)}). That is no fault of your model: run `{command}` on "
         "weights that you trust"
     )
 
@@ -278,8 +278,10 @@ def describe_breach(name: str, value: float, limit: float) -> str:
         ),
         3,
     )
-    shown = f"{value:.{digits}g}" if math.isfinite(value) else "not finite"
-    return f"{name[4:]} {shown}, {'at least' if name.startswith('min_') else 'limit'} {limit:g}"
+    if not math.isfinite(value):
+        return f"{name[4:]} not finite, limit {limit:g}"
+    bound = "below the minimum of" if name.startswith("min_") else "limit"
+    return f"{name[4:]} {value:.{digits}g}, {bound} {limit:g}"
 
 
 def rows_of(columns: Mapping[str, torch.Tensor]) -> list[dict[str, float]]:

@@ -117,13 +117,13 @@ class RatchetCheck(Check[R]):
         }
         means = {name: fmean(values.tolist()) for name, values in scores.items()} | self.exact
         gated = [name for name in self.gates() if name in scores]
-        summary = ", ".join(f"{_words(name)} {means[name]:.3f}" for name in gated)
+        summary = ", ".join(f"{name} {means[name]:.3f}" for name in gated)
         floor = self.judge(None, means, self.options.limits(), summary)
         if self.context.mode == "score" or self.spec.kind == "absolute":
             return [floor]
         files = self.files or self.digests
         if any(probe.id not in files for probe in self.spec.probes):
-            why = "no baseline applies to only some of the images"
+            why = "some images could not be read, and a baseline applies only to all of them"
             return [self.result(None, "error", why, reason="unreadable_image", metrics=means)]
         fewest = min((len(scores[name]) for name in gated), default=self.seen)
         if fewest < MIN_IMAGES:
@@ -223,13 +223,13 @@ class RatchetCheck(Check[R]):
         }
         before = entry.data.get("means", {})
         moves = "; ".join(
-            f"{_words(name)} from {before[name]:.3f} to {new[name].mean:.3f}"
+            f"{name} from {before[name]:.3f} to {new[name].mean:.3f}"
             for name in gated
             if name in before
         )
 
         def stale(why: str, reason: str = "settings_changed", *, force: bool = True) -> Result:
-            causes = (f"A new baseline takes {moves}.",) * bool(moves and force)
+            causes = (f"A new baseline would move {moves}.",) * bool(moves and force)
             return self.result(
                 None, "stale", why, reason=reason, metrics=means, causes=causes, needs_force=force
             )
@@ -281,7 +281,7 @@ class RatchetCheck(Check[R]):
             return _Outcome(incomparable)
         if altered:
             common = min(len(pairs[name].rows) for name in altered)
-            without = f", without {' and '.join(map(_words, unlike))}" * bool(unlike)
+            without = f", without {' and '.join(unlike)}" * bool(unlike)
             caveat = (
                 f"{self.spec.name} of {verdict.model} was compared only on the {common} images in "
                 f"common with its baseline{without} (`vitcheck record --force` starts a new one)"
@@ -329,7 +329,7 @@ class RatchetCheck(Check[R]):
 
         def told(names: Iterable[str]) -> str:
             figures = "; ".join(
-                f"{_words(name)} {means[name]:.3f} ({gates[name].mean:+.3f} ± "
+                f"{name} {means[name]:.3f} ({gates[name].mean:+.3f} ± "
                 f"{gates[name].reach:.3f}"
                 + f", a drop of at least {sure[name]:.3g}" * (sure[name] > margin)
                 + ")"
@@ -352,7 +352,8 @@ class RatchetCheck(Check[R]):
         worse = [name for name in gates if sure[name] > margin]
         causes = (
             *[f"Worse than the baseline{common}: {told(worse)}."] * bool(worse),
-            f"These {count} images can show a drop of {metrics['detectable_drop']:.3f}.",
+            f"With {count} images, a score must fall by about {metrics['detectable_drop']:.3f} to "
+            f"fail: max_drop ({margin:g}) plus the uncertainty of the comparison.",
         )
         result = self.judge(
             None,
@@ -364,7 +365,8 @@ class RatchetCheck(Check[R]):
         if result.ok and metrics["unseen_drop"] > self.options.max_unseen_drop:
             why = (
                 f"too few images: they cannot rule out a drop of {metrics['unseen_drop']:.2f} "
-                f"({told(gates)}); add more"
+                f"from the baseline, and max_unseen_drop allows {self.options.max_unseen_drop:g} "
+                f"({told(gates)}); add more images"
             )
             return result.model_copy(
                 update={"status": "error", "reason": "too_few_images", "finding": why}
@@ -372,7 +374,7 @@ class RatchetCheck(Check[R]):
         if result.ok and lower:
             name = min(lower, key=lambda name: gates[name].mean)
             caveat = (
-                f"{_words(name)} of {result.model} is {-gates[name].mean:.3f} below its baseline, "
+                f"{name} of {result.model} is {-gates[name].mean:.3f} below its baseline, "
                 "on too few images to fail it"
             )
             return result.model_copy(update={"caveat": caveat})
@@ -402,7 +404,3 @@ class RatchetCheck(Check[R]):
             data["checkpoint"] = name if step is None else f"{name} (step {step})"
         staged = GoldenEntry(origin=origin.key, data=data, files=files)
         policy.stage(verdict, staged, origin, finding)
-
-
-def _words(name: str) -> str:
-    return name.replace("_", " ")

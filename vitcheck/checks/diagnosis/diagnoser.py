@@ -100,7 +100,10 @@ class Diagnoser:
                 and self.model.recipe.shape == self.origin.preprocessing.shape
             )
             causes = [f"The change begins in the input: {change.how}."]
-            causes += ["The canary, which needs no decoding or resize, has changed too."] * also
+            causes += [
+                "The output for the canary, a fixed synthetic input that needs no decoding or "
+                "resize, has changed too."
+            ] * also
             return Diagnosis((*causes, self.context), begins="input")
         own = None if outputs.stages is None else outputs.stages[0]
         if (
@@ -110,12 +113,16 @@ class Diagnoser:
             found = self.by_canary
             if found.begins == "embedding" and not noisy and self._ignores_image(own, stages):
                 found = replace(found, causes=(*found.causes, self._constant_term()))
+            # The image's own errors are drawn where they show the same beginning as the cause.
+            if not noisy and found.begins:
+                here = self._locate(depth_of(own, stages))
+                found = replace(found, depth=here.depth) if here.begins == found.begins else found
         elif noisy:
             found = Diagnosis(
                 (
-                    "The canary, in fp32, matches the golden, so the model itself is the same: "
-                    "the lower precision or the pixel noise moves this image further than the "
-                    "limit allows.",
+                    "On the canary, a fixed synthetic input run in fp32, the output matches the "
+                    "golden, so the model itself is the same: the lower precision or the pixel "
+                    "noise moves this image's output further than the limit allows.",
                 )
             )
         else:
@@ -134,7 +141,7 @@ class Diagnoser:
             depth.append(_stage("features", max(body)))
         if "logits" in errors:
             depth.append(_stage("head", errors["logits"]))
-        found = self._locate(depth)
+        found = self._locate([stage.model_copy(update={"on_canary": True}) for stage in depth])
         if found.begins in ("embedding", None) and (how := self._input_experiment()):
             return Diagnosis((f"The change begins in the input: {how}.",), found.depth, "input")
         return found

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from vitcheck.core.difference_scale import COLOURS, HIGHEST, LOWEST
 from vitcheck.data.images import Pixels
 from vitcheck.lazy import torch
 from vitcheck.results import Evidence, PatchMap
-
-_HEAT = np.array([(0, 0, 0), (90, 20, 110), (220, 70, 50), (255, 240, 120)])
 
 
 def pixels_of(colours: torch.Tensor, grid: tuple[int, int]) -> Pixels:
@@ -20,11 +19,11 @@ def _picture(pixels: Pixels) -> PatchMap:
     return PatchMap(rows=pixels.shape[0], columns=pixels.shape[1], rgb=pixels.tobytes())
 
 
-def heat(errors: torch.Tensor, grid: tuple[int, int], *, at_least: float) -> PatchMap:
-    """Black is no error; yellow is the largest, or `at_least`, so that noise stays dark."""
-    values = errors.nan_to_num(1e30, 1e30).view(grid).cpu().numpy()
-    level = values / max(float(values.max()), at_least, 1e-30)
-    channels = [np.interp(level, np.linspace(0, 1, len(_HEAT)), ramp) for ramp in _HEAT.T]
+def heat(errors: torch.Tensor, grid: tuple[int, int], *, at_least: float = 0) -> PatchMap:
+    """`(N,)` on the one logarithmic scale. What is not finite gets the highest colour."""
+    values = errors.nan_to_num(HIGHEST).clamp(LOWEST, HIGHEST).view(grid).cpu().numpy()
+    stops = np.linspace(np.log(LOWEST), np.log(HIGHEST), len(COLOURS))
+    channels = [np.interp(np.log(values), stops, ramp).round() for ramp in np.array(COLOURS).T]
     return _picture(np.stack(channels, -1).astype(np.uint8))
 
 
@@ -33,5 +32,5 @@ def side_by_side(golden: torch.Tensor, new: torch.Tensor, grid: tuple[int, int])
     return Evidence(
         golden=_picture(pixels_of(golden, grid)),
         new=_picture(pixels_of(new, grid)),
-        difference=heat((new - golden).abs().mean(-1), grid, at_least=0.05),
+        difference=heat((new - golden).abs().mean(-1), grid),
     )

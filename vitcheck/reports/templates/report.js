@@ -11,13 +11,33 @@ const figure = (frame, ...caption) =>
   element("figure", {}, frame, element("figcaption", {}, ...caption));
 
 function wipe(expected, seen) {
-  const copy = (image) => element("img", { src: image.src, alt: "" });
+  const copy = (image) => element("img", { src: image.src, alt: "", draggable: false });
   const ariaLabel = `Wipe between ${expected.alt} and ${seen.alt}`;
   const slider = element("input", { type: "range", ariaLabel });
-  const made = figure(framed(copy(expected), copy(seen)), expected.alt, slider, seen.alt);
+  const frame = framed(copy(expected), copy(seen));
+  const sides = element("small", {}, `${seen.alt} is left of the line`);
+  const made = figure(frame, element("span", {}, expected.alt, slider, seen.alt), sides);
   made.className = "wipe";
   slider.oninput = () => made.style.setProperty("--at", `${slider.value}%`);
   slider.oninput();
+
+  const moveTo = (event) => {
+    const box = frame.getBoundingClientRect();
+    slider.value = (100 * (event.clientX - box.left)) / box.width;
+    slider.oninput();
+  };
+  let start;
+  frame.onclick = moveTo;
+  frame.onpointerdown = (event) => {
+    start = event;
+    frame.setPointerCapture(event.pointerId);
+  };
+  frame.onpointermove = (event) => {
+    if (!frame.hasPointerCapture(event.pointerId)) return;
+    // A finger that moves up or down is scrolling the page.
+    const sideways = Math.abs(event.x - start.x) > Math.abs(event.y - start.y);
+    if (sideways || event.pointerType === "mouse") moveTo(event);
+  };
   return made;
 }
 
@@ -65,7 +85,8 @@ function layOutDepth(chart) {
     list.append(bar);
   });
   const start = begins < 0 ? "" : `; it begins in ${stages[begins][0]}, at ${stages[begins][2]}`;
-  chart.append(`Error by depth, log scale${start}`, list);
+  const title = `Relative error after each stage of the model, on ${chart.dataset.subject}`;
+  chart.append(`${title} (log scale)${start}`, list);
 }
 
 const results = [...document.querySelectorAll(".result")];
@@ -94,6 +115,13 @@ function applyFilters() {
   // The gallery would stand between the filters and the results that they ask for.
   const gallery = document.getElementById("gallery");
   if (gallery && wanted.some(([name]) => name !== "model")) gallery.hidden = true;
+  for (const link of document.querySelectorAll("nav a")) {
+    link.hidden = document.querySelector(link.hash).hidden;
+  }
+  for (const label of document.querySelectorAll("[data-counts]")) {
+    const count = label.closest("details").querySelectorAll(".result:not([hidden])").length;
+    label.textContent = `${count} ${label.dataset.counts}${count === 1 ? "" : "s"}`;
+  }
   const shown = results.filter((result) => !result.hidden).length;
   document.getElementById("shown").value = `${shown} of ${results.length} results`;
 }
@@ -110,3 +138,4 @@ for (const cell of document.querySelectorAll("[data-show-model]")) {
   });
 }
 applyFilters();
+addEventListener("pageshow", applyFilters); // after Back, the browser has refilled the menus

@@ -29,9 +29,10 @@ function openProbe(frame) {
   const data = document.getElementById(frame.dataset.tile).dataset;
   const [rows, columns] = [Number(data.rows), Number(data.columns)];
   const region = (data.region ?? "1 1").split(" ").map(Number);
-  const [canvas, marker, readout] = ["canvas", "i", "output"].map((tag) =>
+  const [canvas, marker] = ["canvas", "i"].map((tag) =>
     frame.appendChild(document.createElement(tag)),
   );
+  const readout = frame.parentElement.querySelector(".readout");
   Object.assign(canvas, { width: columns, height: rows });
   frame.classList.add("pointed");
   const probe = { rows, columns, region, canvas, marker, readout, patches: unitPatches(data) };
@@ -43,7 +44,8 @@ function openProbe(frame) {
 function closeProbe(frame) {
   const probe = probes.get(frame);
   if (!probe) return;
-  for (const part of [probe.canvas, probe.marker, probe.readout]) part.remove();
+  for (const part of [probe.canvas, probe.marker]) part.remove();
+  probe.readout.value = "";
   frame.classList.remove("pointed");
   probes.delete(frame);
 }
@@ -67,7 +69,7 @@ function pin(frame) {
     showPatch(to, Math.floor(down * to.rows), Math.floor(across * to.columns));
     if (Math.min(down, across) < 0 || Math.max(down, across) > 1) {
       to.canvas.hidden = to.marker.hidden = true;
-      to.readout.value = "outside this model's crop";
+      to.readout.value = "outside its crop";
     }
   }
 }
@@ -87,8 +89,7 @@ function showPatch(probe, wantedRow, wantedColumn) {
   canvas.getContext("2d").putImageData(pixels, 0, 0);
   canvas.hidden = marker.hidden = false;
   placeMarker(marker, row, column, rows, columns);
-  readout.classList.toggle("top", row >= rows / 2);
-  readout.value = `(${row}, ${column})`;
+  readout.value = `patch (${row}, ${column})`;
   if (nearest) {
     const place = `(${Math.floor(nearest.index / columns)}, ${nearest.index % columns})`;
     readout.value += `\nnearest ${place} ${nearest.cosine.toFixed(2)}`;
@@ -109,6 +110,8 @@ function makeProbe(frame) {
   Object.assign(frame, { tabIndex: 0, role: "application" });
   const { alt } = frame.querySelector("img:last-of-type");
   frame.ariaLabel = `${alt}. Arrow keys choose a patch, and Enter pins it.`;
+  const readout = Object.assign(document.createElement("output"), { className: "readout" });
+  frame.parentElement.append(readout);
   const point = (event) => {
     const [probe, box] = [openProbe(frame), frame.getBoundingClientRect()];
     showPatch(

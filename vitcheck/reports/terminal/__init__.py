@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from vitcheck.reports import advice, groups, summary, words
+from vitcheck.reports import advice, glossary, groups, summary, words
 from vitcheck.reports.terminal import failures, models, tables
 from vitcheck.reports.terminal.layout import (
     STYLES,
@@ -50,8 +50,12 @@ def print_result(result: Result, console: Console) -> None:
 def plain(result: Result) -> str:
     """A result as ASCII drawings and unwrapped sentences, for pytest and JUnit."""
     said = [line for text in (words.finding(result), *result.causes) for line in words.lines(text)]
+    terms = failures.definitions([result])
+    if conditions := glossary.of_conditions(result.conditions or ""):
+        terms.append((result.conditions or "", f"{conditions.capitalize()}."))
     blocks = [
         [Text(line) for line in said],
+        [name(f"{term}: {text}") for term, text in terms],
         *failures.evidence(groups.ResultGroup([result]), TerminalLayout()),
     ]
     return "\n".join(line.plain.rstrip() for line in paragraphs(blocks))
@@ -67,6 +71,10 @@ def _blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[l
             yield from _section(report, section, screen, verbose)
         if report.ranking:
             yield tables.ranking_table(report, screen)
+            scores = summary.score_names(report)
+            yield failures.legend(
+                ((score, text) for score in scores if (text := glossary.of_score(score))), screen
+            )
     yield models.notes(report.notes, screen)
     style = "bold yellow" if report.ok or report.interrupted else "bold red"
     style = "bold green" if summary.status(report) == "pass" else style
@@ -91,8 +99,14 @@ def _section(
             for line in screen.prose(tolerance, "dim", lead=Text("Tolerance: ", "dim"))
         ]
     yield models.notes(section.notes, screen) if brief else models.describe(section, screen)
+    defined: set[failures.Definition] = set()
     if verbose:
         yield [line for result in section.results for line in _metrics(result, screen)]
+        terms = glossary.entries((r.check, m) for r in section.results for m in words.readings(r))
+        defined.update(terms)
+        yield failures.legend(terms, screen)
+    elif not brief and glossary.quoted(section.scored):
+        yield screen.prose("--verbose says what each score means.", "dim")
     for group in groups.skips(section.results):
         yield failures.explain(group, screen, pictures=False)
     drawn: Counter[str] = Counter()
@@ -101,7 +115,7 @@ def _section(
         model = group.worst.model
         drawn[model] += bool(group.worst.evidence)
         pictures = verbose or (drawn[model] <= _MOST_DRAWN and model not in outranked)
-        yield failures.explain(group, screen, pictures=pictures, every=verbose)
+        yield failures.explain(group, screen, pictures=pictures, every=verbose, defined=defined)
 
 
 def _metrics(result: Result, screen: TerminalLayout) -> list[Text]:

@@ -9,6 +9,7 @@ from rich.color import Color
 from rich.style import Style
 from rich.text import Text
 
+from vitcheck.core import difference_scale
 from vitcheck.reports import charts, words
 from vitcheck.reports.terminal.layout import TerminalLayout, name, pad, paragraphs
 from vitcheck.results import LayerDeviation, PatchMap, Prediction
@@ -29,6 +30,17 @@ def maps(pictures: Mapping[str, PatchMap], screen: TerminalLayout) -> list[Text]
         for title, picture in pictures.items()
     ]
     return paragraphs(_side_by_side(drawn[i : i + across]) for i in range(0, len(drawn), across))
+
+
+def difference_legend(screen: TerminalLayout) -> Text:
+    colours = difference_scale.COLOURS
+    rgb = bytes(channel for colour in colours for channel in colour * 2)
+    ramp = PatchMap(rows=1, columns=2 * len(colours), rgb=rgb)
+    return Text.assemble(
+        (f"difference, log scale: {difference_scale.LOWEST:g} ", "dim"),
+        _map(ramp, ramp.columns, screen, peaks=False)[0],
+        (f" {difference_scale.HIGHEST:g}", "dim"),
+    )
 
 
 def _side_by_side(blocks: list[list[Text]]) -> list[Text]:
@@ -143,7 +155,7 @@ def depth_chart(
     start = next((i for i, stage in enumerate(depth) if stage.name == begins), None)
     eighths = " ▁▂▃▄▅▆▇█" if screen.unicode else " __..::##"
 
-    lines = [Text("error by depth, log scale", "dim")]
+    lines = screen.prose(f"error by depth, log scale, on {charts.depth_subject(depth)}", "dim")
     for row in reversed(range(_CHART_ROWS)):
         line = Text.assemble((f"{axis.get(row, ''):>{margin - 1}} ", "dim"))
         for i, stage in enumerate(depth):

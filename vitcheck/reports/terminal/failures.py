@@ -2,28 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from rich.text import Text
 
-from vitcheck.reports import groups, words
+from vitcheck.reports import glossary, groups, words
 from vitcheck.reports.terminal import drawing
 from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, indent, name, pad, paragraphs
+from vitcheck.results import Result
 
 _INDENT = 6
 _MOST_OTHERS = 5
 
+Definition = tuple[str, str]
+
 
 def explain(
-    group: groups.ResultGroup, screen: TerminalLayout, *, pictures: bool = True, every: bool = False
+    group: groups.ResultGroup,
+    screen: TerminalLayout,
+    *,
+    pictures: bool = True,
+    every: bool = False,
+    defined: set[Definition] | None = None,
 ) -> list[Text]:
-    """The worst result of a group, then a line for each of the others (a few, or `every`)."""
+    """The worst result of a group, then a line for each of the others (a few, or `every`).
+
+    `defined` collects the metrics that a report has explained, so that it explains each once.
+    """
     worst = group.worst
     inner = screen.inset(_INDENT)
     badge = Text.assemble((groups.badge(worst), STYLES[worst.status]), " ")
     badge.pad_right(max(_INDENT - badge.cell_len, 0))
     heading = screen.prose(words.printable(group.title), "bold", lead=badge)
     said = [line for text in (words.finding(worst), *worst.causes) for line in inner.prose(text)]
-    blocks = [said, *(evidence(group, inner) if pictures else []), _others(group, inner, every)]
+    terms = definitions([worst, *group.others[: None if every else _MOST_OTHERS]])
+    if defined is not None:
+        terms = [term for term in terms if term not in defined]
+        defined.update(terms)
+    blocks = [
+        said,
+        legend(terms, inner),
+        *(evidence(group, inner) if pictures else []),
+        _others(group, inner, every),
+    ]
     return heading + indent(paragraphs(blocks), _INDENT)
+
+
+def definitions(results: Iterable[Result]) -> list[Definition]:
+    """What each metric that failed means."""
+    return glossary.entries((r.check, name) for r in results for name in words.broken(r))
+
+
+def legend(terms: Iterable[Definition], screen: TerminalLayout) -> list[Text]:
+    return [
+        line
+        for term, text in terms
+        for line in screen.prose(text, "dim", lead=name(f"{term}: ", "dim"))
+    ]
 
 
 def evidence(group: groups.ResultGroup, screen: TerminalLayout) -> list[list[Text]]:
@@ -31,10 +66,11 @@ def evidence(group: groups.ResultGroup, screen: TerminalLayout) -> list[list[Tex
     expected, seen = groups.sides(group.worst)
     pictures = {expected: found.golden, seen: found.new, "difference": found.difference}
     maps = drawing.maps({title: p for title, p in pictures.items() if p}, screen)
+    scale = [drawing.difference_legend(screen)] if found.difference else []
     patches = screen.prose(words.worst_patches(found.worst_patches), "dim")
     return [
         drawing.bars(found.golden_predictions, group.predictions, screen),
-        maps + (patches if found.worst_patches else []),
+        maps + scale + (patches if found.worst_patches else []),
         drawing.depth_chart(found.depth, found.begins, screen),
     ]
 
