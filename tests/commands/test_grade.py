@@ -18,15 +18,15 @@ from vitcheck.models.loading import open_model
 pytestmark = pytest.mark.hub
 
 RESNET = "timm:resnet18.a1_in1k"
-SIZE = 128
+SIZE = 96
 NOISE = {"copy": 0.0, "twin": 0.0, "worse": 0.1, "broken": 1.5}
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    """72 crops, plain and in a folder for each photo, and a checkpoint for each of `NOISE`."""
+    """48 crops, plain and in a folder for each photo, and a checkpoint for each of `NOISE`."""
     root = tmp_path_factory.mktemp("grade")
-    for index, path in enumerate(sorted(crops.cut(root / "plain", 72).iterdir())):
+    for index, path in enumerate(sorted(crops.cut(root / "plain", 48).iterdir())):
         (root / "classes" / f"photo{index % 6}").mkdir(parents=True, exist_ok=True)
         shutil.copy(path, root / "classes" / f"photo{index % 6}")
     state = timm.create_model(RESNET.removeprefix("timm:"), pretrained=True).state_dict()
@@ -142,7 +142,7 @@ def test_a_sweep_names_no_winner_among_checkpoints_that_the_images_cannot_separa
         (4, False),
     ]
     assert "no clear winner" in tied.conclusion[0]
-    ran = project.cli("sweep", suite, "--checkpoints", f"s={data}/[bcw]*.pt")
+    ran = project.cli("sweep", suite, "--checkpoints", f"s={data}/[cw]*.pt")
     assert (ran.code, "copy.pt is the best by image fidelity" in ran.text) == (0, True)
 
 

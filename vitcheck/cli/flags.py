@@ -178,6 +178,7 @@ class HistoryFlags(FlagGroup):
         """`work`, with its scores written where the flags say."""
         if not (self.history or self.tensorboard):
             return work
+        from vitcheck.commands.training.tensorboard import write_tensorboard
         from vitcheck.reports import history
 
         earlier = history.read(self.history) if self.history else []  # refuses another file first
@@ -186,7 +187,7 @@ class HistoryFlags(FlagGroup):
             report = work(*arguments, **keywords)
             new = history.entries(report)
             if self.tensorboard:
-                history.write_tensorboard(self.tensorboard, new, earlier)
+                write_tensorboard(self.tensorboard, new, earlier)
             if not self.history:
                 return report
             history.append(self.history, new)

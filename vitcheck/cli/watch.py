@@ -62,8 +62,8 @@ class WatchFlags(FlagGroup):
     ) -> NoReturn:
         from vitcheck.commands.training import decline
         from vitcheck.commands.training.evaluator import Evaluator
+        from vitcheck.commands.training.tensorboard import write_tensorboard
         from vitcheck.commands.training.watch import Watcher
-        from vitcheck.reports import history
         from vitcheck.reports.terminal import make_console
         from vitcheck.reports.terminal.watch import WatchTable
         from vitcheck.reports.words import counted, printable
@@ -78,7 +78,7 @@ class WatchFlags(FlagGroup):
             with suppress(KeyboardInterrupt):
                 for report in watcher.follow(self.interval, self.timeout):
                     if kept.tensorboard:
-                        history.write_tensorboard(
+                        write_tensorboard(
                             kept.tensorboard, watcher.entries[-1:], watcher.entries[:-1]
                         )
                     reports.write(report, **output.files)

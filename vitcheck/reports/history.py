@@ -119,20 +119,3 @@ def read(path: Path) -> list[HistoryEntry]:
     if not found and not all('{"time":'.startswith(line.strip()[:8]) for line in lines):
         raise UsageError(f"{path} is not a history that vitcheck wrote; name another file.")
     return found
-
-
-def write_tensorboard(
-    folder: Path, new: Iterable[HistoryEntry], earlier: Sequence[HistoryEntry] = ()
-) -> None:
-    """As `vitcheck/<model>/<score>`. An entry with no step takes its place in the history."""
-    from torch.utils.tensorboard import SummaryWriter
-
-    with SummaryWriter(str(folder), filename_suffix=".vitcheck") as writer:
-        for entry in new:
-            step = entry.step
-            if step is None:
-                step = sum(
-                    (each.suite, each.model) == (entry.suite, entry.model) for each in earlier
-                )
-            for name, score in entry.scores.items():
-                writer.add_scalar(f"vitcheck/{entry.model}/{name}", score.value, step)
