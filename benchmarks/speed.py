@@ -2,8 +2,9 @@
 
     python benchmarks/speed.py PHOTOS [CASE...] [--runs 3]
 
-PHOTOS is a folder of at least 200 photos. Commands run in turn as whole processes, and each
-figure is the median. The weights must be cached, so run it twice on a new machine.
+PHOTOS is a folder of at least 300 photos. Commands run in turn as whole processes, and each
+figure is the median. The cases of `overhead.py` run within one process. The weights must be cached,
+so run it twice on a new machine.
 """
 
 import argparse
@@ -25,6 +26,7 @@ VITCHECK = [sys.executable, "-m", "vitcheck"]
 SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 VIT = "google/vit-base-patch16-224@3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"
 BASE = "facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415"
+RESNET = "microsoft/resnet-50"
 WITHOUT_COLLECTOR = (
     "import gc, runpy, sys; gc.disable(); del sys.argv[0]; "
     "runpy.run_path(sys.argv[0], run_name='__main__'); gc.freeze()"
@@ -53,7 +55,7 @@ class Bench:
         self.photos, self.folder, self.runs = photos, folder, runs
 
     def once(self, command, allowed=(0,)):
-        """Wall seconds and peak megabytes."""
+        """Wall seconds, peak megabytes and CPU seconds."""
         environment = os.environ | {"VITCHECK_CACHE": str(self.folder / "cache")}
         with (self.folder / "log").open("w+") as log:
             start = time.perf_counter()
@@ -65,15 +67,16 @@ class Bench:
             if child.returncode not in allowed:
                 log.seek(0)
                 raise SystemExit(f"{command[:5]} failed:\n{log.read()[-3000:]}")
-        return time.perf_counter() - start, usage.ru_maxrss / 1024
+        return time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
 
-    def race(self, title, commands, runs=None, allowed=(0,)):
+    def race(self, title, commands, runs=None, allowed=(0,), cpu=False):
         """The first command against each of the others."""
         rounds = [
             [self.once(command, allowed) for command in commands.values()]
             for _ in range(runs or self.runs)
         ]
-        print(f"\n{title} ({len(rounds)} runs)")
+        rounds = [[(each[2 if cpu else 0], each[1]) for each in one] for one in rounds]
+        print(f"\n{title} ({len(rounds)} runs{', CPU time' * cpu})")
         for index, name in enumerate(commands):
             seconds, memory = (
                 statistics.median(each[index][part] for each in rounds) for part in (0, 1)
@@ -171,6 +174,38 @@ def teacher(bench):
     )
 
 
+def grade(bench):
+    paths = bench.photos[:300]
+    bench.suite("graded", paths, {}, record=False)
+    models = f"hf:{SMALL.partition('@')[0]}", "--teacher", f"hf:{RESNET}"
+    command = [*VITCHECK, "grade", *models, "--images", "graded", "--size", "224"]
+    bench.once(command, (0, 1))
+    bench.race(
+        "grade against a cached teacher, 300 images",
+        {"vitcheck": command, "script": baseline("script", 224, [SMALL], paths)},
+        allowed=(0, 1),
+        cpu=True,
+    )
+
+
+def per_image(bench):
+    import overhead
+
+    overhead.per_image(bench.folder, bench.photos[:300], bench.runs)
+
+
+def large_photos(bench):
+    import overhead
+
+    overhead.large_photos(bench.folder, bench.photos[:24], bench.runs)
+
+
+def evaluator(bench):
+    import overhead
+
+    overhead.evaluator(bench.folder, bench.photos[:48], bench.runs, entry(SMALL))
+
+
 def plugin(bench):
     (bench.folder / "test_plain.py").write_text("def test_sum():\n    assert 1 + 1 == 2\n")
     pytest = [sys.executable, "-m", "pytest", "-q", "test_plain.py"]
@@ -201,10 +236,8 @@ def models(bench):
 
 
 def main():
-    cases = {
-        case.__name__: case
-        for case in (quickstart, golden, large, bf16, teacher, plugin, scale, models)
-    }
+    whole = (quickstart, golden, large, bf16, teacher, grade, plugin, scale, models)
+    cases = {case.__name__: case for case in (*whole, per_image, large_photos, evaluator)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos")
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))

@@ -23,7 +23,7 @@ def features(seed, patches, width, images=2):
 
 
 def cka(x, y):
-    return similarity.correlation(similarity.products(x), similarity.products(y))
+    return similarity.correlation(*(similarity.products(similarity.gram(z)) for z in (x, y)))
 
 
 def rotated(x, seed):
@@ -86,7 +86,9 @@ def test_agreement_is_one_under_rotation_and_in_range_otherwise(seed, side, widt
     scores = [
         cka,
         similarity.neighbour_overlap,
-        lambda a, b: similarity.correlation(*(similarity.cosines(x, (side, side)) for x in (a, b))),
+        lambda a, b: similarity.correlation(
+            *(similarity.cosines(similarity.gram(x), (side, side)) for x in (a, b))
+        ),
     ]
     for score in scores:
         assert score(x, 3 * rotated(x, seed) + 5).min() > 0.99

@@ -267,8 +267,8 @@ def test_metrics_stay_on_the_device_and_never_wait_for_it():
     drawn = pca.draw(x, pca.fit(x))
     results = [
         ssim(drawn, pca.aligned(x, drawn), grid),
-        similarity.products(similarity.content(x, drawn, grid)),
-        similarity.correlation(*[similarity.cosines(x, grid)] * 3),
+        similarity.products(similarity.gram(similarity.content(x, drawn, grid))),
+        similarity.correlation(*[similarity.cosines(similarity.gram(x), grid)] * 3),
         similarity.neighbour_overlap(x, x),
         health.effective_rank(x),
         health.coherence(x, grid),

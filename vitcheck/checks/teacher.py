@@ -17,15 +17,18 @@ from vitcheck.core.options import Fraction, Options, Text
 from vitcheck.core.spec import Probe
 from vitcheck.data import images
 from vitcheck.data.images import View
+from vitcheck.lazy import torch
 from vitcheck.metrics import fidelity, pca, similarity
 from vitcheck.metrics.basics import resample
 from vitcheck.metrics.ssim import ssim
-from vitcheck.results import Evidence, Example, Result, Thumbnail
+from vitcheck.results import Example, Result, Thumbnail
 
 # Measured in docs/scores.md. The other scores gate only on request.
 MIN_CONTENT_CKA = 0.2
 MIN_CONTENT_CKA_COARSE = 0.28
 """Below 10 patches a side, an untrained network scores more."""
+SAMPLED_IMAGES = 32
+"""`cka`, `ssim` and `neighbour_overlap` come from this many, evenly spread, unless they gate."""
 
 
 class TeacherOptions(Options):
@@ -56,8 +59,18 @@ class TeacherCheck(Check[TeacherOptions]):
     def start(self) -> None:
         self.rows: list[dict[str, float]] = []
         self.pooled = similarity.PooledCka()
-        self.overlap = pairs.GroupScorer(len(self.spec.probes), similarity.neighbour_overlap)
-        self.worst: tuple[float, str, Evidence] | None = None
+        self.ssims: list[torch.Tensor] = []
+        total, limits = len(self.spec.probes), self.options.limits()
+        spread = {index * total // SAMPLED_IMAGES for index in range(SAMPLED_IMAGES)}
+        self.sampled = {
+            name: range(total) if f"min_{name}" in limits else spread
+            for name in ("cka", "ssim", "neighbour_overlap")
+        }
+        """The positions of the images behind each of those scores."""
+        self.overlap = pairs.GroupScorer(
+            len(self.sampled["neighbour_overlap"]), similarity.neighbour_overlap
+        )
+        self.worst: tuple[float, str, pairs.StudentTeacherPatches] | None = None
         self.samples: list[fidelity.FidelitySample] = []
         self.probes: list[Probe] = []
         self.finite = True
@@ -79,23 +92,26 @@ class TeacherCheck(Check[TeacherOptions]):
         self.probes += batch.probes
         pair = pairs.StudentTeacherPatches.of(batch.views[0], batch.teacher)
         self.floor = MIN_CONTENT_CKA if min(pair.grid) >= 10 else MIN_CONTENT_CKA_COARSE
-        target = pca.draw(pair.teacher, pca.fit(pair.teacher))
-        drawn = pca.aligned(pair.student, target)
-        rows = rows_of({**pair.scores(self.model.canary), "ssim": ssim(drawn, target, pair.grid)})
+        rows = rows_of(pair.scores(self.model.canary))
         self.rows += rows
-        self.pooled.add(pair.student, pair.teacher)
-        coarse = pairs.capped(pair.grid, 8)
-        self.overlap.add(
-            resample(pair.student, pair.grid, coarse), resample(pair.teacher, pair.grid, coarse)
-        )
+        for name, positions in self.sampled.items():
+            if chosen := [row for row in range(len(rows)) if first + row in positions]:
+                self._add_sampled(name, pair.take(chosen))
         score, row = min((metrics["content_cka"], row) for row, metrics in enumerate(rows))
         if self.worst is None or score < self.worst[0]:
-            self.worst = (
-                score,
-                batch.probes[row].id,
-                pictures.side_by_side(target[row], drawn[row], pair.grid),
-            )
+            self.worst = score, batch.probes[row].id, pair.take([row])
         return ()
+
+    def _add_sampled(self, name: str, pair: pairs.StudentTeacherPatches) -> None:
+        if name == "cka":
+            self.pooled.add(pair.student, pair.teacher)
+        elif name == "ssim":
+            self.ssims.append(ssim(*_maps(pair), pair.grid))
+        else:
+            coarse = pairs.capped(pair.grid, 8)
+            self.overlap.add(
+                *(resample(x, pair.grid, coarse) for x in (pair.student, pair.teacher))
+            )
 
     def finish(self) -> Iterable[Result]:
         if not self.finite or self.worst is None:
@@ -103,6 +119,7 @@ class TeacherCheck(Check[TeacherOptions]):
         metrics = {
             "cka": self.pooled.value(),
             **{name: fmean(row[name] for row in self.rows) for name in self.rows[0]},
+            "ssim": fmean(torch.cat(self.ssims).tolist()),
         }
         if overlaps := self.overlap.scores():
             metrics["neighbour_overlap"] = fmean(overlaps)
@@ -121,7 +138,8 @@ class TeacherCheck(Check[TeacherOptions]):
         per_image["content_cka"] = {
             p.id: row["content_cka"] for p, row in zip(self.probes, self.rows, strict=True)
         }
-        evidence = self.worst[2]
+        target, drawn = _maps(self.worst[2])
+        evidence = pictures.side_by_side(target[0], drawn[0], self.worst[2].grid)
         if self.context.pictures:
             evidence = evidence.model_copy(
                 update={"examples": tuple(map(self._example, found.departures))}
@@ -172,3 +190,9 @@ class TeacherCheck(Check[TeacherOptions]):
     def _thumbnail(self, probe: Probe) -> Thumbnail:
         picture = ImageOps.fit(images.read(probe.path, self.model.recipe).layers[0], (112, 112))
         return Thumbnail(caption=probe.id, content=images.encode(np.asarray(picture), "JPEG"))
+
+
+def _maps(pair: pairs.StudentTeacherPatches) -> tuple[torch.Tensor, torch.Tensor]:
+    """The teacher's PCA maps, and the student's in the same colours."""
+    target = pca.draw(pair.teacher, pca.fit(pair.teacher))
+    return target, pca.aligned(pair.student, target)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from vitcheck.core.spec import Precision
-from vitcheck.errors import UsageError
+from vitcheck.errors import UsageError, describe
 from vitcheck.lazy import torch
+
+log = logging.getLogger(__name__)
 
 
 def choose(name: str) -> torch.device:
@@ -18,17 +23,53 @@ def choose(name: str) -> torch.device:
         raise UsageError(f"unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
     if name == "cpu":
         return torch.device("cpu")
-    gpus, mps = torch.cuda.device_count(), torch.backends.mps.is_available()
-    if name == "auto":
-        name = "cuda" if gpus else "mps" if mps else "cpu"
-    if name.startswith("cuda"):
-        index = int(name.partition(":")[2] or 0)
-        if index >= gpus:
-            raise UsageError(f"the device {name} is not available: torch sees {gpus} CUDA devices")
-        return torch.device("cuda", index)
+    mps = torch.backends.mps.is_available()
     if name == "mps" and not mps:
         raise UsageError("the device mps is not available: it needs a Mac with Apple silicon")
-    return torch.device(name)
+    if name == "mps" or (name == "auto" and mps):
+        return torch.device("mps")
+    index = int(name.partition(":")[2] or 0)
+    if (fault := _cuda_fault(index)) is None:
+        return torch.device("cuda", index)
+    if name != "auto":
+        raise UsageError(f"the device {name} is not available: {fault}")
+    if warning := unused_gpu_warning():
+        log.warning(warning)
+    return torch.device("cpu")
+
+
+def gpu_count() -> int:
+    """torch also counts the GPUs of a driver that it cannot initialise; this does not."""
+    # Not `is_available`: once Lightning is imported, that only asks the driver for its list.
+    with suppress(RuntimeError, AssertionError):
+        torch.cuda.init()
+        return torch.cuda.device_count()
+    return 0
+
+
+def _cuda_fault(index: int) -> str | None:
+    """Why torch cannot compute on that GPU, if so."""
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} was built without CUDA"
+    if index >= (listed := torch.cuda.device_count()):
+        return f"torch sees {listed} CUDA devices"
+    try:  # the driver may be too old for this torch, or the GPU too old or too new
+        torch.ones(1, device=torch.device("cuda", index)).item()
+    except Exception as error:  # torch raises several kinds
+        return f"torch {torch.__version__} cannot use it: {describe(error)}"
+    return None
+
+
+def unused_gpu_warning() -> str | None:
+    """For a run that `auto` put on the CPU, though an NVIDIA driver is installed."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hidden or not shutil.which("nvidia-smi") or (fault := _cuda_fault(0)) is None:
+        return None
+    return (
+        f"An NVIDIA driver is installed, but this runs on the CPU ({fault.rstrip('.')}). Install "
+        "a torch that suits the driver (https://pytorch.org/get-started/locally), or pass "
+        "--device cpu."
+    )
 
 
 def label(device: torch.device) -> str:
@@ -44,6 +85,9 @@ def is_slow(device: torch.device, precision: Precision) -> bool:
     """Whether this CPU emulates the precision, which can be 70 times slower than fp32."""
     if device.type != "cpu" or precision == "fp32":
         return False
+    if not hasattr(torch.cpu, "get_capabilities"):  # older torch
+        onednn = torch.backends.mkldnn.is_available()
+        return not (onednn and getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported")())
     able = torch.cpu.get_capabilities()
     return not any(value is True for name, value in able.items() if precision in name)
 
@@ -59,13 +103,15 @@ def slow_warning(precision: Precision) -> str:
 def exact() -> Iterator[None]:
     """True fp32 with no autograd. TF32 alone moves features by 0.004, four times the limit."""
     backends: Any = torch.backends
-    switches = [
-        backends.cuda.matmul,
-        backends.cudnn.conv,
-        backends.mkldnn.matmul,
-        backends.mkldnn.conv,
-    ]
+    switches = []
+    if hasattr(backends, "fp32_precision"):  # from torch 2.9
+        cudnn, mkldnn = backends.cudnn, backends.mkldnn
+        switches = [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv]
     with ExitStack() as undo:
+        # A switch that is not set reads as its parent, so the parents are cleared first.
+        for parent in (backends, backends.cudnn) if switches else ():
+            undo.callback(setattr, parent, "fp32_precision", parent.fp32_precision)
+            parent.fp32_precision = "none"
         for switch in switches:
             undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
         # torch's older switches raise when read while they disagree with the newer, so they are

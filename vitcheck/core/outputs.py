@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
@@ -57,6 +58,10 @@ class Outputs:
 
     def finite(self) -> torch.Tensor:
         """`(B,)`: whether all of an image's outputs are finite."""
+        return self._finite
+
+    @functools.cached_property
+    def _finite(self) -> torch.Tensor:
         given = [t for t in (self.features, self.cls, self.logits) if t is not None]
         return torch.stack([t.flatten(1).abs().amax(1).isfinite() for t in given]).all(0)
 
@@ -65,7 +70,10 @@ class Outputs:
         return {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
 
     def take(self, rows: Sequence[int]) -> Outputs:
-        return replace(self, **{name: take(t, rows) for name, t in self.tensors().items()})  # type: ignore[arg-type]
+        tensors = self.tensors()
+        if all(list(rows) == list(range(len(t))) for t in tensors.values()):
+            return self
+        return replace(self, **{name: take(t, rows) for name, t in tensors.items()})  # type: ignore[arg-type]
 
     @staticmethod
     def join(parts: Sequence[Outputs]) -> Outputs:

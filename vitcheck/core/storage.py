@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import secrets
-from contextlib import suppress
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import platformdirs
@@ -13,6 +15,7 @@ import platformdirs
 PARTIAL = ".partial"
 LFS_POINTER = b"version https://git-lfs"
 """How the stand-in for a file that Git LFS has not fetched begins."""
+_OPEN_AT_ONCE = 64
 
 
 def cache_folder() -> Path:
@@ -39,7 +42,7 @@ def discard(path: Path) -> None:
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Readers see the old file or the new one, never a part. `durable` waits for the disk."""
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL}")
+    partial = _partial(path)
     try:
         with partial.open("wb") as file:
             file.write(content)
@@ -47,5 +50,32 @@ def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
-    finally:
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
+
+
+def write_each_whole(files: Mapping[Path, bytes]) -> None:
+    """`write_whole` for many files. They wait for the disk together, and not one after another."""
+    partials = {path: _partial(path) for path in files}
+    paths = list(files)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            for start in range(0, len(paths), _OPEN_AT_ONCE):
+                with ExitStack() as held:
+                    opened = []
+                    for path in paths[start : start + _OPEN_AT_ONCE]:
+                        opened.append(file := held.enter_context(partials[path].open("wb")))
+                        file.write(files[path])
+                        file.flush()
+                    list(pool.map(os.fsync, opened))
+        for path in paths:
+            partials[path].replace(path)
+    except BaseException:
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
+        raise
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL}")

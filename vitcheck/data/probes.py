@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from vitcheck.core import names
 from vitcheck.core.options import ImageEntry
@@ -190,13 +190,23 @@ def _refined(
     return [refine(draft) if meant(draft) else draft for draft in known]
 
 
+def common_folder(folders: Sequence[PurePath]) -> PurePath | None:
+    """The deepest folder that holds them all. On Windows, two drives have none."""
+    candidates = (folders[0], *folders[0].parents)
+    return next((root for root in candidates if all(f.is_relative_to(root) for f in folders)), None)
+
+
+def from_folder(path: PurePath, root: PurePath | None) -> str:
+    return (path if root is None else path.relative_to(root)).as_posix()
+
+
 def _told_apart(drafts: Sequence[_Draft]) -> tuple[Probe, ...]:
     """Images with one stem keep as much of their paths as differs: cats/1.jpg and dogs/1.jpg."""
     alike: dict[str, list[_Draft]] = defaultdict(list)
     for draft in drafts:
         alike[draft.probe.id.casefold()].append(draft)
     roots = {
-        name: os.path.commonpath(parents)
+        name: common_folder(parents)
         for name, group in alike.items()
         if len(group) > 1
         and (parents := [d.probe.path.parent for d in group if not (d.named or d.sample)])
@@ -205,11 +215,7 @@ def _told_apart(drafts: Sequence[_Draft]) -> tuple[Probe, ...]:
     for draft in drafts:
         probe, name = draft.probe, draft.probe.id.casefold()
         if len(alike[name]) > 1 and not draft.named:
-            longer = (
-                f"sample:{probe.id}"
-                if draft.sample
-                else probe.path.relative_to(roots[name]).as_posix()
-            )
+            longer = f"sample:{probe.id}" if draft.sample else from_folder(probe.path, roots[name])
             probe = replace(probe, id=names.normal(longer))
         if probe.id in probes:
             taken = f"the id {probe.id!r} is taken by {probes[probe.id].path}; give another id"

@@ -140,8 +140,8 @@ class GoldenStore:
             (self.folder / manifest.NAME).unlink(missing_ok=True)
             return
         self.folder.mkdir(parents=True, exist_ok=True)
-        for name in sorted(new.files() & self._files.keys()):
-            storage.write_whole(self.folder / name, self._files[name])
+        names = sorted(new.files() & self._files.keys())
+        storage.write_each_whole({self.folder / name: self._files[name] for name in names})
         storage.write_whole(self.folder / manifest.NAME, new.encode())
 
     def _merged(self, old: Manifest, remove: Collection[Key]) -> Manifest:

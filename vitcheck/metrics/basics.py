@@ -36,13 +36,22 @@ def resample(patches: torch.Tensor, grid: tuple[int, int], to: tuple[int, int]) 
 
 
 def patch_colours(pixels: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
-    """Each patch's mean colour in 0 to 1: uint8 `(B, H, W, C) -> (B, N, C)`."""
-    maps = pixels.permute(0, 3, 1, 2).float() / 255
-    if maps.device.type == "mps":  # it pools adaptively only where the grid divides the size
-        return (
-            torch.nn.functional.adaptive_avg_pool2d(maps.cpu(), grid).flatten(2).mT.to(maps.device)
-        )
-    return torch.nn.functional.adaptive_avg_pool2d(maps, grid).flatten(2).mT
+    """Each patch's mean colour in 0 to 1: uint8 `(B, H, W, C) -> (B, N, C)`.
+
+    The cells are those of adaptive average pooling, which is slower, and which MPS does only where
+    the grid divides the size.
+    """
+    count, height, width, channels = pixels.shape
+    down, across = _cells(grid[0], height, pixels.device), _cells(grid[1], width, pixels.device)
+    strips = (down @ pixels.flatten(2).float()).unflatten(2, (width, channels))
+    sums = (strips.mT @ across.T).mT.reshape(count, -1, channels)
+    return sums / (255 * down.sum(1).outer(across.sum(1)).view(-1, 1))
+
+
+def _cells(count: int, length: int, device: torch.device) -> torch.Tensor:
+    """`(count, length)`: 1 where a pixel overlaps a cell."""
+    cell, pixel = torch.arange(count, device=device)[:, None], torch.arange(length, device=device)
+    return (((pixel + 1) * count > cell * length) & (pixel * count < (cell + 1) * length)).float()
 
 
 def centres(grid: tuple[int, int], device: torch.device) -> torch.Tensor:

@@ -33,9 +33,12 @@ def finds_image(zoomed: torch.Tensor, plain: torch.Tensor) -> torch.Tensor:
     """
     mean = plain.mean((0, 1))
     bank = unit(plain - mean).flatten(0, 1)
-    owners = torch.stack([(unit(patches - mean) @ bank.T).argmax(1) for patches in zoomed])
+    best = [
+        (queries @ bank.T).unflatten(2, plain.shape[:2]).amax(3)
+        for queries in unit(zoomed - mean).split(4)
+    ]
     own = torch.arange(len(plain), device=plain.device)[:, None]
-    return (owners // plain.shape[1] == own).float().mean(1)
+    return (torch.cat(best).argmax(2) == own).float().mean(1)
 
 
 def mask_scores(patches: torch.Tensor, inside: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:

@@ -63,7 +63,7 @@ class FidelitySample:
     patch_colours: torch.Tensor
     """`(B, P, 4 * C)`: those patches' pixels, pooled to 2 x 2."""
     thumbnails: torch.Tensor
-    """`(B, 24, 24)`: grey, 0 to 255, on the CPU."""
+    """`(B, 24, 24)`: grey, 0 to 255."""
 
     @staticmethod
     def join(parts: Sequence[FidelitySample]) -> FidelitySample:
@@ -137,23 +137,25 @@ def sample(
     """
     device, (height, width) = teacher.patches.device, teacher.grid
     count = max(1, min(MAX_PATCHES // total, 32))
-    steps = torch.arange(first * count, (first + len(pixels)) * count).view(-1, count)
+    pixels = pixels.to(device)
+    steps = first * count + torch.arange(len(pixels) * count, device=device).view(-1, count)
     # Roberts' R2 sequence in 16-bit integers: it spreads any run of points evenly over the grid.
     rows, columns = steps * 49471 % 65536 * height // 65536, steps * 37345 % 65536 * width // 65536
-    places = (rows * width + columns).to(device)[..., None]
-    quarters = patch_colours(pixels, (2 * height, 2 * width)).unflatten(1, (height, 2, width, 2))
+    places = (rows * width + columns)[..., None]
+    levels = pixels.float()
+    quarters = patch_colours(levels, (2 * height, 2 * width)).unflatten(1, (height, 2, width, 2))
     maps = (
         resample(student.patches, student.grid, teacher.grid),
         teacher.patches,
-        quarters.transpose(2, 3).flatten(3).flatten(1, 2).to(device),
+        quarters.transpose(2, 3).flatten(3).flatten(1, 2),
     )
     student_patches, teacher_patches, colours = (each.take_along_dim(places, 1) for each in maps)
-    grey = pixels.cpu().float().mean(-1)[:, None]
+    grey = torch.stack(levels.unbind(-1), 1).mean(1, keepdim=True)
     return FidelitySample(
         student.summary.clone(),  # a view would keep all the tokens
         student.patches.mean(1),
         teacher.summary.clone(),
-        patch_colours(pixels, (4, 4)).flatten(1).to(device),
+        patch_colours(levels, (4, 4)).flatten(1),
         student_patches,
         teacher_patches,
         colours,
@@ -168,7 +170,7 @@ def distinct_images(thumbnails: torch.Tensor, teacher: torch.Tensor) -> list[int
     image is compared with the 32 *kept* ones that the teacher finds nearest, so the frames of a
     slow video are thinned and not chained into one.
     """
-    functional, maps = torch.nn.functional, thumbnails[:, None]
+    functional, maps = torch.nn.functional, thumbnails.cpu()[:, None]
     detail = maps - functional.avg_pool2d(maps, 5, 1, 2, count_include_pad=False)
 
     def grid(zooms: Sequence[float], shifts: Sequence[float]) -> torch.Tensor:
@@ -178,18 +180,20 @@ def distinct_images(thumbnails: torch.Tensor, teacher: torch.Tensor) -> list[int
         return points.flatten(1, 2)[None]
 
     def windows(images: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
-        points = points.expand(len(images), -1, -1, -1)
-        values = functional.grid_sample(images, points, align_corners=False).flatten(0, 2)
-        return unit(values - values.mean(1, keepdim=True))
+        # As channels of one image, they share the work of placing the points.
+        values = functional.grid_sample(images.transpose(0, 1), points, align_corners=False)[0]
+        values -= values.mean(2, keepdim=True)
+        return values.div_(values.norm(dim=2, keepdim=True).clamp_min(1e-12))
 
     still = grid([1], [0])
     moved = grid([0.88, 0.94, 1, 1.06, 1.13], [0.06 * step for step in range(-3, 4)])
-    centres = torch.stack([windows(detail, still), windows(detail.flip(3), still)], 1)
+    centres = torch.cat([windows(detail, still), windows(detail.flip(3), still)], 1)
     directions = unit(centred(teacher.cpu()))
     kept, bank, count = torch.zeros(len(maps), dtype=torch.long), directions.clone(), 1
-    for image in range(1, len(maps)):
+    shifted = (each for block in detail.split(16) for each in windows(block, moved))
+    for image, own in itertools.islice(enumerate(shifted), 1, None):
         near = kept[(bank[:count] @ directions[image]).topk(min(32, count)).indices]
-        match = (centres[near] @ windows(detail[image, None], moved).T).max()
+        match = (centres[near] @ own.T).max()
         # A blank image has no detail to correlate.
         if match < SAME_PICTURE and (maps[near] - maps[image]).abs().amax((1, 2, 3)).min() > 1:
             kept[count], bank[count] = image, directions[image]

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 from vitcheck.core import alignment
 from vitcheck.lazy import torch
+from vitcheck.metrics import sketch
 from vitcheck.metrics.basics import TINY, centred, wide
+
+_SUBSPACE = 16
+"""The directions that are iterated to find the leading three."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,8 @@ def _solvable(matrices: torch.Tensor) -> torch.Tensor:
 
 def _scaled(patches: torch.Tensor) -> torch.Tensor:
     """Centred, finite and at most 1 in size, so that the solver always converges."""
-    x = centred(patches).nan_to_num(0, 0, 0)
-    return x / x.abs().amax((1, 2), keepdim=True).clamp_min(TINY)
+    x = centred(patches).nan_to_num_(0, 0, 0)
+    return x.div_(x.abs().amax((1, 2), keepdim=True).clamp_min(TINY))
 
 
 def variances(patches: torch.Tensor) -> torch.Tensor:
@@ -42,6 +46,29 @@ def variances(patches: torch.Tensor) -> torch.Tensor:
     return result
 
 
+def _leading(gram: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The largest eigenvalues and their vectors: `(B, M, M) -> (B, count), (B, M, count)`."""
+    values, vectors = torch.linalg.eigh(gram)
+    return values[:, -count:].flip(-1), vectors[..., -count:].flip(-1)
+
+
+def _iterated(gram: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """`_leading` by subspace iteration, which needs only products and small solves.
+
+    A matrix on which that has not converged, as with a flat spectrum, gets the full solver.
+    """
+    basis = sketch.project(gram, _SUBSPACE)
+    for _ in range(4):
+        basis = torch.linalg.qr(gram @ (gram @ (gram @ basis))).Q
+    moved = gram @ basis
+    values, turn = _leading(basis.mT @ moved, count)
+    vectors = basis @ turn
+    residuals = (moved @ turn - vectors * values[:, None]).norm(dim=1)
+    if len(rows := (residuals >= 1e-6 * values).any(1).nonzero()[:, 0]):
+        values[rows], vectors[rows] = _leading(gram[rows], count)
+    return values, vectors
+
+
 def leading_axes(patches: torch.Tensor, count: int) -> torch.Tensor:
     """`(B, N, D) -> (B, D, count)`, each axis with its largest entry positive.
 
@@ -49,9 +76,10 @@ def leading_axes(patches: torch.Tensor, count: int) -> torch.Tensor:
     """
     x = _scaled(patches)
     by_patch = x.shape[1] < x.shape[2]  # the smaller Gram matrix has the same eigenvalues
-    ascending = torch.linalg.eigh(_solvable(x @ x.mT if by_patch else x.mT @ x))
-    values, vectors = (each.to(x.device).flip(-1) for each in ascending)
-    values, axes = values[:, None, :count], vectors[..., :count]
+    gram = _solvable(x @ x.mT if by_patch else x.mT @ x)
+    few = gram.dtype == torch.float64 and 4 * count <= _SUBSPACE <= gram.shape[1] // 6
+    values, axes = (each.to(x.device) for each in (_iterated if few else _leading)(gram, count))
+    values = values[:, None]
     if by_patch:
         axes = torch.nn.functional.normalize(x.mT @ axes, dim=1)
     axes = axes * axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()

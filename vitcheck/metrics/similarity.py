@@ -51,19 +51,25 @@ def correlation(
     return score
 
 
-def products(patches: torch.Tensor) -> torch.Tensor:
-    """The centred Gram matrix, `(B, N, D) -> (B, N * N)`. Two of them correlate by linear CKA.
+def gram(patches: torch.Tensor) -> torch.Tensor:
+    """The products of the centred patches, up to a factor: `(B, N, D) -> (B, N, N)`."""
+    rows = centred(patches)
+    rows /= rows.abs().amax((1, 2), keepdim=True).clamp_min(TINY)
+    return rows @ rows.mT
+
+
+def products(gram: torch.Tensor) -> torch.Tensor:
+    """A `gram` centred again, `(B, N, N) -> (B, N * N)`. Two of them correlate by linear CKA.
 
     It is centred as the unbiased estimator asks (Song et al., 2012): with as few patches as
     dimensions, the plain one finds any two sets of features alike.
     """
-    count, rows = patches.shape[1], centred(patches)
-    rows = rows / rows.abs().amax((1, 2), keepdim=True).clamp_min(TINY)
-    apart = 1 - torch.eye(count, device=patches.device)
-    gram = rows @ rows.mT * apart
-    means = gram.sum(2, keepdim=True) / max(count - 2, 1)
+    count = gram.shape[1]
+    means = (gram.sum(2) - gram.diagonal(0, 1, 2))[..., None] / max(count - 2, 1)
     overall = means.sum(1, keepdim=True) / max(count - 1, 1)
-    return ((gram - means - means.mT + overall) * apart).flatten(1)
+    found = (gram - (means - overall)).sub_(means.mT)
+    found.diagonal(0, 1, 2).zero_()
+    return found.flatten(1)
 
 
 def content(patches: torch.Tensor, colours: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
@@ -77,26 +83,29 @@ def content(patches: torch.Tensor, colours: torch.Tensor, grid: tuple[int, int])
     position = (waves[:, 0, :, None] * waves[:, 1, None, :]).flatten(1)
     known = torch.cat([position.expand(len(patches), -1, -1), centred(colours)], -1)
     # The ridge makes grey images, whose three channels are one, solvable.
-    gram = known.mT @ known + 1e-4 * torch.eye(known.shape[-1], device=patches.device)
+    moments = known.mT @ known + 1e-4 * torch.eye(known.shape[-1], device=patches.device)
     x = centred(patches)
-    rest: torch.Tensor = x - known @ torch.linalg.solve_ex(gram, known.mT @ x).result
-    return rest
+    return x.baddbmm_(known, torch.linalg.solve_ex(moments, known.mT @ x).result, alpha=-1)
 
 
-def cosines(patches: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
-    """Patch-to-patch cosines (DINOv3's Gram matrix, arXiv 2508.10104): `(B, N, D) -> (B, N * N)`.
+def cosines(gram: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
+    """Patch-to-patch cosines (DINOv3's Gram matrix, arXiv 2508.10104): `(B, N, N) -> (B, N * N)`.
 
     Each loses the mean of all pairs at its offset, since near patches are alike in any network.
     """
     height, width = grid
-    index = torch.arange(height * width, device=patches.device)
-    row, column = index // width, index % width
-    offset = ((row[:, None] - row).abs() * width + (column[:, None] - column).abs()).flatten()
-    pairs = patches.new_zeros(len(index)).index_add(0, offset, patches.new_ones(len(offset)))
-    directions = unit(centred(patches))
-    found = (directions @ directions.mT).flatten(1)
-    totals = patches.new_zeros(patches.shape[:2]).index_add(1, offset, found)
-    return found - (totals / pairs)[:, offset]
+    lengths = gram.diagonal(0, 1, 2).sqrt().clamp_min(1e-12)
+    found = (gram / lengths[:, None]).div_(lengths[..., None]).view(-1, *grid, *grid)
+    down, across = _offsets(height, gram.device), _offsets(width, gram.device)
+    totals = down.T @ (found.transpose(2, 3).reshape(-1, height**2, width**2) @ across)
+    means = down @ (totals / down.sum(0).outer(across.sum(0))) @ across.T
+    return found.sub_(means.view(-1, height, height, width, width).transpose(2, 3)).flatten(1)
+
+
+def _offsets(length: int, device: torch.device) -> torch.Tensor:
+    """`(length * length, length)`: for each pair of places on a line, 1 at their distance."""
+    places = torch.arange(length, device=device)
+    return ((places[:, None] - places).abs().view(-1, 1) == places).float()
 
 
 def neighbour_overlap(x: torch.Tensor, y: torch.Tensor, k: int = 10) -> torch.Tensor:
@@ -110,7 +119,7 @@ def neighbour_overlap(x: torch.Tensor, y: torch.Tensor, k: int = 10) -> torch.Te
 
     def nearest(features: torch.Tensor) -> torch.Tensor:
         directions = unit(centred(features.flatten(0, 1)))
-        cosines = (directions @ directions.T).masked_fill(owner[:, None] == owner, -2)
+        cosines = (directions @ directions.T).masked_fill_(owner[:, None] == owner, -2)
         return cosines.topk(k).indices
 
     shared = (nearest(x)[:, :, None] == nearest(y)[:, None, :]).any(2)

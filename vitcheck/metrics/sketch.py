@@ -30,7 +30,7 @@ def project(values: torch.Tensor, width: int) -> torch.Tensor:
     """`(..., D) -> (..., width)`; what is narrower already is kept whole."""
     if values.shape[-1] <= width:
         return values
-    return values @ _signs(values.shape[-1], width, values.device)
+    return values @ _signs(values.shape[-1], width, values.device).to(values.dtype)
 
 
 def of_patches(patches: torch.Tensor) -> torch.Tensor:

@@ -136,7 +136,7 @@ class Model:
         # block may read its source after it is freed.
         values = values.to(self.device, non_blocking=self.device.type == "cuda")
         scaled = pixels.to(self.device).permute(0, 3, 1, 2).contiguous().float() / 255
-        return (scaled - values[0]) / values[1]
+        return scaled.sub_(values[0]).div_(values[1])
 
     def run(self, pixels: torch.Tensor) -> Outputs:
         """One forward pass of each image; a batch that runs out of memory is halved."""

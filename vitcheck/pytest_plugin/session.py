@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from vitcheck import api
+from vitcheck.core import devices
 from vitcheck.core.spec import Suite
 from vitcheck.errors import GoldenError
-from vitcheck.lazy import torch
 from vitcheck.pytest_plugin import options, process_reports
 from vitcheck.pytest_plugin.workers import WorkerResources
 from vitcheck.results import Report
@@ -75,7 +75,7 @@ class SuiteSession:
     @contextmanager
     def working(self, runner: Runner) -> Iterator[None]:
         """Give a runner this process's device and cores, and count its time."""
-        started, gpus = time.monotonic(), torch.cuda.device_count() if self.is_worker else 0
+        started, gpus = time.monotonic(), devices.gpu_count() if self.is_worker else 0
         runner.settings = replace(
             self.settings, device=self.resources.device(self.settings.device, gpus)
         )

@@ -1,4 +1,4 @@
-"""A reference model's outputs, kept on disk between runs."""
+"""What is kept on disk between runs: the cache's files, and a reference model's outputs."""
 
 from __future__ import annotations
 
@@ -9,12 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import safetensors.numpy
 
+from vitcheck.checks.base.golden import stacked, unstacked
 from vitcheck.checks.diagnosis import canary, inputs
 from vitcheck.core import devices, storage
+from vitcheck.core.outputs import Outputs
 from vitcheck.data.images import Pixels
+from vitcheck.data.loader import PixelBatch
 from vitcheck.errors import UsageError
+from vitcheck.golden import Arrays
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
@@ -22,14 +27,10 @@ if TYPE_CHECKING:
 DEFAULT_MEGABYTES = 4096
 
 
-class OutputCache:
-    """Keyed by weights, source, preprocessing, libraries, device, precision and pixels.
+class DiskCache:
+    """Bytes by key. It only saves time, so a file that cannot be read or written is passed over."""
 
-    Code cannot be hashed, so the canary vouches for it: when its answer moves, the key does.
-    The cache only saves time, so a file that cannot be read or written is passed over.
-    """
-
-    def __init__(self, model: Model) -> None:
+    def __init__(self) -> None:
         setting = os.environ.get("VITCHECK_CACHE_MB") or str(DEFAULT_MEGABYTES)
         if not setting.isdecimal():
             raise UsageError(
@@ -37,56 +38,34 @@ class OutputCache:
             )
         self.limit = int(setting) << 20
         self.folder = storage.cache_folder() / "outputs"
-        self._written = 0
-        spec = model.spec
-        identity = (
-            2,
-            spec.source,
-            dict(spec.args),
-            model.weights_sha256,
-            model.recipe,
-            model.libraries,
-            devices.label(model.device),
-            model.precision,
-        )
-        self._identity = repr(identity)
-        known = self._read("canary")
-        if known is None or canary.error(model.canary, safetensors.numpy.load(known)) > 1e-4:
-            known = safetensors.numpy.save(canary.capture(model.canary))
-            self._write("canary", known)
-        self._identity += hashlib.sha256(known).hexdigest()
+        self.written = 0
+        """Bytes, since the last `trim`."""
 
-    def _name(self, key: str) -> str:
-        return hashlib.sha256(f"{self._identity} {key}".encode()).hexdigest()[:32]
+    def _path(self, key: str) -> Path:
+        return self.folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
 
-    def _read(self, key: str) -> bytes | None:
-        path = self.folder / self._name(key)
+    def read(self, key: str) -> bytes | None:
+        path = self._path(key)
         with suppress(OSError):
             content = path.read_bytes()
-            if content[:4] == _checksum(content[4:]):
-                path.touch()  # eviction takes the least recently used
-                return content[4:]
+            if content[:4] == _checksum(body := content[4:]):
+                os.utime(path)  # eviction takes the least recently used
+                return body
         return None
 
-    def _write(self, key: str, content: bytes) -> None:
+    def write(self, key: str, content: bytes) -> None:
+        if len(content) > self.limit:
+            return
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            storage.write_whole(
-                self.folder / self._name(key), _checksum(content) + content, durable=False
-            )
-            self._written += len(content)
-            if self._written > self.limit // 10:
+            storage.write_whole(self._path(key), _checksum(content) + content, durable=False)
+            self.written += len(content)
+            if self.written > self.limit // 10:
                 self.trim()
-
-    def get(self, pixels: Pixels) -> bytes | None:
-        return self._read(inputs.digest(pixels))
-
-    def put(self, pixels: Pixels, content: bytes) -> None:
-        self._write(inputs.digest(pixels), content)
 
     def trim(self) -> None:
         """Delete the least recently used files until the cache fits its limit."""
-        self._written = 0
+        self.written = 0
         with suppress(OSError):
             files = sorted(
                 (entry.stat().st_mtime_ns, entry.stat().st_size, entry.path)
@@ -98,6 +77,53 @@ class OutputCache:
                     break
                 Path(path).unlink(missing_ok=True)
                 excess -= size
+
+
+class OutputCache:
+    """Keyed by weights, source, preprocessing, libraries, device, precision and pixels.
+
+    Code cannot be hashed, so the canary vouches for it: when its answer moves, the key does.
+    """
+
+    def __init__(self, model: Model, disk: DiskCache) -> None:
+        self.disk, spec = disk, model.spec
+        identity = (
+            3,
+            spec.source,
+            dict(spec.args),
+            model.weights_sha256,
+            model.recipe,
+            model.libraries,
+            devices.label(model.device),
+            model.precision,
+        )
+        known = disk.read(key := f"{identity} canary")
+        if known is None or canary.error(model.canary, safetensors.numpy.load(known)) > 1e-4:
+            known = safetensors.numpy.save(canary.capture(model.canary))
+            disk.write(key, known)
+        self._identity = f"{identity} {hashlib.sha256(known).hexdigest()}"
+
+    def get(self, pixels: Pixels, part: str) -> bytes | None:
+        return self.disk.read(f"{self._identity} {inputs.digest(pixels)} {part}")
+
+    def put(self, pixels: Pixels, part: str, content: bytes) -> None:
+        self.disk.write(f"{self._identity} {inputs.digest(pixels)} {part}", content)
+
+    def run(self, model: Model, stack: PixelBatch) -> Outputs:
+        """`model.run`, unless the whole batch is known."""
+        known = [found for pixels in stack.host if (found := self.get(pixels, "all"))]
+        if len(known) == len(stack.host):
+            arrays = list(map(safetensors.numpy.load, known))
+            rows, columns = arrays[0].pop("grid").tolist()
+            return Outputs(grid=(rows, columns), **stacked(arrays, arrays[0], model.device))
+        outputs = model.run(stack.pixels)
+        for pixels, each in zip(stack.host, unstacked(outputs.tensors()), strict=True):
+            self.put(pixels, "all", packed(each.arrays | {"grid": np.array(outputs.grid)}))
+        return outputs
+
+
+def packed(arrays: Arrays) -> bytes:
+    return safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in arrays.items()})
 
 
 def _checksum(content: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from vitcheck.data import images
 from vitcheck.data.loader import RenderedImage
+from vitcheck.runner import rendering
+from vitcheck.runner.cache import DiskCache
 from vitcheck.runner.teachers import TeacherFeatures
 
 if TYPE_CHECKING:
@@ -26,19 +29,20 @@ class SharedInputs(ExitStack):
         self._keep_images = keep_images
         self._images: dict[tuple[Path, frozenset[images.View]], RenderedImage] = {}
 
+    @functools.cached_property
+    def disk(self) -> DiskCache:
+        return DiskCache()
+
     def teacher(self, suite: str, model: Model) -> TeacherFeatures:
         if (key := (suite, model.spec.name)) not in self.teachers:
             folder = self.enter_context(TemporaryDirectory(prefix="vitcheck-"))
-            self.teachers[key] = TeacherFeatures(model, Path(folder))
+            self.teachers[key] = TeacherFeatures(model, Path(folder), self.disk)
         return self.teachers[key]
 
     def render(self, model: Model, path: Path, views: Collection[images.View]) -> RenderedImage:
-        """A file is decoded once, for all of its views."""
         if (key := (path, frozenset(views))) in self._images:
             return self._images[key]
-        image = images.read(path, model.recipe)
-        pixels = {view: model.pixels(image, view) for view in views}
-        rendered = RenderedImage(image.digest, image.layers[0].size, image.warning, pixels)
+        rendered = rendering.render(model, path, views, self.disk)
         if self._keep_images:
             self._images[key] = rendered
         return rendered

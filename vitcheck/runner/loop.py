@@ -20,6 +20,7 @@ from vitcheck.data import loader
 from vitcheck.data.images import View
 from vitcheck.errors import ImageError, describe
 from vitcheck.results import Note
+from vitcheck.runner.cache import OutputCache
 from vitcheck.runner.collector import ResultCollector
 from vitcheck.runner.copies import CopyFilter
 from vitcheck.runner.inputs import SharedInputs
@@ -60,6 +61,7 @@ class EvaluationLoop:
         """The files' names under each warning that reading them gave."""
         self.copies: dict[str, CopyFilter] = {}
         """By the name of the check."""
+        self._cache: OutputCache | None = None
         by_check: dict[str, list[PlannedCheck]] = {}
         for item in list(collector.pending.values()):
             if item.check.problem:  # an optional model is here, but this check's images are not
@@ -109,10 +111,16 @@ class EvaluationLoop:
     ) -> None:
         """Judge the pending items, and keep the model's features of the images `for_students`."""
         teacher = self.inputs.teacher(self.context.suite, self.model) if for_students else None
+        views = self.model.view, self.model.whole_view
+        # Sorted, so that a request for the patches overrides one for the summary alone.
         requests = {
-            (path, self.model.whole_view if whole else self.model.view)
-            for path, whole in for_students
+            (request.path, views[request.whole]): request.patches
+            for request in sorted(for_students, key=lambda request: request.patches)
         }
+        disk = self.inputs.disk
+        # A model under test is never cached: a stale answer could pass it.
+        if self.model.spec.reference and self.tasks and not teacher:
+            self._cache = OutputCache(self.model, disk)
         wanted: dict[Path, set[View]] = {}
         for path, view in sorted(requests, key=lambda request: request[0]):
             wanted.setdefault(path, set()).add(view)
@@ -142,8 +150,8 @@ class EvaluationLoop:
                 self._finish(task)
         if teacher:
             teacher.covered |= for_students
-            if teacher.cache:
-                teacher.cache.trim()
+        if disk.written or self.model.spec.reference:
+            disk.trim()
 
     def notes(self) -> list[Note]:
         texts = [f"{listed(names, 3)}: {warning}" for warning, names in self.warnings.items()]
@@ -160,7 +168,7 @@ class EvaluationLoop:
         self,
         decoded: loader.DecodedBatch,
         teacher: TeacherFeatures | None,
-        requests: set[tuple[Path, View]],
+        requests: Mapping[tuple[Path, View], bool],
     ) -> None:
         for path, image in decoded.images.items():
             self.digests.add(image.digest)
@@ -172,11 +180,12 @@ class EvaluationLoop:
                 view in task.views and not stack.rows.keys().isdisjoint(task.probes)
                 for task in self.tasks
             ):
-                seen[view] = ViewBatch(
-                    stack.host, stack.pixels.to(self.model.device), self.model.run(stack.pixels)
-                )
+                pixels = stack.pixels.to(self.model.device)
+                ran = self._cache.run(self.model, stack) if self._cache else self.model.run(pixels)
+                seen[view] = ViewBatch(stack.host, pixels, ran)
         for view, stack in decoded.stacks.items():
-            if teacher and (paths := [path for path in stack.rows if (path, view) in requests]):
+            paths = {path: requests[path, view] for path in stack.rows if (path, view) in requests}
+            if teacher and paths:
                 outputs = seen[view].outputs if view in seen else None
                 teacher.store(self.model, view.recipe, stack, paths, outputs)
         if self.context.pictures:
@@ -208,10 +217,8 @@ class EvaluationLoop:
         ]
         if not self._supported(task, views[0].outputs):
             return
-        teacher = (
-            task.teacher.load(paths, self.model.device, whole=task.check.whole_image)
-            if task.teacher
-            else None
+        teacher = task.teacher and task.teacher.load(
+            [Request.of(type(task.check), path) for path in paths], self.model.device
         )
         task.fed = True
         for result in task.check.feed(

@@ -154,6 +154,8 @@ class Runner(ExitStack):
         device, precision = self.device if self.models else None, self.settings.precision
         if device and devices.is_slow(device, precision):
             notes = [*notes, devices.slow_warning(precision)]
+        if device and device.type == "cpu" and self.settings.device == "auto":
+            notes = [*notes, *filter(None, [devices.unused_gpu_warning()])]
         return Report(
             command="record" if self.settings.mode == "record" else "run",
             results=(*self._results(), *self._unchecked.failures),
@@ -289,7 +291,7 @@ class Runner(ExitStack):
     def _lacking(self, teacher: ModelKey) -> set[Request]:
         """The images on which other models' selected checks still need this one's features."""
         needed = {
-            (probe.path, item.check.implementation.whole_image)
+            Request.of(item.check.implementation, probe.path)
             for (suite, _), chosen in self.items.items()
             for item in chosen
             if (suite, item.check.teacher) == teacher and not _awaited(item.model)

@@ -113,8 +113,9 @@ class GoldenCheck(Check[S]):
                     )
         if policy and (rows := [row for row in results if policy.wants(results[row])]):
             if self.model.canary.finite().item():
+                stages = None if batch.outputs.stages is None else batch.outputs.stages.cpu()
                 for row, data in zip(rows, self.capture(batch.outputs.take(rows)), strict=True):
-                    policy.stage(results[row], *self._entry(batch, row, data))
+                    policy.stage(results[row], *self._entry(batch, row, data, stages))
             else:
                 results |= {r: self.not_finite(batch.probes[r], "on the canary, ") for r in rows}
                 for row in rows:
@@ -301,21 +302,19 @@ class GoldenCheck(Check[S]):
         return result
 
     def _entry(
-        self, batch: Batch, row: int, snapshot: GoldenData
+        self, batch: Batch, row: int, snapshot: GoldenData, stages: torch.Tensor | None
     ) -> tuple[GoldenEntry, RecordingConditions]:
-        goldens, memo, probe = self.context.goldens, self.context.memo, batch.probes[row]
+        goldens, memo = self.context.goldens, self.context.memo
         if RecordingConditions not in memo:
-            memo[RecordingConditions] = self.context.origin(
+            origin = self.context.origin(
                 batch.outputs, goldens.add_file("canary", canary.capture(self.model.canary))
             )
-        pixels, stages, stem = (
-            batch.views[0].host_pixels[row],
-            batch.outputs.stages,
-            file_name(probe.id),
-        )
+            memo[RecordingConditions] = origin, origin.key
+        origin, key = memo[RecordingConditions]
+        pixels, stem = batch.views[0].host_pixels[row], file_name(batch.probes[row].id)
         trace: Arrays = {"pixels": inputs.sample(pixels)}
         if stages is not None:
-            trace["stages"] = stages[row].cpu().numpy()
+            trace["stages"] = stages[row].numpy()
         own = f"{stem}.{file_name(self.spec.name)}"
         # Every check of an image names the same trace, so it is stored once.
         files = {"trace": goldens.add_file(f"{stem}.trace", trace)}
@@ -324,13 +323,13 @@ class GoldenCheck(Check[S]):
         if snapshot.png:
             files["png"] = goldens.add_file(own, snapshot.png)
         entry = GoldenEntry(
-            origin=memo[RecordingConditions].key,
+            origin=key,
             image_sha256=batch.images[row].digest,
             pixels_sha256=inputs.digest(pixels),
             data=snapshot.data,
             files=files,
         )
-        return entry, memo[RecordingConditions]
+        return entry, origin
 
 
 def stacked(

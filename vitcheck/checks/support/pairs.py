@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from vitcheck.checks.base.check import TeacherInfo, ViewBatch
-from vitcheck.core.outputs import Outputs
+from vitcheck.core.outputs import Outputs, take
 from vitcheck.core.spec import Recipe
 from vitcheck.data.images import View
 from vitcheck.lazy import torch
@@ -49,6 +49,10 @@ class StudentTeacherPatches:
         )
         return cls(student, taught, patch_colours(seen.pixels, grid), grid)
 
+    def take(self, rows: Sequence[int]) -> StudentTeacherPatches:
+        student, teacher = take(self.student, rows), take(self.teacher, rows)
+        return StudentTeacherPatches(student, teacher, take(self.colours, rows), self.grid)
+
     def scores(self, unrelated: Outputs) -> dict[str, torch.Tensor]:
         """Per-image agreement that position and colour alone do not earn.
 
@@ -57,7 +61,7 @@ class StudentTeacherPatches:
         """
         blind = resample(unrelated.patches, unrelated.grid, self.grid).expand_as(self.student)
         three = [
-            similarity.content(each, self.colours, self.grid)
+            similarity.gram(similarity.content(each, self.colours, self.grid))
             for each in (self.student, self.teacher, blind)
         ]
         return {

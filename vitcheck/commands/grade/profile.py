@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 GALLERY_IMAGES = 4
 TIMED_PASSES = 2
-"""After one to warm up. The quickest counts, as other work only ever slows a pass."""
+"""The quickest counts, as other work only ever slows a pass. A GPU gets one more, to warm up."""
 
 
 class ModelProfiler:
@@ -83,11 +83,12 @@ class ModelProfiler:
 def _seconds_per_image(model: Model) -> float:
     """Of the network alone, on a batch of the size that suits the device."""
     count = devices.batch_size(model.device, model.recipe.shape)
-    count = min(count, 4) if model.device.type == "cpu" else count
+    on_cpu = model.device.type == "cpu"
+    count = min(count, 2) if on_cpu else count
     batch = model.canary_input(model.recipe).repeat(count, 1, 1, 1)
     lower = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(model.precision)
     times = []
-    for _ in range(1 + TIMED_PASSES):
+    for _ in range(TIMED_PASSES + (not on_cpu)):
         started = time.perf_counter()
         try:
             with torch.autocast(model.device.type, lower, enabled=lower is not None):
@@ -96,7 +97,7 @@ def _seconds_per_image(model: Model) -> float:
         except Exception as error:  # the user's own code
             raise ModelError(str(error)) from error
         times.append(time.perf_counter() - started)
-    return min(times[1:]) / count
+    return min(times) / count
 
 
 def _file_bytes(model: Model) -> int:

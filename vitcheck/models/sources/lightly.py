@@ -102,7 +102,8 @@ def _network(wrapped: Any, name: str, *, assumed: bool) -> Network:
     wrapper = type(wrapped)
 
     def forward(module: torch.nn.Module, images: torch.Tensor) -> Raw:
-        raw: Raw = wrapper(module).forward_features(images)
+        # The wrapper has buffers of its own, which TIPSv2 reads.
+        raw: Raw = wrapper(module).to(images.device).forward_features(images)
         return raw
 
     def siblings() -> Iterator[tuple[str, dict[str, tuple[int, ...]]]]:

@@ -63,12 +63,10 @@ class OnnxModule(torch.nn.Module):
         runs = [
             self.session.run(names, {self.input.name: part.numpy()}) for part in batch.split(fixed)
         ]
-        raw = {
-            role: torch.cat([torch.from_numpy(run[index]) for run in runs])[: len(images)].to(
-                images.device
-            )
-            for index, role in enumerate(self.outputs)
-        }
+        raw = {}
+        for index, role in enumerate(self.outputs):
+            joined = torch.cat([torch.from_numpy(run[index]) for run in runs])[: len(images)]
+            raw[role] = joined.float().to(images.device)  # MPS has no fp64
         if "features" in raw and raw["features"].ndim == 3:
             tokens = raw.pop("features")
             raw = tokens_to_grid(tokens, *grid_of(tokens.shape[1], images)) | raw
