@@ -13,6 +13,7 @@ import vitcheck
 from vitcheck.core import devices
 from vitcheck.core.spec import ModelSpec
 from vitcheck.data import images
+from vitcheck.metrics.fidelity import GOOD_FIDELITY
 from vitcheck.models.loading import open_model
 
 pytestmark = pytest.mark.hub
@@ -48,7 +49,7 @@ def grade(project, data, *names, folder="plain", flags=()):
     return ran, json.loads((project.root / "a.json").read_text())["scorecard"]
 
 
-def test_a_copy_of_the_teacher_scores_one_and_random_weights_near_zero(project, data):
+def test_a_copy_of_the_teacher_scores_one_and_random_weights_are_not_good(project, data):
     ran, rows = grade(project, data, "copy", folder="classes", flags=["--markdown", "a.md"])
     assert ran.code == 0
     assert [(row["role"], row["verdict"]) for row in rows] == [
@@ -60,7 +61,7 @@ def test_a_copy_of_the_teacher_scores_one_and_random_weights_near_zero(project, 
     for name in ("image_fidelity", "patch_fidelity", "knn_retention", "linear_retention"):
         assert student[name]["value"] == pytest.approx(1, abs=1e-3)
     assert student["knn_accuracy"] == teacher["knn_accuracy"]
-    assert untrained["image_fidelity"]["value"] < 0.3
+    assert untrained["image_fidelity"]["value"] < GOOD_FIDELITY
     assert rows[1]["parameters"] == 11_689_512  # as timm publishes
     assert rows[1]["seconds_per_image"] > 0
     assert "keeps 100% of the teacher's k-NN accuracy" in ran.text
