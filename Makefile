@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Byte-compiling all of torch and its kin takes minutes, so a module is compiled at first use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-lowest lint setup
 
 demo: setup
 	$(BIN)/vitcheck run suites/quickstart.yaml
@@ -13,6 +13,15 @@ demo: setup
 # then builds its fixtures once.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+# The same tests, with each dependency at the last patch release of its lower bound.
+LOWEST ?= build/lowest
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9.-]*\)>=\([0-9.]*\).*/\1==\2.*/p' pyproject.toml \
+		> $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile -c $(LOWEST)/constraints.txt --editable ".[dev]"
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

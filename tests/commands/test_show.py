@@ -63,7 +63,7 @@ def alone():
 def exact():
     model = tiny.build()
     def check(*_):
-        assert not torch.is_grad_enabled() and torch.backends.cuda.matmul.fp32_precision == "ieee"
+        assert not torch.is_grad_enabled() and not torch.backends.cudnn.allow_tf32
     model.register_forward_pre_hook(check)
     return model
 '''

@@ -58,7 +58,9 @@ class User:
         (self.root / "log.txt").write_text("")
         run = self.pytester.runpytest_subprocess if subprocess else self.pytester.runpytest
         # That plugin collects garbage five times at exit, which is slow with torch loaded.
-        return run("-p", "vitcheck", "-p", "no:unraisableexception", *arguments)
+        # pytest 8 warns that this process has imported the plugin already.
+        quiet = "-p", "no:unraisableexception", "-Wignore::pytest.PytestAssertRewriteWarning"
+        return run("-p", "vitcheck", *arguments, *quiet)
 
     def collected(self, *arguments):
         lines = self.pytest("--collect-only", "-q", *arguments).outlines

@@ -152,6 +152,7 @@ def test_running_out_of_memory_halves_the_batch(project):
     assert "does not fit" in vitcheck.run(suite, modules=short_of_memory(0)).results[0].message
 
 
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="from torch 2.9")
 def test_tf32_is_off_during_a_run_and_everything_is_restored(project, request):
     matmul = torch.backends.cuda.matmul
     request.addfinalizer(
