@@ -23,7 +23,7 @@ from PIL import Image
 from scipy.stats import kendalltau
 from torch.nn import functional
 
-from vitcheck.commands.grade.arguments import read_model
+from vitcheck.commands.grade.arguments import read_models
 from vitcheck.core.names import file_name
 from vitcheck.core.outputs import Outputs
 from vitcheck.core.spec import Recipe
@@ -97,7 +97,7 @@ def students(extra):
         yield f"ResNet-18, {share:.0%} weight noise", RESNET, None, noise(share)
     yield "ResNet-18, untrained", RESNET, None, untrained
     for entry in extra:
-        given = list(read_model(entry).entries.values())[-1]  # a run's last checkpoint
+        given = list(read_models(entry)[entry].entries.values())[-1]  # a run's last checkpoint
         yield entry, given["source"], given, None
 
 

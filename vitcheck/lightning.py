@@ -78,6 +78,8 @@ class VitcheckCallback(*_CALLBACKS):  # type: ignore[misc]
         if isinstance(found, str):  # on every rank, or the others would wait for ever
             raise VitcheckError(found)
         self.entries.append(found)
+        if found.verdict == "error":
+            trainer.print(f"vitcheck could not score step {trainer.global_step}: {found.problem}")
         # A score that is gone, as after NaN, must not keep its last good value.
         scores = {
             f"vitcheck/{name}": found.scores[name].value if name in found.scores else math.nan
@@ -99,7 +101,15 @@ class VitcheckCallback(*_CALLBACKS):  # type: ignore[misc]
             if self.history:
                 histories.append(self.history, [entry])
         except Exception as error:
-            return describe(error)
+            if not self.entries:
+                return describe(error)
+            update = {
+                "verdict": "error",
+                "problem": describe(error),
+                "scores": {},
+                "collapse": None,
+            }
+            entry = self.entries[-1].model_copy(update=update | {"step": step})
         # The first error is a mistake in the set-up. A later one should not cost the run.
         return entry.problem or "" if entry.verdict == "error" and not self.entries else entry
 

@@ -257,11 +257,14 @@ class HistoryEntry(FrozenModel):
     images_sha256: str | None = None
     teacher_sha256: str | None = None
     problem: str | None = None
+    caveat: str | None = None
     collapse: str | None = None
     """How its output has collapsed, or that it is not finite."""
     untrained: bool = False
     watch: str | None = None
     """Names the suite and files of the watcher that wrote it, so that it can resume."""
+    new_run: bool = False
+    """That watcher's earlier entries are of another training run."""
 
 
 class ScorecardRow(FrozenModel):

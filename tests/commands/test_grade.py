@@ -115,6 +115,15 @@ def test_a_baseline_that_is_broken_or_missing_never_sets_the_exit_status(project
     assert "absent.pt could not be scored" in ran.text
 
 
+def test_subfolders_that_are_no_classes_still_get_a_verdict(project, data):
+    shutil.copytree(data / "plain", "days/monday")
+    (project.root / "days/tuesday").mkdir()
+    shutil.move("days/monday/000.png", "days/tuesday")
+    ran, rows = grade(project, data, "copy", folder=project.root / "days")
+    assert (ran.code, list(rows[1]["scores"])) == (0, ["image_fidelity", "patch_fidelity"])
+    assert "the subfolders were not used as labels" in ran.text
+
+
 def test_copies_of_a_few_images_do_not_make_enough_to_judge(project, data):
     (project.root / "few").mkdir()
     for path in sorted((data / "plain").iterdir())[:6]:
@@ -161,7 +170,7 @@ def test_compare_ranks_by_labels_and_names_no_winner_without_labels_or_a_teacher
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ([RESNET], "nothing records the teacher"),
+        ([RESNET], "the teacher is not known"),
         (["out/none"], "no such folder"),
         (["tim:resnet18"], "Did you mean 'timm'"),
         (["."], "no lightly-train output folder"),

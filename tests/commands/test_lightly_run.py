@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from vitcheck.commands.grade.arguments import read_models
 from vitcheck.commands.grade.lightly_run import LightlyRun, RecordedModel, is_run, read_run
 from vitcheck.core.spec import ModelSpec
 from vitcheck.errors import CheckpointError
@@ -300,3 +301,10 @@ def test_a_watcher_beside_a_run_gives_a_row_for_each_epoch(pretrain, tmp_path):
     assert [entry.step for entry in history.read(tmp_path / "h.jsonl")] == [1, 2, 3]
     scalars = EventAccumulator(str(board)).Reload().Scalars("vitcheck/student/teacher.content_cka")
     assert [event.step for event in scalars] == [1, 2, 3]
+
+
+def test_a_glob_over_two_runs_gives_each_its_own_record(project, pretrain, tmp_path):
+    shutil.copytree(project / "out/run", tmp_path / "a")
+    pretrain(tmp_path / "b", transform_args={"image_size": (56, 56)})
+    given = read_models(f"{tmp_path}/*/exported_models/exported_last.pt")
+    assert [model.size for model in given.values()] == [[28, 42], [56, 56]]

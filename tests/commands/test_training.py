@@ -219,6 +219,19 @@ def test_the_watcher_exits_1_at_a_collapse_or_a_sustained_fall(project, suite, n
     assert events[noises.index(0)].value == pytest.approx(1, abs=1e-4)
 
 
+def test_a_new_run_in_the_same_folder_does_not_pass_on_the_old_runs_rows(project, suite):
+    save("run/last.pt", 0, 5)
+    assert "quality was not judged" in watch(project, suite).text
+    assert "A copy is in best.pt" in watch(project, suite, "--keep-best", "best.pt").text
+    assert Path("best.pt").read_bytes() == Path("run/last.pt").read_bytes()
+    Path("run/last.pt").unlink()
+    assert watch(project, suite).code == 2
+    save("run/last.pt", torch.nan, 1)
+    for _ in range(2):
+        ran = watch(project, suite)
+        assert (ran.code, "0 of 1 checkpoint passed" in ran.text) == (1, True)
+
+
 def test_a_damaged_checkpoint_is_a_row_and_the_watcher_goes_on(project, suite):
     save("run/1.pt", 0, 1)
     Path("run/0.pt").write_text("not weights at all")

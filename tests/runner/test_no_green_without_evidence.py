@@ -340,7 +340,7 @@ def test_images_in_another_format_are_counted_and_their_goldens_fail_a_strict_ru
     for path in sorted(folder.glob("*.png"))[1:]:
         path.rename(path.with_suffix(".heic"))
     found = headlines(project, "run", project.suite)
-    says(found, "5 image files were passed over", "5 goldens of tiny are no longer checked")
+    says(found, "5 image files were ignored", "5 goldens of tiny are no longer checked")
     assert "--prune" not in found[1][0]
     assert vitcheck.run(project.suite, strict=True).counts["fail"] == 5
     for index in (1, 2):

@@ -99,7 +99,7 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
                 worst.indices.tolist(), worst.values.nan_to_num().tolist(), strict=True
             )
         )
-        heat = pictures.heat(errors, outputs.grid, at_least=result.thresholds["max_error"])
+        heat = pictures.heat(errors, outputs.grid)
         evidence = self._maps(outputs, case).model_copy(
             update={"difference": heat, "worst_patches": patches}
         )

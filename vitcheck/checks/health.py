@@ -51,7 +51,7 @@ MEANINGS = {
     "image_cosine": "The patch features have collapsed across images: every image gets the same.",
     "effective_rank": "The patch features have collapsed to a few dimensions.",
     "outlier_share": "Too many patches are high-norm outliers.",
-    "coherence": "Adjacent patches are unrelated: the grid is scrambled, or noise drowns it.",
+    "coherence": "Adjacent patches are unrelated: the grid is scrambled, or mostly noise.",
     "colour_cka": "The features mostly follow raw colour, as an untrained (random) network's do.",
     "cls_cosine": "The CLS token has collapsed: every image gets the same.",
     "cls_rank": "The CLS token has collapsed to one dimension.",
@@ -155,12 +155,12 @@ class HealthCheck(Check[HealthOptions]):
         causes = [meanings[name[4:]] for name in breaches(metrics, limits)]
         if others:
             causes.append(
-                f"These images could not settle {', '.join(others)}; the values are from sample "
-                "photos."
+                f"The suite's images are too few or too alike to judge {', '.join(others)}, so the "
+                "sample photos were measured instead."
             )
         shown = ("effective_rank", "coherence", "outlier_share", "cls_cosine", "head_variation")
         summary = ", ".join(
-            f"{name.replace('_', ' ')} {metrics[name]:.{0 if name == shown[0] else 2}f}"
+            f"{name} {metrics[name]:.{0 if name == shown[0] else 2}f}"
             for name in shown
             if name in metrics
         )

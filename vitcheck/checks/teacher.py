@@ -162,7 +162,7 @@ class TeacherCheck(Check[TeacherOptions]):
             return [result.model_copy(update=update)]
         if result.ok:
             return [result.model_copy(update={"caveat": quality.caveat})]
-        cause = f"It agrees with {name} less than the suite asks."
+        cause = f"It agrees with {name} less than the suite requires."
         if metrics["content_cka"] < self.floor:
             cause = (
                 f"It agrees with {name} as little as an untrained (random) network would: one of "

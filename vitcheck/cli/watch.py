@@ -64,10 +64,15 @@ class WatchFlags(FlagGroup):
         from vitcheck.commands.training.evaluator import Evaluator
         from vitcheck.commands.training.tensorboard import write_tensorboard
         from vitcheck.commands.training.watch import Watcher
+        from vitcheck.reports import history
         from vitcheck.reports.terminal import make_console
         from vitcheck.reports.terminal.watch import WatchTable
         from vitcheck.reports.words import counted, printable
 
+        if other := [name for name, path in output.files.items() if path and name != "html"]:
+            raise UsageError(
+                f"--{other[0]} describes one finished run; with --watch, use --history"
+            )
         console = make_console()
         table = WatchTable(console)
         with Evaluator(suite, model, **vars(on)) as evaluator:
@@ -86,7 +91,7 @@ class WatchFlags(FlagGroup):
                     if self.stop_on_decline and decline.alarm(watcher.entries):
                         break
         entries = watcher.entries
-        if not entries:
+        if not watcher.found_any:
             raise UsageError(f"no checkpoint appeared at {watcher.pattern}")
         alarm, best = decline.alarm(entries), decline.best(entries)
         passed = sum(entry.verdict == "pass" for entry in entries)
@@ -94,7 +99,14 @@ class WatchFlags(FlagGroup):
         if best:
             at = "" if best.step is None else f" at step {best.step}"
             said += f" The highest score of those is {best.checkpoint}{at}."
-            said += f" A copy is in {self.keep_best}." if self.keep_best else ""
+            said += f" But {best.caveat}." if best.caveat else ""
+            if self.keep_best:
+                kept_it = history.sha256(self.keep_best) == best.checkpoint_sha256
+                said += (
+                    f" A copy is in {self.keep_best}."
+                    if kept_it
+                    else " It is gone, and no copy was kept."
+                )
         if alarm:
             said = f"The run has declined: {alarm} {said}"
         failed = best is None or bool(alarm and self.stop_on_decline)

@@ -93,7 +93,7 @@ def labels(source: str, word: str = "") -> dict[int, str]:
         known = by_name(names)
         # Single words too: `squirel` is far from `fox squirrel`, and near `squirrel`.
         hint = suggest(wanted, [*known, *re.findall(r"\w+", " ".join(known))])
-        raise UsageError(f"none of the {len(names):,} labels holds {word!r}. {hint}")
+        raise UsageError(f"none of the {len(names):,} labels contains {word!r}. {hint}")
     found.sort(key=lambda index: bool(wanted) and not whole.search(fold(names[index])))
     return {index: names[index] for index in found}
 

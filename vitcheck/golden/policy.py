@@ -51,7 +51,7 @@ class RecordingPolicy:
             why = f"the model does not pass {' and '.join(blocking)}; --force overrides that"
             self.refuse("fail", "absolute_check_failed", why)
         elif not self.force and (restarted := self._restarted(verdicts)):
-            why = f"no image of {restarted} could be compared with its baseline; that takes --force"
+            why = f"{restarted} cannot be compared with its baseline; --force starts a new one"
             self.refuse("stale", "not_recorded", why, needs_force=True)
         elif "refused" in self._outcomes.values() and self.force:
             self.refuse("fail", "not_finite", "some of the model's output is not finite")

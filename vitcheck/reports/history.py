@@ -58,6 +58,7 @@ def _entry(
         model=(info.checkpoint_of if info else None) or worst.model,
         verdict="pass" if worst.ok else "error" if worst.status == "error" else "fail",
         problem=None if worst.ok else f"{worst.check}: {worst.finding}",
+        caveat="; ".join(r.caveat for r in results if r.caveat and r.ok) or None,
         scores=scores,
         baseline=baseline,
         collapse=" ".join(collapsed.causes) or collapsed.finding if collapsed else None,

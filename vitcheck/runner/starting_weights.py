@@ -14,10 +14,13 @@ def against_start(verdict: Result, start: Result) -> Result:
     """`verdict` and `start` come from one check on the same images."""
     if verdict.status in ("error", "skip") and not verdict.per_image:
         return verdict
-    names = CHECKS.load(verdict.check).ranks_by
     # The first score alone: a student may trade the others, such as its patches, for that one.
-    name = next((n for n in names if n in verdict.per_image), "")
-    change = paired.by_image(verdict.per_image.get(name, {}), start.per_image.get(name, {}))
+    first = CHECKS.load(verdict.check).ranks_by[0]
+    name, theirs = (
+        "mean_patch_fidelity" if "mean_patch_fidelity" in each.per_image else first
+        for each in (verdict, start)
+    )
+    change = paired.by_image(verdict.per_image.get(name, {}), start.per_image.get(theirs, {}))
     if not verdict.ok and change is None:
         return verdict
     if start.status == "error" and not start.per_image:
@@ -32,7 +35,7 @@ def against_start(verdict: Result, start: Result) -> Result:
         return verdict
     why = (
         f"it is worse than its starting weights: {name.replace('_', ' ')} fell "
-        f"from {start.metrics[name]:.2f} to {verdict.metrics[name]:.2f}"
+        f"from {start.metrics[theirs]:.2f} to {verdict.metrics[name]:.2f}"
     )
     if verdict.status == "fail":
         return verdict.model_copy(update={"causes": (*verdict.causes, f"Also, {why}.")})

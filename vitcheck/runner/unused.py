@@ -28,9 +28,9 @@ class Unchecked:
     def add_passed_over(self, suites: list[Suite]) -> None:
         if files := sorted({path for suite in suites for path in _passed_over(suite)}):
             were = f"{counted(len(files), 'image file')} {'was' if len(files) == 1 else 'were'}"
-            self.caveats.append(f"{were} passed over")
+            self.caveats.append(f"{were} ignored")
             self.notes.append(
-                f"{were} passed over, since vitcheck does not read that format "
+                f"{were} ignored, since vitcheck does not read that format "
                 f"({listed((path.name for path in files), 3)}). Convert to JPEG or PNG."
             )
 
@@ -45,7 +45,7 @@ class Unchecked:
                 continue
             count += len(keys)
             cure = "if that is intended, `vitcheck record --prune` removes them"
-            cure = "their images may be those passed over" if _passed_over(suite) else cure
+            cure = "their images may be the ignored files" if _passed_over(suite) else cure
             self.notes.append(f"{suite.name} has {found}; {cure}.")
             self.failures += [_failure(suite, model, key) for key in sorted(keys) if strict]
         if count:
@@ -62,7 +62,7 @@ def _failure(suite: Suite, model: str, key: Key) -> Result:
         kind="golden",
         status="fail",
         reason="unused_golden",
-        finding="its golden is no longer checked, which with --strict is a failure",
+        finding="its golden is no longer checked; with --strict, that is a failure",
     )
 
 

@@ -63,7 +63,7 @@ class CheckResolver:
                     request.options |= options
                     request.places.append((*owner, "checks", name))
         if not (requests or self.document.problems):
-            problem = "no check applies; a model that only teaches says `reference: true`"
+            problem = "no check applies; if the model is only a teacher, set `reference: true`"
             self.document.complain(key, problem)
         order = sorted(requests, key=lambda name: CHECKS.load(name).order)
         specs = (self._spec(name, requests, images, key, entry.optional) for name in order)

@@ -28,7 +28,7 @@ models:
 
 _STUDENT = """\
 # `vitcheck run --checkpoint student=PATH` judges a new checkpoint, and
-# `vitcheck record --checkpoint student=PATH` makes it the one to beat.
+# `vitcheck record --checkpoint student=PATH` stores its scores as the baseline.
 # Record the first baseline from a checkpoint that you trust: `run` fails where one is missing.
 images:  # files, globs or folders, relative to this file
 {images}

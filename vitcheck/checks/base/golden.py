@@ -117,7 +117,9 @@ class GoldenCheck(Check[S]):
                 for row, data in zip(rows, self.capture(batch.outputs.take(rows)), strict=True):
                     policy.stage(results[row], *self._entry(batch, row, data, stages))
             else:
-                results |= {r: self.not_finite(batch.probes[r], "on the canary, ") for r in rows}
+                results |= {
+                    r: self.not_finite(batch.probes[r], "on a synthetic input, ") for r in rows
+                }
                 for row in rows:
                     policy.wants(results[row])
         if policy:
@@ -281,7 +283,7 @@ class GoldenCheck(Check[S]):
             # Wide limits would leave this golden behind, while the model's others are replaced.
             diagnoser = self.diagnoser(case.entry)
             if diagnoser.canary_error > diagnoser.limit:
-                failure = "limit", "the canary changed"
+                failure = "limit", "the output for the canary, a fixed synthetic input, changed"
         if failure:
             update = {"status": "fail", "reason": failure[0], "finding": failure[1]}
             result = result.model_copy(update=update)

@@ -84,5 +84,5 @@ def compare(pixels: Pixels, recipe: Recipe, golden: Pixels, golden_recipe: Recip
         return InputChange(
             "changed", "the resize changed (this library rounds the crop's margin another way)", rms
         )
-    how = "the file and the recipe are the same, so decoding or the resize now works differently"
+    how = "the file and the preprocessing settings are the same, so decoding or resizing changed"
     return InputChange("changed", how, rms)

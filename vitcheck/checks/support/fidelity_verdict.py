@@ -52,7 +52,7 @@ class FidelityVerdict:
                 f"it needs {fidelity.MIN_IMAGES} distinct images, and has "
                 f"{len(self.found.distinct)}"
             )
-        return "raw pixels already tell which of these images are alike; add more varied ones"
+        return "raw pixels find alike images here nearly as well as the teacher; add varied images"
 
     @property
     def unmeasured_limit(self) -> str | None:
@@ -84,4 +84,4 @@ class FidelityVerdict:
             return f"quality was not judged ({self._why_not_judged})"
         if self.found.mean_patch:
             return f"{self.model} has a poor CLS token, and was judged by its mean patch"
-        return f"{self.model} is weak" if self.found.band == "weak" else None
+        return f"{self.model} is weak by image fidelity" if self.found.band == "weak" else None

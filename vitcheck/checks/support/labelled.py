@@ -195,7 +195,7 @@ class LabelledCheck(RatchetCheck[L]):
                 update["finding"] = f"{verdict.finding}, retention {self.retention.value:.3f}"
         elif self.options.min_retention is not None and verdict.status not in ("fail", "error"):
             why = (
-                f"min_retention cannot be judged: on these images the teacher {self.spec.teacher} "
+                f"min_retention cannot be judged: on these images the teacher ({self.spec.teacher}) "
                 "is not clearly better than chance"
             )
             update |= {"status": "error", "reason": "teacher_error", "finding": why}
@@ -208,7 +208,7 @@ class LabelledCheck(RatchetCheck[L]):
 
     def _scores(self) -> Iterator[str]:
         count = len(self.own.per_image)
-        learnt = f"learnt from {len(self.kept) - count:,} others"
+        learnt = f"fitted on {len(self.kept) - count:,} others"
         yield (
             f"Its {self.score_name} is {self.own.overall} on {counted(count, 'image')}, "
             f"{learnt if self.options.train else 'cross-validated'}; chance is "
@@ -235,7 +235,7 @@ class LabelledCheck(RatchetCheck[L]):
         wrong = self.own.confusion * ~np.eye(len(names), dtype=bool)
         top = np.unravel_index(np.argsort(-wrong, None, "stable")[:_NAMED], wrong.shape)
         if pairs := [
-            f"{names[true]} taken for {names[said]} "
+            f"{names[true]} predicted as {names[said]} "
             f"({wrong[true, said] / self.own.confusion[true].sum():.0%} of its {self.unit}s)"
             for true, said in zip(*top, strict=True)
             if wrong[true, said]

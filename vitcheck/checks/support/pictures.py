@@ -19,7 +19,7 @@ def _picture(pixels: Pixels) -> PatchMap:
     return PatchMap(rows=pixels.shape[0], columns=pixels.shape[1], rgb=pixels.tobytes())
 
 
-def heat(errors: torch.Tensor, grid: tuple[int, int], *, at_least: float = 0) -> PatchMap:
+def heat(errors: torch.Tensor, grid: tuple[int, int]) -> PatchMap:
     """`(N,)` on the one logarithmic scale. What is not finite gets the highest colour."""
     values = errors.nan_to_num(HIGHEST).clamp(LOWEST, HIGHEST).view(grid).cpu().numpy()
     stops = np.linspace(np.log(LOWEST), np.log(HIGHEST), len(COLOURS))

@@ -68,7 +68,7 @@ def audit(
     edits = {each.name: each.remedy.edits for each in models if each.remedy and each.remedy.edits}
     notes = [f"The selection matches none of the {len(planned)} checks."] * (not items)
     if not chosen:
-        notes = ["The selection leaves no change to plant."]
+        notes = ["The selection leaves no change to try."]
     if edits and len(chosen) < len(catalogue.CHANGES):
         notes.append("The advice was tried on the selected changes only.")
     if edits and any(change.harmless and change not in chosen for change in catalogue.CHANGES):
@@ -116,7 +116,9 @@ class _SuiteAuditor:
         if not recorded:
             return None
         if why := self.skipped.get(planned[0].model.golden_of or ""):
-            skips = [item.result("skip", f"its original is skipped: {why}") for item in own]
+            skips = [
+                item.result("skip", f"its `golden_of` model is skipped: {why}") for item in own
+            ]
             return ModelAudit(name=name, baseline=tuple(baselines(skips)))
         report = self.progress or (lambda *_: None)
         report(name, 0, 0)

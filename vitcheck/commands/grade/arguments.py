@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vitcheck.core.names import shortest
 from vitcheck.core.registry import SOURCES
 from vitcheck.core.spec import StrPath
 from vitcheck.data import labelled, probes
@@ -56,13 +57,15 @@ class GivenModel:
     """One argument of `grade`, and what its training run recorded."""
 
     entries: dict[str, Entry]
+    series: str
+    """Its name in a history, which stays the same from one checkpoint to the next."""
     teacher: Entry | None = None
     start: Entry | None = None
     size: list[int] | None = None
     notes: list[str] = field(default_factory=list)
 
 
-def read_model(text: str) -> GivenModel:
+def read_models(text: str) -> dict[str, GivenModel]:
     """`SOURCE`, `SOURCE=CHECKPOINT`, or a lightly-train output folder or checkpoints of one."""
     has_source = text.partition(":")[0] in SOURCES.targets() and ":" in text
     if not has_source and not (Path(text).expanduser().exists() or glob.has_magic(text)):
@@ -74,22 +77,30 @@ def read_model(text: str) -> GivenModel:
         )
     entry = entry_of(text) if has_source else {"checkpoint": text}
     if "checkpoint" not in entry:
-        return GivenModel({text: entry})
+        return {text: GivenModel({text: entry}, text)}
+    runs: dict[Path | None, list[Path]] = {}
+    for path in matching_checkpoints(entry["checkpoint"]):
+        runs.setdefault(_run_of(path), []).append(path)
+    if len(runs) == 1:
+        return {text: _of_run(text, entry, *runs.popitem())}
+    names = {folder: shortest(folder or paths[0]) for folder, paths in runs.items()}
+    return {names[folder]: _of_run(names[folder], entry, folder, runs[folder]) for folder in runs}
 
-    from vitcheck.commands.grade.lightly_run import is_run, read_run
 
-    paths = matching_checkpoints(entry["checkpoint"])
-    folder = next(filter(is_run, (paths[0], *paths[0].parents[:2])), None)
+def _run_of(path: Path) -> Path | None:
+    from vitcheck.commands.grade.lightly_run import is_run
+
+    folder = path.parents[1] if path.parent.name in ("checkpoints", "exported_models") else path
+    return folder if is_run(folder) else None
+
+
+def _of_run(text: str, entry: Entry, folder: Path | None, paths: list[Path]) -> GivenModel:
+    from vitcheck.commands.grade.lightly_run import read_run
+
     run = read_run(folder) if folder else None
-    if (
-        paths[0] != folder
-        and run
-        and paths[0].parent.name not in ("checkpoints", "exported_models")
-    ):
-        run = None  # a file that only happens to lie there
     if run and run.student and entry.get("source", run.student.source) == run.student.source:
         entry = _recorded(run.student)
-    elif not has_source:
+    elif "source" not in entry:
         why = (
             "its run did not record"
             if run
@@ -98,13 +109,12 @@ def read_model(text: str) -> GivenModel:
         raise UsageError(
             f"{text}: {why} the student's architecture. Name that too, as in timm:resnet18={text}"
         )
-    if run and paths == [folder]:
-        paths = list(run.checkpoints) if len(run.checkpoints) > 1 else paths
+    if run and paths == [folder] and len(run.checkpoints) > 1:
+        paths = list(run.checkpoints)
     names = [path.name for path in paths] if len(paths) > 1 else [text]
     names = names if len(set(names)) == len(names) else short_names(paths)
-    given = GivenModel(
-        {name: entry | {"checkpoint": str(path)} for name, path in zip(names, paths, strict=True)}
-    )
+    entries = {name: entry | {"checkpoint": str(p)} for name, p in zip(names, paths, strict=True)}
+    given = GivenModel(entries, shortest(folder) if folder else entry["source"])
     if run:
         _add_run(given, run, text)
     return given

@@ -11,8 +11,8 @@ from typing import Any, Unpack
 from vitcheck.commands.grade import arguments, saved_suite
 from vitcheck.commands.grade.arguments import Entry, GivenModel
 from vitcheck.commands.grade.conclusion import conclude
-from vitcheck.commands.grade.scorecard import Conditions, Role, ScoredModels
-from vitcheck.core.spec import StrPath, Suite
+from vitcheck.commands.grade.scorecard import Conditions, Role, ScoredModels, with_labels_if_usable
+from vitcheck.core.spec import StrPath
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.results import Report
 from vitcheck.suite import make_suite
@@ -38,7 +38,9 @@ def grade(
     """
     texts = [models] if isinstance(models, str | os.PathLike) else models
     photos, labelled = arguments.image_keys(images, train, ignore_index, retention=True)
-    given = {text: arguments.read_model(text) for text in dict.fromkeys(map(str, texts))}
+    given = {
+        name: model for text in texts for name, model in arguments.read_models(str(text)).items()
+    }
     entries: dict[str, Entry] = {
         "teacher": _teacher(teacher, list(given.values())) | {"reference": True}
     }
@@ -55,7 +57,7 @@ def grade(
     for text, model in given.items():
         prefix = f"{text}: " * (len(given) > 1 and len(model.entries) > 1)
         names = [add(prefix + name, entry, "student") for name, entry in model.entries.items()]
-        series |= dict.fromkeys(names, text)
+        series |= dict.fromkeys(names, model.series)
         if first := arguments.entry_of(start) if start else model.start:
             if all(first != known for known, _ in starts):
                 starts.append((first, []))
@@ -74,7 +76,7 @@ def grade(
             name: entry | {"preprocess": {"fit": "squash"}} for name, entry in entries.items()
         }
     size = size or next((model.size for model in given.values() if model.size), None)
-    checks = {"health": {}, "teacher": {"model": "teacher"}, **labelled}
+    checks = {"health": {}, "teacher": {"model": "teacher"}}
     data: dict[str, Any] = {
         "name": "grade",
         "images": photos,
@@ -96,17 +98,28 @@ def grade(
                 "untrained",
             )
         )
-    suite = _suite(data | {"models": entries})
-    scoring = tuple(
-        check for check in suite.models[student].checks if check.implementation.ranks_by
-    )
-    changed = {name: replace(suite.models[name], checks=scoring) for name in unsaved}
-    changed |= {name: replace(suite.models[name], checkpoint_of=series[name]) for name in series}
     if save_suite:
+        saved_suite.verify(Path(save_suite))
+
+    def score(labels: bool) -> ScoredModels:
+        data["checks"] = checks | labelled if labels else checks
+        suite = make_suite(data | {"models": entries})
+        scoring = tuple(c for c in suite.models[student].checks if c.implementation.ranks_by)
+        changed = {name: replace(suite.models[name], checks=scoring) for name in unsaved}
+        changed |= {n: replace(suite.models[n], checkpoint_of=of) for n, of in series.items()}
+        return ScoredModels.run(
+            replace(suite, models={**suite.models, **changed}), roles, **conditions
+        )
+
+    try:
+        guessed = "knn" in labelled and not train
+        scored = with_labels_if_usable(score, labelled) if guessed else score(True)
+    except SuiteError as error:  # the user wrote no suite, so its keys would only confuse
+        raise UsageError("\n".join(dict.fromkeys(error.problems))) from error
+    if save_suite:
+        for name in scored.profiler.own_sizes.keys() & data["models"].keys():
+            data["models"][name] = data["models"][name] | {"size": scored.profiler.own_sizes[name]}
         saved_suite.save(data, Path(save_suite))
-    scored = ScoredModels.run(
-        replace(suite, models={**suite.models, **changed}), roles, **conditions
-    )
     notes = [] if start else [note for model in given.values() for note in model.notes]
     return scored.to_report("grade", conclude(scored), ranked=False, notes=notes)
 
@@ -117,7 +130,7 @@ def _teacher(text: str | None, given: Sequence[GivenModel]) -> Entry:
     recorded = [model.teacher for model in given if model.teacher]
     if not recorded:
         raise UsageError(
-            "nothing records the teacher. Name it, as in --teacher hf:facebook/dinov2-small"
+            "the teacher is not known. Name it, as in --teacher hf:facebook/dinov2-small"
         )
     if any(teacher != recorded[0] for teacher in recorded):
         raise UsageError(
@@ -128,10 +141,3 @@ def _teacher(text: str | None, given: Sequence[GivenModel]) -> Entry:
             f"the teacher's weights were in {file}, which is gone. Name the teacher with --teacher"
         )
     return recorded[0]
-
-
-def _suite(data: dict[str, Any]) -> Suite:
-    try:
-        return make_suite(data)
-    except SuiteError as error:  # the user wrote no suite, so its keys would only confuse
-        raise UsageError("\n".join(dict.fromkeys(error.problems))) from error

@@ -35,6 +35,7 @@ class ModelProfiler:
         self.shown = shown[:: max(1, len(shown) // GALLERY_IMAGES)][: GALLERY_IMAGES * pictures]
         self.seconds: dict[str, float] = {}
         self.file_bytes: dict[str, int] = {}
+        self.own_sizes: dict[str, list[int]] = {}
         self.panels: list[Panel] = []
         self._timed: dict[str, float] = {}
 
@@ -46,13 +47,13 @@ class ModelProfiler:
             try:
                 model = held.enter_context(open_model(spec, *conditions))
             except ModelError as error:
-                is_baseline = spec.reference and spec.checks
-                if isinstance(error, UnavailableError) or not (is_baseline and spec.size):
+                if isinstance(error, UnavailableError) or not (spec.reference and spec.size):
                     raise
-                # A baseline that takes one size only is scored at that.
+                # A teacher or baseline that takes one size only is scored at that.
                 model = held.enter_context(open_model(replace(spec, size=None), *conditions))
                 note = Note(reason="size", text=f"scored at its own size, {model.recipe.size} px")
                 model.note_details += (note,)
+                self.own_sizes[spec.name] = list(model.recipe.shape)
             if spec.name == self.untrained:
                 _randomise(model.network.module)
                 model.note_details = ()

@@ -9,11 +9,11 @@ from typing import Any, Unpack
 
 from vitcheck.commands.grade import arguments
 from vitcheck.commands.grade.conclusion import conclude
-from vitcheck.commands.grade.scorecard import Conditions, Role, ScoredModels
+from vitcheck.commands.grade.scorecard import Conditions, Role, ScoredModels, with_labels_if_usable
 from vitcheck.core.spec import CheckSpec, StrPath, Suite
 from vitcheck.data import probes
 from vitcheck.data.images import SAMPLES
-from vitcheck.errors import ImageError, SuiteError, UsageError, suggest
+from vitcheck.errors import UsageError, suggest
 from vitcheck.results import Report
 from vitcheck.suite import load_suite, make_suite, model_entry
 
@@ -107,19 +107,22 @@ def compare(
         "checks": checks,
         "models": models,
     }
-    suite, notes = make_suite(data), []
-    if images and len(images) == 1:
-        try:
-            photos, labelled = arguments.image_keys(images[0], retention=False)
-            suite = make_suite(data | {"images": photos, "checks": checks | labelled})
-        except (ImageError, SuiteError) as error:  # subfolders need not be meant as classes
-            problems = getattr(error, "problems", [str(error)])
-            notes.append(f"The subfolders were not used as labels: {problems[0]}.")
-    scored = ScoredModels.run(suite, roles, **conditions)
+    suite = make_suite(data)
+    photos, labelled = (
+        arguments.image_keys(images[0], retention=False)
+        if images and len(images) == 1
+        else ("", {})
+    )
+
+    def score(labels: bool) -> ScoredModels:
+        more = {"images": photos, "checks": checks | labelled}
+        return ScoredModels.run(make_suite(data | more) if labels else suite, roles, **conditions)
+
+    scored = with_labels_if_usable(score, labelled) if labelled else score(False)
     sentences = conclude(scored)
     if not teacher and (result := scored.result(names[1], "teacher")) and result.metrics:
         sentences.append(
             f"Their patch features agree with a CKA of {result.metrics['cka']:.2f}, where 1 is the "
             f"same features up to a rotation."
         )
-    return scored.to_report("compare", sentences, ranked=True, notes=notes)
+    return scored.to_report("compare", sentences, ranked=True)

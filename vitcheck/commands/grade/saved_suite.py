@@ -16,9 +16,12 @@ from vitcheck.suite.starter import relative_path, relative_source
 _HEADER = "# Written by `vitcheck grade`. `vitcheck run` on this file gives the same verdict.\n"
 
 
-def save(data: dict[str, Any], path: Path) -> None:
+def verify(path: Path) -> None:
     if path.exists() and not path.read_bytes().startswith(_HEADER.strip().encode()):
         raise UsageError(f"{path} exists, and `grade` did not write it; name another file")
+
+
+def save(data: dict[str, Any], path: Path) -> None:
     data, folder = copy.deepcopy(data), path.absolute().parent
     students = [name for name, entry in data["models"].items() if not entry.get("reference")]
     if len(students) == 1:  # so that `--checkpoint student=PATH` can name the next one

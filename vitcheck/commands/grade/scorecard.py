@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, TypedDict, Unpack
 
 from vitcheck.api import execute
 from vitcheck.commands.grade.profile import ModelProfiler
 from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import Precision, Suite
+from vitcheck.errors import SuiteError
 from vitcheck.metrics import paired
 from vitcheck.results import SCORES, RankingRow, Report, Result, Score, ScorecardRow
 from vitcheck.runner import Progress, Settings
@@ -77,7 +78,11 @@ class ScoredModels:
                         value=1, low=1, high=1
                     )
                 continue
-            result = self.result(name, check) if self.has_teacher or check != "teacher" else None
+            result = (
+                self.result(name, check)
+                if self.has_teacher or (check != "teacher" and metric != "retention")
+                else None
+            )
             if result and (found := Score.of(result, metric)):
                 scores[score] = found
                 if role == "student" and (limit := result.thresholds.get(f"min_{metric}")):
@@ -184,7 +189,9 @@ class ScoredModels:
         unscored = [
             f"{name} could not be scored: {self.results[name][0].finding}"
             for name, row in self.rows.items()
-            if row.role == "baseline" and self.results[name] and not row.scores
+            if row.role == "baseline"
+            and self.results[name]
+            and not any(r.metrics for r in self.results[name])
         ]
         order = list(self.rows)
         shown = [panel for panel in self.profiler.panels if panel.model in order]
@@ -200,3 +207,24 @@ class ScoredModels:
                 "notes": (*self.report.notes, *notes, *unscored),
             }
         )
+
+
+def with_labels_if_usable(
+    score: Callable[[bool], ScoredModels], labelled: Collection[str]
+) -> ScoredModels:
+    """`score(True)` adds the `labelled` checks. Subfolders need not be meant as classes."""
+    try:
+        scored = score(True)
+        errors = [r for r in scored.report.results if r.status == "error"]
+        if not errors or any(result.check not in labelled for result in errors):
+            return scored
+        why = errors[0].finding
+    except SuiteError as error:
+        why = error.problems[0]
+    scored = score(False)
+    update = {
+        "caveats": (*scored.report.caveats, "the subfolders were not used as labels"),
+        "notes": (*scored.report.notes, f"The subfolders were not used as labels: {why}"),
+    }
+    scored.report = scored.report.model_copy(update=update)
+    return scored

@@ -141,7 +141,7 @@ def show_each(
 def _zero_shot(labels: StrPath | Sequence[str] | None, prompt: str | None) -> dict[str, Any]:
     if prompt is not None and (labels is None or "{}" not in prompt):
         raise UsageError(
-            f"a prompt needs labels, and {{}} where each goes, as in {DEFAULT_PROMPT!r}"
+            f"a prompt needs labels, and a {{}} that each label replaces, as in {DEFAULT_PROMPT!r}"
         )
     if labels is None:
         return {}

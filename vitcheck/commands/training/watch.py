@@ -40,8 +40,6 @@ class Watcher:
 
     def __post_init__(self) -> None:
         self.pattern = str(Path(self.pattern).expanduser().absolute())
-        if Path(self.pattern).is_dir():  # lightly-train's output folder
-            self.pattern = str(Path(glob.escape(self.pattern), "checkpoints", "*.ckpt"))
         if self.keep_best and self.keep_best.absolute().match(self.pattern):
             raise UsageError(f"{self.keep_best} would itself be watched; name another place")
         self._key = hashlib.sha256(
@@ -49,7 +47,13 @@ class Watcher:
         ).hexdigest()[:16]
         # Without a history of the user's, a restart finds its place in the cache.
         self.file = self.history_file or storage.cache_folder() / "watch" / f"{self._key}.jsonl"
-        self.entries = [entry for entry in history.read(self.file) if entry.watch == self._key]
+        for entry in history.read(self.file):
+            if entry.watch == self._key:
+                self.entries = [*self.entries * (not entry.new_run), entry]
+        # An error may have been the network's or the disk's, so it is tried again.
+        self.entries = [entry for entry in self.entries if entry.verdict != "error"]
+        self.found_any = False
+        """Whether the entries are borne out by a file that was there during this watch."""
         self._seen: dict[Path, FileState] = {}
         self._settled: dict[Path, FileState] = {}
         self._attempts: dict[tuple[Path, FileState], int] = {}
@@ -69,8 +73,12 @@ class Watcher:
 
     def poll(self) -> Iterator[Report]:
         """Judge the files that have not changed since the last poll, oldest first."""
-        before = self._seen
-        found = {Path(name): _state(Path(name)) for name in glob.glob(self.pattern, recursive=True)}  # noqa: PTH207
+        before, pattern = self._seen, self.pattern
+        if (Path(pattern) / "checkpoints").is_dir():  # lightly-train's output folder
+            pattern = str(Path(glob.escape(pattern), "checkpoints", "*.ckpt"))
+        elif Path(pattern).is_dir():  # its first checkpoint is still to come
+            return
+        found = {Path(name): _state(Path(name)) for name in glob.glob(pattern, recursive=True)}  # noqa: PTH207
         self._seen = {path: state for path, state in found.items() if state}
         for path, state in sorted(self._seen.items(), key=lambda item: max(t for _, t in item[1])):
             if state == before.get(path) and state != self._settled.get(path):
@@ -84,27 +92,45 @@ class Watcher:
 
     def _judge(self, path: Path, state: FileState, copy: Path) -> Report | None:
         digest, name = history.sha256(copy), shortest(path)
-        if any(entry.checkpoint_sha256 == digest for entry in self.entries):
-            self._settled[path] = state
-            return None
-        if self._is_second_name(name, copy):
-            self._settled[path] = state
+        known = any(entry.checkpoint_sha256 == digest for entry in self.entries)
+        if known or self._is_second_name(name, copy):
+            self._settled[path], self.found_any = state, True
+            self._keep_if_best(copy, digest)
             return None
         report = self.evaluator.evaluate(copy)
         attempts = self._attempts[path, state] = self._attempts.get((path, state), 0) + 1
         if attempts < ATTEMPTS and any(r.reason == "model_error" for r in report.results):
             return None
         self._settled[path] = state
-        update = {"checkpoint": name, "checkpoint_sha256": digest, "watch": self._key}
-        (entry,) = (each.model_copy(update=update) for each in history.entries(report))
+        (entry,) = history.entries(report)
+        new_run = self._begins_new_run(entry.step)
         entry = entry.model_copy(
-            update={"problem": entry.problem and entry.problem.replace(str(copy), name)}
+            update={
+                "checkpoint": name,
+                "checkpoint_sha256": digest,
+                "problem": entry.problem and entry.problem.replace(str(copy), name),
+                "watch": self._key,
+                "new_run": new_run,
+            }
         )
-        self.entries.append(entry)
-        if self.keep_best and decline.best(self.entries) is entry:
-            _replace_with(copy, self.keep_best)
+        self.entries, self.found_any = [*self.entries * (not new_run), entry], True
+        self._keep_if_best(copy, digest)
         history.append(self.file, [entry])
         return report.model_copy(update={"history": tuple(self.entries)})
+
+    def _keep_if_best(self, copy: Path, digest: str | None) -> None:
+        best = decline.best(self.entries)
+        if self.keep_best and best and best.checkpoint_sha256 == digest:
+            _replace_with(copy, self.keep_best)
+
+    def _begins_new_run(self, step: int | None) -> bool:
+        """Whether training has started again in the same place, so the old rows do not count."""
+        last = self.entries[-1] if self.entries else None
+        if last is None or history.sha256(Path(last.checkpoint or "")) == last.checkpoint_sha256:
+            return False
+        if step is None or last.step is None:
+            return not self.found_any
+        return step <= last.step
 
     def _is_second_name(self, name: str, copy: Path) -> bool:
         """Lightning saves one step twice, as `epoch=...ckpt` and as `last.ckpt`."""
@@ -120,7 +146,8 @@ class Watcher:
 
     def _training_has_ended(self) -> bool:
         """By lightly-train's log, which a resumed run appends to."""
-        logs = (folder / "train.log" for folder in Path(self.pattern).parents[:2])
+        place = Path(self.pattern)
+        logs = (folder / "train.log" for folder in (place, *place.parents[:2]))
         text = next((log.read_bytes() for log in logs if log.is_file()), b"")
         return text.rfind(b"] Training completed.") > text.rfind(b"] Args: {")
 

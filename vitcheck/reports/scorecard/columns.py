@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from vitcheck.reports import words
-from vitcheck.results import Report, Score, ScorecardRow, Status
+from vitcheck.reports import glossary, words
+from vitcheck.results import SCORES, Report, Score, ScorecardRow, Status
 
 
 @dataclass(frozen=True)
@@ -15,40 +15,20 @@ class Column:
     percent: bool = False
 
 
-def _kept(score: str) -> Column:
-    return Column(
-        f"{score} kept",
-        f"The student's {score} score above chance, as a share of the teacher's.",
-        percent=True,
-    )
-
-
+_TITLES = {
+    "image_fidelity": "image fidelity",
+    "patch_fidelity": "patch fidelity",
+    "mean_patch_fidelity": "mean-patch fidelity",
+    "knn_accuracy": "k-NN accuracy",
+    "knn_retention": "k-NN kept",
+    "linear_accuracy": "linear accuracy",
+    "linear_retention": "linear kept",
+    "miou": "segmentation mIoU",
+    "miou_retention": "mIoU kept",
+}
 COLUMNS = {
-    "image_fidelity": Column(
-        "image fidelity",
-        "Whether it finds the same images alike as the teacher: 0 is no better than raw pixels, 1 "
-        "is the teacher.",
-    ),
-    "patch_fidelity": Column(
-        "patch fidelity", "The same for parts of images. A coarser patch grid lowers it."
-    ),
-    "mean_patch_fidelity": Column(
-        "mean-patch fidelity",
-        "Image fidelity by the mean of the patches, where the CLS token is poor.",
-    ),
-    "knn_accuracy": Column(
-        "k-NN accuracy", "How often an image's nearest labelled images vote for its class."
-    ),
-    "knn_retention": _kept("k-NN"),
-    "linear_accuracy": Column(
-        "linear accuracy", "The accuracy of logistic regression on the frozen features."
-    ),
-    "linear_retention": _kept("linear"),
-    "miou": Column(
-        "segmentation mIoU",
-        "How well masks voted by the nearest labelled patches overlap the true ones.",
-    ),
-    "miou_retention": _kept("mIoU"),
+    name: Column(_TITLES[name], glossary.MEANINGS[check][metric], percent=metric == "retention")
+    for name, (check, metric) in SCORES.items()
 }
 INTERVALS = "± is half the width of the 95% interval over images."
 COSTS = ("parameters", "file size", "ms an image")

@@ -33,7 +33,7 @@ def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[li
     yield tables.lay_out(rows, screen)
     legend = [
         columns.teacher_line(report),
-        *(f"{c.title}: {c.meaning}" for c in list(scored.values())[:1]),
+        *(f"{c.title}: {c.meaning}" for c in list(scored.values())[: None if verbose else 1]),
     ]
     yield [line for text in legend if text for line in screen.prose(text, "dim")]
     if verbose:
@@ -49,6 +49,7 @@ def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[li
         ]
     else:
         yield models.notes(columns.model_notes(report), screen)
+    defined: set[failures.Definition] = set()
     for group in (*groups.skips(report.results), *groups.problems(report.results)):
-        yield failures.explain(group, screen, pictures=verbose, every=verbose)
+        yield failures.explain(group, screen, pictures=verbose, every=verbose, defined=defined)
     yield [line for sentence in report.conclusion for line in screen.prose(sentence)]

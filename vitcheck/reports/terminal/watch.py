@@ -46,7 +46,7 @@ class WatchTable:
         why = (
             TerminalLayout.of(self.console)
             .inset(2)
-            .prose(entry.collapse or entry.problem or "", "dim")
+            .prose(entry.collapse or entry.problem or entry.caveat or "", "dim")
         )
         show([*lines, *indent(why, 2)], self.console)
 

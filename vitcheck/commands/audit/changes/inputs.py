@@ -97,14 +97,14 @@ CHANGES = (
     Change(
         "mean-std",
         "scaling",
-        "The recipe has a mean and std of 0.5, or ImageNet's where 0.5 is right",
+        "The mean and std are set to 0.5, or to ImageNet's where 0.5 is right",
         partial(_declared, _other_statistics),
     ),
     Change("normalised-twice", "scaling", "The model normalises again", _normalised_twice),
     Change(
         "scaled-by-256",
         "scaling",
-        "The pixels are divided by 256 for 255",
+        "The pixels are divided by 256 instead of 255",
         partial(_inside, lambda pixels: pixels * (255 / 256)),
     ),
     Change(
@@ -122,7 +122,7 @@ CHANGES = (
     Change(
         "bgr-decoder",
         "pixels",
-        "The decoder gives BGR for RGB",
+        "The decoder gives BGR instead of RGB",
         partial(_decoded, lambda image: Image.merge("RGB", image.split()[::-1])),
     ),
     Change(
@@ -140,13 +140,13 @@ CHANGES = (
     Change(
         "filter-declared",
         "resize",
-        "The recipe has bilinear for bicubic, or bicubic for another filter",
+        "The resize is set to bilinear instead of bicubic, or else to bicubic",
         partial(_declared, _other_filter),
     ),
     Change(
         "filter-hidden",
         "resize",
-        "The same change of filter, while the recipe stays as it was",
+        "The same change of filter, with the preprocessing settings unchanged",
         partial(_hidden, _other_filter),
     ),
     Change(
@@ -158,13 +158,13 @@ CHANGES = (
     Change(
         "crop-declared",
         "resize",
-        "The recipe squashes where it should crop, or the reverse",
+        "The preprocessing squashes where it should crop, or the reverse",
         partial(_declared, _other_crop),
     ),
     Change(
         "crop-hidden",
         "resize",
-        "The crop is one pixel tighter on each side, while the recipe stays as it was",
+        "The crop is one pixel tighter on each side, with the preprocessing settings unchanged",
         partial(_hidden, _tighter_crop),
     ),
 )

@@ -191,7 +191,7 @@ CHANGES = (
     Change(
         "position-filter",
         "position",
-        "The position embedding is resized bilinearly for bicubically, or the reverse",
+        "The position embedding is resized bilinearly instead of bicubically, or the reverse",
         partial(
             _position_resize,
             lambda old: {"mode": "bilinear" if old["mode"] == "bicubic" else "bicubic"},
@@ -206,7 +206,7 @@ CHANGES = (
     Change(
         "gelu-tanh",
         "layers",
-        "GELU's tanh approximation for the exact one, or the reverse",
+        "GELU's tanh approximation replaces the exact one, or the reverse",
         lambda mutator: mutator.with_functions({F.gelu: _other_gelu}, "GELU"),
     ),
     Change(
@@ -218,13 +218,13 @@ CHANGES = (
     Change(
         "relu-leaky",
         "layers",
-        "Leaky ReLU, with a slope of 0.01, for ReLU",
+        "Leaky ReLU, with a slope of 0.01, replaces ReLU",
         partial(_instead, dict.fromkeys(_RELUS, F.leaky_relu), "ReLU"),
     ),
     Change(
         "activation-swapped",
         "layers",
-        "ReLU for GELU, and GELU for ReLU or SiLU",
+        "ReLU replaces GELU, and GELU replaces ReLU or SiLU",
         partial(_instead, _SWAPS, "GELU, ReLU or SiLU"),
     ),
     Change(

@@ -90,7 +90,7 @@ CHANGES = (
     Change(
         "head-softmax",
         "head",
-        "The head gives probabilities for logits",
+        "The head gives probabilities instead of logits",
         partial(_altered, "logits", lambda logits: logits.softmax(1)),
     ),
     Change(
