@@ -103,7 +103,7 @@ class VitcheckCallback(*_CALLBACKS):  # type: ignore[misc]
         except Exception as error:
             if not self.entries:
                 return describe(error)
-            update = {
+            update: dict[str, object] = {
                 "verdict": "error",
                 "problem": describe(error),
                 "scores": {},

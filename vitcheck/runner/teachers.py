@@ -105,11 +105,11 @@ class TeacherFeatures:
     def load(self, requests: Sequence[Request], device: torch.device) -> Outputs:
         """For one check's requests. Without patches, the summary takes the CLS token's place."""
         if self.fault:
-            raise ModelError(f"the teacher {self.info.name} cannot be used: {self.fault}")
+            raise ModelError(f"the teacher ({self.info.name}) cannot be used: {self.fault}")
         recipe = (requests[0].whole and self.info.whole_recipe) or self.info.recipe
         files = {request.path: self._file(request.path, recipe) for request in requests}
         if absent := [path for path, file in files.items() if not file.exists()]:
-            raise ImageError(f"the teacher {self.info.name} could not read {absent[0]}")
+            raise ImageError(f"the teacher ({self.info.name}) could not read {absent[0]}")
         arrays = [safetensors.numpy.load(files[each.path].read_bytes()) for each in requests]
         if not requests[0].patches:
             return Outputs(cls=stacked(arrays, ["summary"], device)["summary"])

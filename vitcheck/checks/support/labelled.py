@@ -195,7 +195,7 @@ class LabelledCheck(RatchetCheck[L]):
                 update["finding"] = f"{verdict.finding}, retention {self.retention.value:.3f}"
         elif self.options.min_retention is not None and verdict.status not in ("fail", "error"):
             why = (
-                f"min_retention cannot be judged: on these images the teacher ({self.spec.teacher}) "
+                f"min_retention cannot be judged: on these images {self.spec.teacher!r} "
                 "is not clearly better than chance"
             )
             update |= {"status": "error", "reason": "teacher_error", "finding": why}
