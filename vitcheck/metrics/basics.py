@@ -45,7 +45,8 @@ def patch_colours(pixels: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
     down, across = _cells(grid[0], height, pixels.device), _cells(grid[1], width, pixels.device)
     strips = (down @ pixels.flatten(2).float()).unflatten(2, (width, channels))
     sums = (strips.mT @ across.T).mT.reshape(count, -1, channels)
-    return sums / (255 * down.sum(1).outer(across.sum(1)).view(-1, 1))
+    means: torch.Tensor = sums / (255 * down.sum(1).outer(across.sum(1)).view(-1, 1))
+    return means
 
 
 def _cells(count: int, length: int, device: torch.device) -> torch.Tensor:

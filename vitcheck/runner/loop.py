@@ -217,9 +217,8 @@ class EvaluationLoop:
         ]
         if not self._supported(task, views[0].outputs):
             return
-        teacher = task.teacher and task.teacher.load(
-            [Request.of(type(task.check), path) for path in paths], self.model.device
-        )
+        requests = [Request.of(type(task.check), path) for path in paths]
+        teacher = task.teacher.load(requests, self.model.device) if task.teacher else None
         task.fed = True
         for result in task.check.feed(
             Batch(probes, [decoded.images[path] for path in paths], views, teacher)
