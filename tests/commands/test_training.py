@@ -219,6 +219,14 @@ def test_the_watcher_exits_1_at_a_collapse_or_a_sustained_fall(project, suite, n
     assert events[noises.index(0)].value == pytest.approx(1, abs=1e-4)
 
 
+def test_a_copied_folder_is_judged_in_the_order_of_its_steps(project, suite):
+    for step, noise in [(3, 0.0), (1, 0.1), (2, 0.11)]:
+        save(f"run/{'abcd'[step]}.pt", noise, step)
+    ran = watch(project, suite, "--stop-on-decline", "--history", "h.jsonl")
+    lines = Path("h.jsonl").read_text().splitlines()
+    assert (ran.code, [json.loads(line)["step"] for line in lines]) == (0, [1, 2, 3])
+
+
 def test_a_new_run_in_the_same_folder_does_not_pass_on_the_old_runs_rows(project, suite):
     save("run/last.pt", 0, 5)
     assert "quality was not judged" in watch(project, suite).text

@@ -72,7 +72,7 @@ class Watcher:
             time.sleep(interval)
 
     def poll(self) -> Iterator[Report]:
-        """Judge the files that have not changed since the last poll, oldest first."""
+        """Judge the files that have not changed since the last poll."""
         before, pattern = self._seen, self.pattern
         if (Path(pattern) / "checkpoints").is_dir():  # lightly-train's output folder
             pattern = str(Path(glob.escape(pattern), "checkpoints", "*.ckpt"))
@@ -80,15 +80,16 @@ class Watcher:
             return
         found = {Path(name): _state(Path(name)) for name in glob.glob(pattern, recursive=True)}  # noqa: PTH207
         self._seen = {path: state for path, state in found.items() if state}
-        for path, state in sorted(self._seen.items(), key=lambda item: max(t for _, t in item[1])):
-            if state == before.get(path) and state != self._settled.get(path):
-                with _private_copy(path) as copy:
-                    if (
-                        copy
-                        and _state(path) == state
-                        and (report := self._judge(path, state, copy))
-                    ):
-                        yield report
+        ready = {
+            path: state
+            for path, state in self._seen.items()
+            if state == before.get(path) and state != self._settled.get(path)
+        }
+        for path in _in_training_order(ready):
+            with _private_copy(path) as copy:
+                unchanged = _state(path) == ready[path]
+                if copy and unchanged and (report := self._judge(path, ready[path], copy)):
+                    yield report
 
     def _judge(self, path: Path, state: FileState, copy: Path) -> Report | None:
         digest, name = history.sha256(copy), shortest(path)
@@ -160,6 +161,20 @@ def _state(path: Path) -> FileState:
     except FileNotFoundError:
         return ()
     return found if any(size for size, _ in found) else ()
+
+
+def _in_training_order(files: dict[Path, FileState]) -> list[Path]:
+    """By step where each has one, since copying a run's folder shuffles the modification times."""
+    from vitcheck.models.checkpoints.steps import recorded_step
+
+    by_age = sorted(files, key=lambda path: max(time for _, time in files[path]))
+    steps = {}
+    for path in by_age if len(by_age) > 1 else ():
+        with _private_copy(path) as copy:
+            if copy is None or (step := recorded_step(copy)) is None:
+                return by_age
+            steps[path] = (step, "last" in path.stem)
+    return sorted(by_age, key=lambda path: steps.get(path, (0, False)))
 
 
 def _copier(path: Path) -> Callable[[Path, Path], object]:
