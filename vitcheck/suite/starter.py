@@ -57,7 +57,9 @@ def _quoted(text: str) -> str:
 
 
 def relative_path(folder: Path, path: str) -> str:
-    return Path(os.path.relpath(probes.resolve(path, Path.cwd()), folder)).as_posix()
+    target = probes.resolve(path, Path.cwd())
+    same_drive = target.drive == folder.absolute().drive
+    return Path(os.path.relpath(target, folder) if same_drive else target).as_posix()
 
 
 def relative_source(source: str, folder: Path) -> str:

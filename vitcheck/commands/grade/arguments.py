@@ -39,8 +39,8 @@ def matching_checkpoints(pattern: str) -> list[Path]:
 
 def short_names(paths: Sequence[Path]) -> list[str]:
     """Each path from the folder that all share."""
-    root = os.path.commonpath([path.parent for path in paths])
-    return [path.relative_to(root).as_posix() for path in paths]
+    root = probes.common_folder([path.parent for path in paths])
+    return [probes.from_folder(path, root) for path in paths]
 
 
 def entry_of(text: str) -> Entry:
