@@ -65,6 +65,7 @@ class WatchFlags(FlagGroup):
         from vitcheck.commands.training.tensorboard import write_tensorboard
         from vitcheck.commands.training.watch import Watcher
         from vitcheck.reports import history
+        from vitcheck.reports.scorecard.columns import COLUMNS
         from vitcheck.reports.terminal import make_console
         from vitcheck.reports.terminal.watch import WatchTable
         from vitcheck.reports.words import counted, printable
@@ -98,7 +99,10 @@ class WatchFlags(FlagGroup):
         said = f"{passed} of {counted(len(entries), 'checkpoint')} passed."
         if best:
             at = "" if best.step is None else f" at step {best.step}"
-            said += f" The highest score of those is {best.checkpoint}{at}."
+            score = decline.followed_score(entries)
+            title = COLUMNS[score].title if score in COLUMNS else score
+            which = f"best by {title}" if title else "latest"
+            said += f" Of those, the {which} is {best.checkpoint}{at}."
             said += f" But {best.caveat}." if best.caveat else ""
             if self.keep_best:
                 kept_it = history.sha256(self.keep_best) == best.checkpoint_sha256

@@ -59,7 +59,7 @@ def _verdict(scored: ScoredModels, name: str) -> str:
         but = (caveat.replace(f"{name} ", "it ") for caveat in dict.fromkeys(caveats))
         verdict = f"{name} passes" + f", but {' and '.join(but)}" * bool(caveats)
     facts = [
-        f"keeps {row.scores[kept].value:.0%} of the teacher's {_title(score)}"
+        f"keeps {row.scores[kept].value:.0%} of the teacher's {_title(score)} above chance"
         for kept, score in _KEPT.items()
         if kept in row.scores
     ]
