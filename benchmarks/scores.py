@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from degrade import bits, first_blocks, noise
 from scipy.stats import spearmanr
 
 import vitcheck
@@ -25,34 +26,6 @@ SMALL = "facebook/dinov2-small"
 TEACHER = "hf:facebook/dinov2-with-registers-small"
 ITSELF = "DINOv2-S with registers"
 """The teacher agrees with itself whatever its quality, so its row is in no correlation."""
-
-
-def block_matrices(model):
-    return [weight for weight in model.encoder.parameters() if weight.ndim == 2]
-
-
-def noise(share):
-    def spoil(model):
-        for weight in block_matrices(model):
-            weight += share * weight.std() * torch.randn_like(weight)
-
-    return spoil
-
-
-def bits(count):
-    def spoil(model):
-        for weight in block_matrices(model):
-            step = weight.abs().amax(1, keepdim=True).clamp_min(1e-12) / (2 ** (count - 1) - 1)
-            weight.copy_((weight / step).round() * step)
-
-    return spoil
-
-
-def first_blocks(count):
-    def spoil(model):
-        del model.encoder.layer[count:]
-
-    return spoil
 
 
 def random_from(block):

@@ -94,7 +94,9 @@ def test_a_model_with_no_patch_grid_has_its_canary_in_topk(project):
     assert "canary_error" in vitcheck.run(suite, precision="bf16").results[0].finding
 
 
-@pytest.mark.parametrize(("change", "words"), [("bgr", "channel order"), ("shift", "resize")])
+@pytest.mark.parametrize(
+    ("change", "words"), [("bgr", "channel order"), ("shift", "decoding or resizing")]
+)
 def test_a_larger_input_change_fails_whatever_the_limits(
     project, recorded, alter_pixels, change, words
 ):

@@ -161,7 +161,7 @@ def test_a_student_that_knows_position_alone_fails(project):
 
 def test_a_broken_teacher_is_an_error_and_not_a_verdict(project):
     result = only(vitcheck.run(taught(project, teacher={"args": {"fault": "nan"}})))
-    assert result.status == "error" and "teacher big" in result.message
+    assert result.status == "error" and "teacher (big)" in result.message
 
 
 @pytest.fixture
