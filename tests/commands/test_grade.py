@@ -132,7 +132,7 @@ def test_copies_of_a_few_images_do_not_make_enough_to_judge(project, data):
     ran, rows = grade(project, data, "worse", folder=project.root / "few")
     assert ran.code == 0
     assert "image_fidelity" not in rows[1]["scores"]
-    assert "quality was not judged (it needs 40 distinct images, and has 6)" in ran.text
+    assert "quality was not judged by fidelity (it needs 40 distinct images, and has 6)" in ran.text
     models = {"s": {"source": RESNET}, "t": {"source": RESNET, "reference": True}}
     checks = {"teacher": {"model": "t", "min_image_fidelity": 0.5}}
     stated = vitcheck.run(project.write(images=["../few"], models=models, checks=checks))

@@ -69,7 +69,9 @@ class FidelityVerdict:
             for name, score in self.scores.items()
         ]
         if "image_fidelity" not in self.scores:
-            return ", ".join([f"quality was not judged ({self._why_not_judged})", *parts])
+            return ", ".join(
+                [f"quality was not judged by fidelity ({self._why_not_judged})", *parts]
+            )
         text = f"{self.found.band}, with {', '.join(parts)}"
         if self.found.mean_patch:
             text += "; its CLS token is poor but its patches are good, so use their mean"
@@ -81,7 +83,7 @@ class FidelityVerdict:
         if "min_image_fidelity" in self.limits:
             return None
         if "image_fidelity" not in self.scores:
-            return f"quality was not judged ({self._why_not_judged})"
+            return f"quality was not judged by fidelity ({self._why_not_judged})"
         if self.found.mean_patch:
             return f"{self.model} has a poor CLS token, and was judged by its mean patch"
         return f"{self.model} is weak by image fidelity" if self.found.band == "weak" else None
