@@ -147,7 +147,7 @@ def test_each_model_sees_each_image_once_whatever_the_checks(project, monkeypatc
     assert all("retention" in result.metrics for result in report.results[1:])
     for images in shown.values():
         times = sorted(Counter(image.numpy().tobytes() for image in images).values())
-        assert times[:66] == [1] * 66 and len(times) <= 67, "the one other input is the canary"
+        assert times[:66] == [1] * 66 and len(times) <= 68, "the others are canaries"
 
 
 def test_scores_do_not_depend_on_the_other_checks_or_the_batch_size(project):

@@ -1,5 +1,6 @@
 """What is kept between runs saves work, and never hides a change."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -109,3 +110,53 @@ def test_starting_weights_run_once_until_they_change(project, cache):
     run(1)
     first, again = run(2), run(2)
     assert again == (first[0], first[1] - 1) and first[0] != run(1)[0]
+
+
+def taught(project, teacher=None, **keys):
+    """A suite whose student is a copy of its teacher, so that it must pass."""
+    big = {"source": project.tiny, "reference": True} | (teacher or {})
+    models = {"tiny": {"source": project.tiny}, "big": big}
+    return project.write(models=models, checks={"teacher": {"model": "big"}}, **keys)
+
+
+def test_a_teacher_runs_again_after_a_repair_that_shows_only_in_a_batch(project, cache):
+    code, file = Path(tiny.__file__).read_text(), project.root / "teacher.py"
+    project.photos(8)
+    suite = taught(project, {"source": f"python:{file.as_posix()}:build"}, images=["../photos"])
+    file.write_text(code.replace("self.embed(images)", "self.embed(images.flip(0))"))
+    assert [result.status for result in vitcheck.run(suite).results] == ["fail"]
+    file.write_text(code)
+    assert [result.status for result in vitcheck.run(suite).results] == ["pass"]
+
+
+def test_a_read_only_cache_is_used(project, cache, decoded, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    vitcheck.run(suite := taught(project, images=[str(large())]))
+    decoded.clear()
+    monkeypatch.setattr(os, "utime", refuse)
+    assert vitcheck.run(suite).ok and not decoded
+
+
+def test_a_cache_of_no_size_is_not_read(project, cache, decoded, monkeypatch):
+    vitcheck.record(project.write(images=[str(large())]))
+    decoded.clear()
+    monkeypatch.setenv("VITCHECK_CACHE_MB", "0")
+    assert vitcheck.run(project.suite).ok and len(decoded) == 1
+
+
+def test_only_the_caches_own_files_are_evicted(project, cache, monkeypatch):
+    vitcheck.run(suite := taught(project))
+    (cache / "last.ckpt").write_bytes(b"weights")
+    (cache / "logs").mkdir()
+    monkeypatch.setenv("VITCHECK_CACHE_MB", "0")
+    vitcheck.run(suite)
+    assert {file.name for file in cache.iterdir()} == {"last.ckpt", "logs"}
+
+
+def test_a_teacher_may_take_one_image_at_a_time(project, cache):
+    code, file = Path(tiny.__file__).read_text(), project.root / "teacher.py"
+    file.write_text(code.replace("self.embed(images)", "self.embed(images.view(1, 3, 64, 64))"))
+    suite = taught(project, {"source": f"python:{file.as_posix()}:build"})
+    assert vitcheck.run(suite, batch_size=1).ok

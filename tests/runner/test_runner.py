@@ -91,7 +91,8 @@ def cached(project, monkeypatch):
         assert 2 in sizes["tiny"] and not report.counts["error"], (
             "a model under test is never cached"
         )
-        return 2 in sizes["big"]
+        canary_pairs = models["big"]["reference"]
+        return sizes["big"].count(2) > canary_pairs
 
     return teacher_passes
 

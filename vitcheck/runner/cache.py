@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +19,16 @@ from vitcheck.core import devices, storage
 from vitcheck.core.outputs import Outputs
 from vitcheck.data.images import Pixels
 from vitcheck.data.loader import PixelBatch
-from vitcheck.errors import UsageError
+from vitcheck.errors import ModelError, UsageError
 from vitcheck.golden import Arrays
+from vitcheck.lazy import torch
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
 
 DEFAULT_MEGABYTES = 4096
+_OWN_FILE = re.compile(rf"[0-9a-f]{{32}}(\.\w+{re.escape(storage.PARTIAL)})?")
+"""`VITCHECK_CACHE` may name a folder in which the user has an `outputs` already."""
 
 
 class DiskCache:
@@ -45,11 +49,14 @@ class DiskCache:
         return self.folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
 
     def read(self, key: str) -> bytes | None:
+        if not self.limit:
+            return None
         path = self._path(key)
         with suppress(OSError):
             content = path.read_bytes()
             if content[:4] == _checksum(body := content[4:]):
-                os.utime(path)  # eviction takes the least recently used
+                with suppress(OSError):  # a read-only cache still serves
+                    os.utime(path)  # eviction takes the least recently used
                 return body
         return None
 
@@ -70,6 +77,7 @@ class DiskCache:
             files = sorted(
                 (entry.stat().st_mtime_ns, entry.stat().st_size, entry.path)
                 for entry in os.scandir(self.folder)
+                if _OWN_FILE.fullmatch(entry.name)
             )
             excess = sum(size for _, size, _ in files) - self.limit
             for _, size, path in files:
@@ -97,11 +105,14 @@ class OutputCache:
             devices.label(model.device),
             model.precision,
         )
-        known = disk.read(key := f"{identity} canary")
-        if known is None or canary.error(model.canary, safetensors.numpy.load(known)) > 1e-4:
-            known = safetensors.numpy.save(canary.capture(model.canary))
-            disk.write(key, known)
-        self._identity = f"{identity} {hashlib.sha256(known).hexdigest()}"
+        answers = hashlib.sha256()
+        for row, answer in enumerate(_canary_answers(model)):
+            known = disk.read(key := f"{identity} canary {row}")
+            if known is None or canary.error(answer, safetensors.numpy.load(known)) > 1e-4:
+                known = safetensors.numpy.save(canary.capture(answer))
+                disk.write(key, known)
+            answers.update(known)
+        self._identity = f"{identity} {answers.hexdigest()}"
 
     def get(self, pixels: Pixels, part: str) -> bytes | None:
         return self.disk.read(f"{self._identity} {inputs.digest(pixels)} {part}")
@@ -120,6 +131,16 @@ class OutputCache:
         for pixels, each in zip(stack.host, unstacked(outputs.tensors()), strict=True):
             self.put(pixels, "all", packed(each.arrays | {"grid": np.array(outputs.grid)}))
         return outputs
+
+
+def _canary_answers(model: Model) -> list[Outputs]:
+    """In one batch with its mirror image: code that mixes up a batch is right on one image."""
+    alone = model.canary_input(model.recipe)
+    try:
+        both = model.forward(torch.cat([alone, alone.flip(3)]), "fp32")
+    except (ModelError, RuntimeError):  # it takes one image at a time, or only one fits in memory
+        return [model.canary]
+    return [both.take([0]), both.take([1])]
 
 
 def packed(arrays: Arrays) -> bytes:
