@@ -61,3 +61,9 @@ def test_enlarging_matches_pillows_bilinear():
     rgb = np.random.default_rng(0).integers(0, 256, (14, 10, 3), dtype=np.uint8)
     expected = np.asarray(Image.fromarray(rgb).resize((160, 224), Image.Resampling.BILINEAR))
     assert np.abs(colours.enlarge(rgb, 224, 160).astype(int) - expected).max() <= 1
+
+
+def test_noise_on_a_coarse_grid_does_not_reproduce_the_first_map():
+    lead, noise = np.random.default_rng(0).normal(size=(2, 3, 3, 8))
+    first, fitted = colours.align([lead, noise])
+    assert distance(first, fitted) > 30

@@ -71,7 +71,9 @@ def align(grids: Sequence[Grid | None], regions: Sequence[Region] = ()) -> list[
 
 def _fit(grid: Grid, region: Region, target: Grid, seen: Region) -> Grid:
     shared = min(region[0], seen[0]), min(region[1], seen[1])
-    leading = grid[..., : alignment.COMPONENTS]
+    # With about as many components as patches, even noise would reproduce the first map.
+    most = max(3, grid.shape[0] * grid.shape[1] // 6)
+    leading = grid[..., : min(alignment.COMPONENTS, most)]
     known, colours = _sample(leading, region, shared), _sample(target, seen, shared)
     # Not stretched again: a model that sees little of the first one's parts should look pale.
     fitted: Grid = alignment.in_colours_of(colours, known, leading, np.linalg)

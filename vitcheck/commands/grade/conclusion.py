@@ -82,16 +82,17 @@ def _against(scored: ScoredModels, name: str, other: str) -> str | None:
     # A coarser grid lowers patch fidelity whatever the model's quality.
     scores = [*RANKED_BY, *["patch_fidelity"] * scored.same_architecture([name, other])]
     leads = {_title(score): scored.lead(name, other, score) for score in scores}
+    own_start = other == scored.suite.models[name].started_from
+    tolerated = own_start and scored.rows[name].verdict == "pass"
     parts = [
         words.format(_joined(titles))
         for lead, words in (
             (1, "better {}"),
-            (-1, "worse {}"),
+            (-1, "worse {}" + ", though not by enough to fail" * tolerated),
             (0, "these images show no difference in {}"),
         )
         if (titles := [title for title, found in leads.items() if found == lead])
     ]
-    own_start = other == scored.suite.models[name].started_from
     return (
         f"Against {'its starting weights' if own_start else other}: {'; '.join(parts)}."
         if parts
