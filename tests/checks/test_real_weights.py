@@ -10,6 +10,7 @@ import torch
 import transformers
 
 import vitcheck
+from vitcheck.core import devices
 from vitcheck.errors import UnavailableError
 from vitcheck.models.hub import HubRevision
 
@@ -61,7 +62,8 @@ def test_pixel_noise_passes_but_hides_no_wrong_eps(model, alter_pixels):
 
 
 def test_bf16_passes(model):
-    if not any(torch.cpu.get_capabilities().get(name) for name in ("avx512_f", "bf16")):
+    avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if not avx512 and devices.is_slow(torch.device("cpu"), "bf16"):
         pytest.skip("bf16 takes minutes on this CPU")
     assert run(model, precision="bf16").ok
 

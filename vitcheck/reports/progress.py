@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
@@ -56,5 +56,6 @@ def progress_bars(console: Console) -> Iterator[Callable[[str, int, int], None]]
         count = f"{done}/{total}" if total else "loading"
         progress.update(tasks[label], completed=done, total=total or None, count=count)
 
-    with progress:
+    # Older rich prints a blank line when disabled bars stop.
+    with nullcontext() if progress.disable else progress:
         yield update
