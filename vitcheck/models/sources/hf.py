@@ -40,7 +40,7 @@ def names() -> list[str]:
         repo.repo_id: HubRevision(
             repo.repo_id, max(repo.revisions, key=lambda r: r.last_modified).commit_hash
         )
-        for repo in hub.scan_cache_dir().repos
+        for repo in hub.scan_cache_dir(hub.constants.HF_HUB_CACHE).repos
         if repo.repo_type == "model" and repo.revisions
     }
     return sorted(
