@@ -22,6 +22,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("VITCHECK_CACHE") or platformdirs.user_cache_path("vitcheck"))
 
 
+def lock_file(target: Path) -> Path:
+    """The lock for a file or folder. It lies in the cache, and so stays out of git."""
+    identity = hashlib.sha256(os.fsencode(os.path.normcase(target.resolve()))).hexdigest()
+    return cache_folder() / "locks" / identity[:12]
+
+
 def file_digest(path: Path) -> str:
     """The SHA-256 of a file's bytes."""
     if path.exists() and not path.is_file():  # reading a pipe may never end

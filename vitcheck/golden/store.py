@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeAlias
@@ -107,8 +106,7 @@ class GoldenStore:
         """
         from filelock import FileLock
 
-        identity = _digest(os.fsencode(os.path.normcase(self.folder.resolve())))
-        path = storage.cache_folder() / "locks" / identity
+        path = storage.lock_file(self.folder)
         with ExitStack() as held:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -78,8 +78,7 @@ def sha256(path: Path) -> str | None:
         if path.is_dir():
             parts = (sha256(file) or "" for file in sorted(path.rglob("*")) if file.is_file())
             return hashlib.sha256("".join(parts).encode()).hexdigest()
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return storage.file_digest(path)
     return None
 
 
@@ -96,7 +95,7 @@ def append(path: Path, new: Iterable[HistoryEntry]) -> None:
     from filelock import FileLock
 
     lines = "".join(f"{entry.model_dump_json()}\n" for entry in new).encode()
-    lock = storage.cache_folder() / "locks" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
+    lock = storage.lock_file(path)
     try:
         for folder in (path.parent, lock.parent):
             folder.mkdir(parents=True, exist_ok=True)

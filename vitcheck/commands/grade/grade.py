@@ -59,9 +59,10 @@ def grade(
         names = [add(prefix + name, entry, "student") for name, entry in model.entries.items()]
         series |= dict.fromkeys(names, model.series)
         if first := arguments.entry_of(start) if start else model.start:
-            if all(first != known for known, _ in starts):
-                starts.append((first, []))
-            next(students for known, students in starts if known == first).extend(names)
+            if sharing := next((students for known, students in starts if known == first), None):
+                sharing.extend(names)
+            else:
+                starts.append((first, names))
     for first, names in starts:
         title = "starting weights" + f" of {names[0]}" * (len(starts) > 1)
         # Published weights that a run started from may be out of reach here.
