@@ -61,11 +61,6 @@ class RecordingConditions(_Record):
         }
 
     @property
-    def predates_corrections(self) -> bool:
-        """The first release, which misread some models, did not list itself."""
-        return "vitcheck" not in self.libraries
-
-    @property
     def key(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
 

@@ -10,16 +10,16 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from vitcheck.checks.base.check import CheckContext, ModelReading
+from vitcheck.checks.base.check import CheckContext
 from vitcheck.core import devices
 from vitcheck.core.names import shortest
 from vitcheck.core.spec import ModelSpec, Suite
 from vitcheck.data import images
-from vitcheck.errors import GoldenError, UnavailableError, VitcheckError, describe
+from vitcheck.errors import GoldenError, UnavailableError, describe
 from vitcheck.golden import GoldenStore
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.lazy import torch
@@ -245,8 +245,6 @@ class Runner(ExitStack):
             context = CheckContext(
                 suite.name, model, goldens, mode, found.recording, settings.pictures
             )
-            if spec.golden_of:
-                context.original = functools.partial(self._reading, suite.models[spec.golden_of])
             loop = EvaluationLoop(context, found, teachers, self.inputs)
             loop.run(for_students, settings.batch_size, progress)
             self.models[key] = model.info(suite.name, *loop.notes()).model_copy(
@@ -279,14 +277,6 @@ class Runner(ExitStack):
             self._last = weakref.ref(model.network.module)
         self._libraries |= model.libraries
         return model
-
-    def _reading(self, spec: ModelSpec) -> ModelReading | None:
-        """How a model is read today. Loading it for this is rare: see `CheckContext.misreading`."""
-        from vitcheck.models.loading import open_model
-
-        with suppress(VitcheckError), open_model(spec, self.device) as model:
-            return ModelReading(model.recipe, model.corrections)
-        return None
 
     def _lacking(self, teacher: ModelKey) -> set[Request]:
         """The images on which other models' selected checks still need this one's features."""

@@ -44,7 +44,6 @@ class TeacherFeatures:
             model.spec.name,
             model.recipe,
             model.weights_sha256,
-            model.corrections,
             model.whole_view.recipe,
         )
         self.folder = folder

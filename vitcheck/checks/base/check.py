@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 from vitcheck.core import devices
 from vitcheck.core.options import Options
 from vitcheck.core.outputs import Outputs, take
-from vitcheck.core.spec import CheckSpec, Correction, Probe, Recipe
+from vitcheck.core.spec import CheckSpec, Probe, Recipe
 from vitcheck.data.images import Pixels, View
 from vitcheck.data.loader import RenderedImage
 from vitcheck.golden import GoldenStore, RecordingConditions
@@ -69,17 +68,8 @@ class TeacherInfo:
     name: str
     recipe: Recipe
     weights_sha256: str
-    corrections: tuple[Correction, ...] = ()
     whole_recipe: Recipe | None = None
     """What it sees for a check with `whole_image`."""
-
-
-@dataclass(frozen=True)
-class ModelReading:
-    """How a model is read today, and where that differs from the first release."""
-
-    recipe: Recipe
-    corrections: tuple[Correction, ...]
 
 
 @dataclass(eq=False)
@@ -94,24 +84,8 @@ class CheckContext:
     """None also for a model that is held to another's goldens: it is judged, never recorded."""
     pictures: bool = False
     """Passing results should carry their maps too."""
-    original: Callable[[], ModelReading | None] | None = None
-    """Loads the model whose goldens this one is held to, if it is another."""
-
     memo: dict[Any, Any] = field(default_factory=dict)
     """For work that several checks of this model would repeat."""
-
-    @functools.cached_property
-    def _reading(self) -> ModelReading | None:
-        own = ModelReading(self.model.recipe, self.model.corrections)
-        return self.original() if self.original else own
-
-    def misreading(self, origin: RecordingConditions, *, force: bool = False) -> str | None:
-        """Why a golden is stale, if vitcheck misread the model when it recorded that."""
-        if not origin.predates_corrections or self._reading is None:
-            return None
-        other_recipe = origin.preprocessing != self._reading.recipe
-        found = [c.what for c in self._reading.corrections if other_recipe or not c.recipe_only]
-        return corrected(self.model.spec.golden_owner, found, force=force) if found else None
 
     def origin(self, outputs: Outputs, canary: str | None = None) -> RecordingConditions:
         model = self.model
@@ -245,15 +219,6 @@ class Check(Generic[S]):
     def not_finite(self, probe: Probe | None, where: str = "") -> Result:
         finding = f"{where}the output is not finite (NaN or infinity)"
         return self.result(probe, "fail", finding, reason="not_finite")
-
-
-def corrected(model: str, mistakes: Sequence[str], *, force: bool = False) -> str:
-    command = "vitcheck record" + " --force" * force
-    return (
-        f"this was recorded by an earlier vitcheck, which ran {model} wrongly "
-        f"({'; '.join(mistakes)}). That is no fault of your model: run `{command}` on "
-        "weights that you trust"
-    )
 
 
 def breaches(metrics: Mapping[str, float], limits: Mapping[str, float]) -> list[str]:

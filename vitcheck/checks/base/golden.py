@@ -99,18 +99,11 @@ class GoldenCheck(Check[S]):
             else:
                 for (row, case), metrics in zip(cases.items(), measured, strict=True):
                     results[row] = self._verdict(batch.outputs, row, case, metrics, finite[row])
-        goldens, policy = self.context.goldens, self.context.recording
+        policy = self.context.recording
         for row, result in results.items():
             probe = batch.probes[row]
             if not finite[row] and row not in cases and (policy or result.status != "error"):
                 results[row] = self.not_finite(probe)
-            elif finite[row] and result.status == "fail":
-                entry = goldens.manifest.checks[self.spec.name][self._recorded_as(batch, row)]
-                falls = self.spec.kind == "ratchet"
-                if why := self.context.misreading(goldens.origin(entry), force=falls):
-                    results[row] = self.result(
-                        probe, "stale", why, reason="corrected_reading", needs_force=falls
-                    )
         if policy and (rows := [row for row in results if policy.wants(results[row])]):
             if self.model.canary.finite().item():
                 stages = None if batch.outputs.stages is None else batch.outputs.stages.cpu()

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from vitcheck.checks.base import baseline
 from vitcheck.checks.base.baseline import SIMILAR_SHARE, ImageScores, PairedScores
-from vitcheck.checks.base.check import Batch, Check, corrected
+from vitcheck.checks.base.check import Batch, Check
 from vitcheck.checks.diagnosis import inputs
 from vitcheck.core.options import Fraction, Options
 from vitcheck.core.storage import file_digest
@@ -235,16 +235,6 @@ class RatchetCheck(Check[R]):
             )
 
         settings = changed - self._image_keys
-        if self._misreading(entry, basis):
-            # The correction may be that of the teacher's recipe.
-            if self.teacher and self.teacher.weights_sha256 in str(then.get("teacher")):
-                settings -= {"teacher"}
-            falls = bool(settings) or not all(
-                name in pairs and pairs[name].shared == 1 and pairs[name].gain >= -RAISE_BY
-                for name in gated
-            )
-            why = self._misreading(entry, basis, force=falls) or ""
-            return _Outcome(stale(why, "corrected_reading", force=falls), None if falls else new)
         if settings:
             what = " and ".join(sorted(settings))
             return _Outcome(
@@ -297,18 +287,6 @@ class RatchetCheck(Check[R]):
             set(kept[name].images or ()) != set(listed[name].images or ()) for name in gated
         )
         return _Outcome(verdict, kept if raised or other_images else None)
-
-    def _misreading(
-        self, entry: GoldenEntry, basis: Mapping[str, Any], *, force: bool = False
-    ) -> str | None:
-        if not self.context.goldens.has_origin(entry):
-            return None
-        origin = self.context.goldens.origin(entry)
-        if self.teacher and origin.predates_corrections:
-            other = basis.get("teacher") != entry.data["basis"].get("teacher")
-            if found := [c.what for c in self.teacher.corrections if other or not c.recipe_only]:
-                return corrected(self.teacher.name, found, force=force)
-        return self.context.misreading(origin, force=force)
 
     def _is_worse(self, pair: PairedScores) -> bool:
         change = paired.difference(pair.now, pair.before)
