@@ -1,4 +1,4 @@
-"""Goldens that the first release recorded through a misreading are stale, and no others."""
+"""A golden from a reading that vitcheck has since corrected fails, and names the upgrade."""
 
 import json
 import shutil
@@ -13,12 +13,14 @@ from skimage import data
 import vitcheck
 
 
-def as_first_release(project):
-    """It did not list itself among a golden's libraries."""
+def as_recorded_by(project, version):
+    """None is the first release, which did not list itself among a golden's libraries."""
     for path in project.golden.glob("*/manifest.json"):
         manifest = json.loads(path.read_text())
         for origin in manifest["origins"].values():
             del origin["libraries"]["vitcheck"]
+            if version:
+                origin["libraries"]["vitcheck"] = version
         path.write_text(json.dumps(manifest))
 
 
@@ -29,14 +31,9 @@ def misread(project):
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
     model = transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(num_hidden_layers=2, **sizes))
     model.save_pretrained(project.root / "dino")
-    project.photos(16)
     models = {
-        "dino": {"source": "hf:../dino", "checks": {"quality": {"images": "../photos"}}},
+        "dino": {"source": "hf:../dino"},
         "port": {"source": "hf:../port", "golden_of": "dino"},
-        "student": {
-            "source": project.tiny,
-            "checks": {"features": False, "quality": {"images": "../photos", "teacher": "dino"}},
-        },
     }
     shutil.copytree(project.root / "dino", project.root / "port")
     suite = project.write(checks={"features": {}}, models=models)
@@ -47,51 +44,46 @@ def misread(project):
     return suite
 
 
-def test_a_misread_models_goldens_are_stale_for_it_its_ports_and_its_students(project, misread):
-    as_first_release(project)
-    ran, results = project.cli("run", misread), vitcheck.run(misread).results
-    assert {(r.model, r.status) for r in results} == {
-        (name, "stale") for name in ("dino", "port", "student")
-    }
-    assert all("an earlier vitcheck, which ran dino wrongly" in r.message for r in results)
-    assert ran.code == 1
-    assert "vitcheck record" in ran.text
-    # The correction lowers both baselines.
-    assert {r.check for r in results if r.needs_force} == {"quality"}
-    assert "run `vitcheck record --force`" in ran.text
-    assert not vitcheck.record(misread).ok
-    assert vitcheck.record(misread, force=True).ok
-    assert vitcheck.run(misread).ok
-
-
-def test_a_misread_baseline_that_does_not_fall_needs_no_force(project, misread):
-    vitcheck.record(misread, force=True)
-    as_first_release(project)
-    ran = project.cli("run", misread, "-k", "quality")
-    assert (ran.code, "--force" in ran.text) == (1, False)
+@pytest.mark.parametrize(
+    ("version", "cause"),
+    [
+        (None, f"An earlier vitcheck recorded the golden; this is {vitcheck.__version__}."),
+        ("0.0.1", f"vitcheck went from 0.0.1 to {vitcheck.__version__}."),
+    ],
+)
+def test_a_misread_model_and_its_port_fail_until_recorded_again(project, misread, version, cause):
+    as_recorded_by(project, version)
+    results = vitcheck.run(misread).results
+    assert {(r.model, r.status) for r in results} == {("dino", "fail"), ("port", "fail")}
+    assert all(cause in " ".join(result.causes) for result in results)
     assert vitcheck.record(misread).ok
     assert vitcheck.run(misread).ok
 
 
-def test_the_same_change_against_a_newer_golden_is_a_failure(misread):
-    assert {r.status for r in vitcheck.run(misread, k="features").results} == {"fail"}
+def test_a_golden_of_this_version_does_not_name_vitcheck(misread):
+    results = vitcheck.run(misread).results
+    assert {result.status for result in results} == {"fail"}
+    assert not any("vitcheck" in cause for result in results for cause in result.causes)
 
 
-def test_an_old_golden_of_a_model_that_was_read_correctly_still_fails_it(project):
+def test_an_old_golden_passes_the_same_model_and_names_changed_weights(project):
     vitcheck.record(project.write())
-    as_first_release(project)
+    as_recorded_by(project, None)
     assert vitcheck.run(project.suite).ok
-    changed = project.write({"args": {"fault": "nudge"}})
-    assert {r.status for r in vitcheck.run(changed, k="features").results} == {"fail"}
+    results = vitcheck.run(project.write({"args": {"fault": "nudge"}}), k="features").results
+    assert {result.status for result in results} == {"fail"}
+    assert all("The weights changed" in " ".join(result.causes) for result in results)
 
 
-def test_giving_max_value_makes_an_old_golden_stale_and_fails_a_new_one(project):
+def test_giving_max_value_fails_an_old_golden_and_names_the_setting(project):
     Image.fromarray(data.camera().astype(np.uint16) * 128).save(project.root / "a.png")
     vitcheck.record(project.write(images=["../a.png"]))
+    as_recorded_by(project, None)
     suite = project.write({"preprocess": {"max_value": 32767}}, images=["../a.png"])
-    assert "max_value went from unset to 32767" in vitcheck.run(suite).results[0].message
-    as_first_release(project)
-    assert {result.status for result in vitcheck.run(suite).results} == {"stale"}
+    result = vitcheck.run(suite).results[0]
+    assert result.status == "fail"
+    assert "max_value went from unset to 32767" in result.message
+    assert "An earlier vitcheck" in " ".join(result.causes)
 
 
 def test_a_callers_autocast_does_not_reach_a_run_in_fp32(project):

@@ -72,7 +72,6 @@ def test_the_recipe_in_processor_config_is_read(tmp_path):
     (tmp_path / "processor_config.json").write_text(json.dumps(shared))
     model = load(f"hf:{tmp_path}")
     assert (model.recipe.size, model.recipe.mean, model.notes) == (64, (0.1, 0.2, 0.3), ())
-    assert [each.recipe_only for each in model.network.corrections] == [True]
 
 
 def test_a_timm_model_inside_transformers_has_timms_recipe(tmp_path):

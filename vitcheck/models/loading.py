@@ -12,7 +12,7 @@ from dataclasses import replace
 import torch
 
 from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe, Shape, size_text
+from vitcheck.core.spec import ModelSpec, Precision, Recipe, Shape, size_text
 from vitcheck.core.text import counted
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.models.model import Model
@@ -77,7 +77,7 @@ def _load(
         network = (
             SOURCES.load(spec.prefix).load(spec) if spec.module is None else _adopt(spec, device)
         )
-        recipe, corrections = network.recipe or Recipe(), network.corrections
+        recipe = network.recipe or Recipe()
         notes += [Note(reason="model", text=text) for text in network.notes]
         assumed = network.recipe is None or network.recipe_assumed
         # Running a half-precision model in fp32 would hide its overflows.
@@ -103,7 +103,7 @@ def _load(
                 architectures=network.siblings,
             )
             note("checkpoint", loaded.note, loaded.general_note)
-            corrections, file = corrections + loaded.corrections, loaded.file
+            file = loaded.file
             if loaded.mean and loaded.std:
                 recipe, assumed = replace(recipe, mean=loaded.mean, std=loaded.std), False
         if spec.adapter and spec.module is None:
@@ -127,10 +127,7 @@ def _load(
         notes.append(rounding_note(spec.shape, recipe))
     if assumed and not {"mean", "std"} <= spec.preprocess.keys():
         note("assumed_preprocessing", f"preprocessing assumed: {recipe}")
-    if recipe.max_value or recipe.bands:
-        what = "it read every image as RGB over the whole range of its file's type"
-        corrections += (Correction(what, recipe_only=True),)
-    return Model(spec, network, recipe, device, precision, tuple(notes), corrections, file)
+    return Model(spec, network, recipe, device, precision, tuple(notes), file)
 
 
 def _precision_of(module: torch.nn.Module) -> Precision:

@@ -18,7 +18,7 @@ from PIL import Image
 from vitcheck.core import devices
 from vitcheck.core.names import shortest
 from vitcheck.core.outputs import Outputs
-from vitcheck.core.spec import Correction, ModelSpec, Precision, Recipe, size_text
+from vitcheck.core.spec import ModelSpec, Precision, Recipe, size_text
 from vitcheck.data import images
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.metrics import sketch
@@ -38,7 +38,6 @@ class Model:
     device: torch.device
     precision: Precision = "fp32"
     note_details: tuple[Note, ...] = ()
-    corrections: tuple[Correction, ...] = ()
     checkpoint_file: Path | None = None
     render: Callable[[Image.Image, images.View], images.Pixels] = images.render
     most: int | None = None

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from vitcheck.core.spec import Correction, Recipe
+from vitcheck.core.spec import Recipe
 from vitcheck.errors import ModelError, UnavailableError, describe
 
 Raw = Mapping[str, torch.Tensor]
@@ -48,7 +48,6 @@ class Network:
     """How many input channels it takes, where the source knows."""
     notes: tuple[str, ...] = ()
     """What the report should say of it, such as a preprocessing step that is not reproduced."""
-    corrections: tuple[Correction, ...] = ()
     sigmoid: bool = False
     """Each class has a probability of its own, where a softmax would make them add up to 1."""
     finish: Callable[[Any], torch.nn.Module] | None = None

@@ -502,12 +502,12 @@ def test_a_saved_processor_gives_the_normalisation(tmp_path, state):
     assert "cannot normalise" in refusal(tmp_path)
 
 
-def test_processor_config_goes_first_as_in_transformers_and_corrects_old_goldens(tmp_path, state):
+def test_processor_config_goes_first_as_in_transformers(tmp_path, state):
     import transformers
 
     save_file(state, tmp_path / "model.safetensors")
     transformers.BitImageProcessor(image_mean=[0.9] * 3).save_pretrained(tmp_path)
-    assert load_into(Net(), tmp_path).corrections == ()
+    assert load_into(Net(), tmp_path).mean == (0.9,) * 3
     nested = transformers.BitImageProcessor(image_mean=[0.1, 0.2, 0.3]).to_json_string()
     (tmp_path / "processor_config.json").write_text(f'{{"image_processor": {nested}}}')
     theirs, loaded = (
@@ -515,7 +515,6 @@ def test_processor_config_goes_first_as_in_transformers_and_corrects_old_goldens
         load_into(Net(), tmp_path),
     )
     assert loaded.mean == tuple(theirs.image_mean) == (0.1, 0.2, 0.3)
-    assert [correction.recipe_only for correction in loaded.corrections] == [True]
 
 
 @pytest.mark.parametrize("mean", [(0.1, 0.2, 0.3), (0.1, 0.2, 0.3, 0.4), (0.1,)])
@@ -528,10 +527,9 @@ def test_lightly_s_fine_tuning_gives_one_mean_and_std_for_each_channel(save, mea
     }
     loaded = load_into(module, save(tree))
     assert (loaded.mean, loaded.std) == (mean, std)
-    assert [correction.recipe_only for correction in loaded.corrections] == [True]
     tree["model_init_args"]["image_normalize"] = None
     loaded = load_into(module, save(tree, "plain.pt"))
-    assert (loaded.mean, loaded.corrections) == (None, ())
+    assert loaded.mean is None
 
 
 @pytest.mark.hub

@@ -95,15 +95,15 @@ class Diagnoser:
     ) -> Diagnosis:
         """`outputs` and the golden's `stages` are one image's. `noisy` blurs their comparison."""
         if change.level == "changed":
-            also = (
+            causes = [f"The change begins in the input: {change.how}."]
+            if (
                 self.canary_error > self.limit
                 and self.model.recipe.shape == self.origin.preprocessing.shape
-            )
-            causes = [f"The change begins in the input: {change.how}."]
-            causes += [
-                "The output for the canary, a fixed synthetic input that needs no decoding or "
-                "resize, has changed too."
-            ] * also
+            ):
+                causes.append(
+                    "The output for the canary, a fixed synthetic input that needs no decoding or "
+                    "resize, has changed too."
+                )
             return Diagnosis((*causes, self.context), begins="input")
         own = None if outputs.stages is None else outputs.stages[0]
         if (
@@ -314,4 +314,6 @@ class Diagnoser:
             for name, value in now.items()
             if value and then.get(name) not in (None, value)
         ]
+        if "vitcheck" not in origin.libraries:  # the first release did not list itself
+            moves.insert(0, f"An earlier vitcheck recorded the golden; this is {now['vitcheck']}.")
         return " ".join([weights, *moves])

@@ -28,11 +28,9 @@ class CheckpointContents:
     tensors: dict[str, Tensor]
     # The start of each name that is such a path, as "state_dict.".
     containers: dict[str, str] = field(default_factory=dict)
-    # From lightly-train: the names of the weights that it exports, and its `normalize_args`.
+    # From lightly-train: the names of the weights that it exports, and its mean and std.
     exported: frozenset[str] = frozenset()
     normalize_args: dict[object, object] = field(default_factory=dict)
-    # From lightly-train's fine-tuning, which keeps the mean and std in `model_init_args`.
-    image_normalize: dict[object, object] = field(default_factory=dict)
     # From a distributed checkpoint, whose `tensors` have no values until this reads them.
     fetch: Callable[[Iterable[str]], dict[str, Tensor]] | None = None
 
@@ -115,9 +113,9 @@ def _flatten(tree: object) -> CheckpointContents:
         tensors |= whole
         containers |= dict.fromkeys(whole, place)
         exported = frozenset(whole)
-    normalize_args = entries(lightly.get("normalize_args"))
-    image_normalize = entries(entries(entries(tree).get("model_init_args")).get("image_normalize"))
-    return CheckpointContents(tensors, containers, exported, normalize_args, image_normalize)
+    fine_tuning = entries(entries(tree).get("model_init_args"))
+    normalize_args = lightly.get("normalize_args") or fine_tuning.get("image_normalize")
+    return CheckpointContents(tensors, containers, exported, entries(normalize_args))
 
 
 def _walk(tree: object, *, into_objects: bool = False) -> Iterator[tuple[str, str, Tensor]]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from vitcheck.core.spec import Correction
 from vitcheck.errors import CheckpointError, describe
 from vitcheck.models.checkpoints.files import CheckpointContents, read
 from vitcheck.models.checkpoints.locate import PRETRAINED_NAMES
@@ -21,16 +20,12 @@ class Normalisation:
     mean: PerChannel | None = None
     std: PerChannel | None = None
     remark: str = ""
-    corrections: tuple[Correction, ...] = ()
 
 
 def find_normalisation(file: Path, contents: CheckpointContents, channels: int) -> Normalisation:
     """A single value is repeated for each of the model's `channels`."""
     if args := contents.normalize_args:
         return _checked(file, args.get("mean"), args.get("std"), "", channels)
-    if args := contents.image_normalize:
-        found = _checked(file, args.get("mean"), args.get("std"), "", channels)
-        return _ignored_before(found, "the checkpoint's image_normalize")
 
     folder = file.resolve().parent
     last = folder.parent / "checkpoints" / "last.ckpt"
@@ -49,14 +44,9 @@ def find_normalisation(file: Path, contents: CheckpointContents, channels: int) 
     # In the order in which transformers looks.
     whole = file.with_name("processor_config.json")
     if config := entries(_read_json(whole).get("image_processor")):
-        return _ignored_before(_from_processor(whole, config, channels), whole.name)
+        return _from_processor(whole, config, channels)
     alone = file.with_name("preprocessor_config.json")
     return _from_processor(alone, _read_json(alone), channels)
-
-
-def _ignored_before(found: Normalisation, origin: str) -> Normalisation:
-    correction = Correction(f"it ignored the mean and std in {origin}", recipe_only=True)
-    return replace(found, corrections=(correction,)) if found.mean else found
 
 
 def _read_json(file: Path) -> dict[object, object]:

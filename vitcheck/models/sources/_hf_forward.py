@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from vitcheck.core.spec import Correction
 from vitcheck.errors import ModelError
 from vitcheck.models.network import Raw, grid_of, tapped, tokens_to_grid
 
@@ -43,20 +42,6 @@ def _pools_with_weights(module: Any) -> bool:
     if kind == "aimv2_vision_model" or hasattr(inner, "post_layernorm"):
         return bool(getattr(inner, "use_head", True))
     return False
-
-
-def corrections(module: Any) -> tuple[Correction, ...]:
-    config = module.config
-    misread = {
-        "it read the features before the final norm": _base_is_encoder(module)
-        or (_is_masked_beit(module) and not config.use_mean_pooling),
-        "it left out the pooled output, which is now the CLS token": _pools_with_weights(module)
-        and not classifies(module),
-        "it read MAE's blocks with the patches shuffled": config.model_type == "vit_mae",
-        "it took a small patch grid for a single patch": config.model_type == "pvt"
-        and config.image_size <= 128,
-    }
-    return tuple(Correction(what) for what, applies in misread.items() if applies)
 
 
 def _is_masked_beit(module: Any) -> bool:

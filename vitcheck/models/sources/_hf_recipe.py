@@ -12,7 +12,7 @@ import torch
 import transformers
 from PIL import Image
 
-from vitcheck.core.spec import Correction, Interpolation, Recipe, Shape, size_text
+from vitcheck.core.spec import Interpolation, Recipe, Shape, size_text
 from vitcheck.errors import describe
 from vitcheck.models.sources import _recipes
 
@@ -25,7 +25,6 @@ class Preprocessing:
     bgr: bool = False
     """The model takes the normalised channels in reverse order."""
     notes: tuple[str, ...] = ()
-    corrections: tuple[Correction, ...] = ()
 
 
 def read(folder: Path, fixed: Shape | None, channels: int) -> Preprocessing:
@@ -33,35 +32,24 @@ def read(folder: Path, fixed: Shape | None, channels: int) -> Preprocessing:
     shared = (folder / SHARED_FILE).is_file() and "image_processor" in json.loads(
         (folder / SHARED_FILE).read_bytes()
     )
-    own = (folder / OWN_FILE).is_file()
-    if not shared and not own:
+    if not shared and not (folder / OWN_FILE).is_file():
         return Preprocessing()
     # The processor itself is asked, because old configs rely on its class's defaults.
     processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    misread = [] if own else [f"it ignored {SHARED_FILE}"]
-    recipe = _normalise(_resize(processor, misread), processor, channels, misread)
+    recipe = _normalise(_resize(processor), processor, channels)
     bgr, found = _compare(recipe, processor) if channels == 3 else (False, None)
     if fixed and fixed != recipe.shape:
         found = f"it gives {size_text(*recipe.shape)} px, and the model takes {size_text(*fixed)}"
         recipe = recipe.with_shape(*fixed)
-    corrections = [Correction(what, recipe_only=True) for what in misread]
-    if recipe.width:
-        corrections.append(_recipes.SQUARE_CORRECTION)
-    if bgr:
-        corrections.insert(0, Correction("it gave RGB to a model that takes BGR"))
-    return Preprocessing(
-        recipe,
-        bgr,
-        _recipes.note(type(processor).__name__, found, _unsupported(processor)),
-        tuple(corrections),
-    )
+    notes = _recipes.note(type(processor).__name__, found, _unsupported(processor))
+    return Preprocessing(recipe, bgr, notes)
 
 
 def _is(processor: Any, family: str) -> bool:
     return type(processor).__name__.startswith(f"{family}ImageProcessor")
 
 
-def _resize(processor: Any, misread: list[str]) -> Recipe:
+def _resize(processor: Any) -> Recipe:
     found = processor.to_dict()
     interpolation = cast(Interpolation, Image.Resampling(found["resample"]).name.lower())
     if patches := found.get("max_num_patches"):  # NaFlex, as it treats a square picture
@@ -75,10 +63,7 @@ def _resize(processor: Any, misread: list[str]) -> Recipe:
     size = found["crop_size"]["height"] if found.get("do_center_crop") else side
     if _is(processor, "Levit") and crops:
         side = int(256 / 224 * side)
-        misread.append("it left out LeViT's resize to 256 / 224 of the size")
     elif _is(processor, "PoolFormer") and found.get("crop_pct"):
-        if not crops or side >= 384:
-            misread.append("it misread PoolFormer's crop_pct")
         side, crops = int(side / found["crop_pct"]), True
     elif found.get("crop_pct") and crops:  # ConvNeXt's rule, which ResNets use too
         crops = side < 384
@@ -89,23 +74,20 @@ def _resize(processor: Any, misread: list[str]) -> Recipe:
     return recipe.with_shape(size, given.get("width") or size)
 
 
-def _normalise(recipe: Recipe, processor: Any, channels: int, misread: list[str]) -> Recipe:
+def _normalise(recipe: Recipe, processor: Any, channels: int) -> Recipe:
     """A recipe's mean and std apply to pixels in 0 to 1, so every other scaling is folded in."""
     found = processor.to_dict()
     rescales, normalises = found.get("do_rescale", True), found.get("do_normalize", True)
     if normalises and _is(processor, "MobileViT"):  # it has a mean and std, and never uses them
         normalises = False
-        misread.append("it normalised the pixels, which MobileViT's processor does not")
     mean, std = (
         torch.tensor(value, dtype=torch.float64)
         for value in ((found["image_mean"], found["image_std"]) if normalises else (0, 1))
     )
     if rescales and found.get("rescale_offset"):
         mean = mean + 1
-        misread.append("it ignored the processor's rescale_offset")
     if found.get("include_top"):  # EfficientNet divides by the std a second time
         std = std * torch.tensor(found["image_std"], dtype=torch.float64)
-        misread.append("it ignored the processor's include_top")
     scale = round(255 * (found.get("rescale_factor", 1 / 255) if rescales else 1), 9)
     means, stds = (
         tuple(((each.expand(channels) if each.numel() == 1 else each) / scale).tolist())

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from PIL import Image
 
-from vitcheck.core.spec import Correction, Recipe
+from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 
 MAX_LEVELS = 0.6
@@ -16,10 +16,6 @@ MAX_LEVELS = 0.6
 by rounding, which averages a quarter of a level."""
 SATELLITE_MEAN, SATELLITE_STD = (0.430, 0.411, 0.296), (0.213, 0.156, 0.143)
 """Of DINOv3's SAT-493M weights."""
-SATELLITE_CORRECTION = Correction(
-    "it used ImageNet's mean and std for DINOv3's satellite weights", recipe_only=True
-)
-SQUARE_CORRECTION = Correction("it made the model's input square", recipe_only=True)
 
 
 @functools.cache
@@ -43,7 +39,7 @@ def difference(recipe: Recipe, theirs: torch.Tensor) -> str | None:
 
 def note(library: str, found: str | None, settings: Sequence[str] = ()) -> tuple[str, ...]:
     """The report's note on a difference, with the settings that a `Recipe` cannot express."""
-    if found is None and not settings:
-        return ()
-    reasons = [found] * bool(found) + [f"{setting} is not reproduced" for setting in settings]
-    return (f"preprocessing differs from {library}: {'; '.join(map(str, reasons))}",)
+    reasons = [f"{setting} is not reproduced" for setting in settings]
+    if found:
+        reasons.insert(0, found)
+    return (f"preprocessing differs from {library}: {'; '.join(reasons)}",) if reasons else ()

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers
 
-from vitcheck.core.spec import Correction, ModelSpec, Recipe
+from vitcheck.core.spec import ModelSpec, Recipe
 from vitcheck.core.text import listed
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, suggest
@@ -223,14 +223,12 @@ def _network(
         convert=convert,
         channels=channels,
         notes=published.notes,
-        corrections=_hf_forward.corrections(module) + published.corrections,
     )
     if config.model_type == "timm_wrapper":
         return _as_timm(network)
     if published.recipe is None and "sat493m" in str(folder):
         satellite = Recipe(mean=_recipes.SATELLITE_MEAN, std=_recipes.SATELLITE_STD)
-        corrections = (*network.corrections, _recipes.SATELLITE_CORRECTION)
-        return replace(network, recipe=satellite, corrections=corrections)
+        return replace(network, recipe=satellite)
     return network
 
 
@@ -240,7 +238,6 @@ def _as_timm(network: Network) -> Network:
 
     module: Any = network.module
     inner = timm.network(module.timm_model, assumed=False, config=module.config.pretrained_cfg)
-    ignored = Correction("it ignored timm's preprocessing in config.json", recipe_only=True)
     return replace(
         inner,
         module=module,
@@ -248,5 +245,4 @@ def _as_timm(network: Network) -> Network:
         labels=network.labels,
         libraries=network.libraries,
         convert=network.convert,
-        corrections=(*inner.corrections, ignored),
     )

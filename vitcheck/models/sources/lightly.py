@@ -50,11 +50,8 @@ def load(spec: ModelSpec) -> Network:
     network = _network(wrapped, spec.target, assumed=bool(spec.checkpoint))
     network = replace(network, channels=spec.args.get("in_chans", channels))
     if "sat493m" in f"{name} {spec.args.get('weights')}" or spec.args.get("is_sat493m_weights"):
-        network = replace(
-            network,
-            recipe=replace(_DINOV3, mean=_recipes.SATELLITE_MEAN, std=_recipes.SATELLITE_STD),
-            corrections=(_recipes.SATELLITE_CORRECTION,),
-        )
+        satellite = replace(_DINOV3, mean=_recipes.SATELLITE_MEAN, std=_recipes.SATELLITE_STD)
+        network = replace(network, recipe=satellite)
     if spec.checkpoint:
         return network
     if ("notpretrained" in name or name.startswith("_")) and not spec.args.get("weights"):

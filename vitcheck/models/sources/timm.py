@@ -10,7 +10,7 @@ import timm
 import timm.data
 import torch
 
-from vitcheck.core.spec import Correction, ModelSpec, Recipe
+from vitcheck.core.spec import ModelSpec, Recipe
 from vitcheck.core.text import listed
 from vitcheck.data.labels import unnamed
 from vitcheck.errors import ModelError, suggest
@@ -108,11 +108,6 @@ def network(module: Any, *, assumed: bool, config: dict[str, Any] | None = None)
         mean=tuple(data["mean"]),
         std=tuple(data["std"]),
     ).with_shape(size, width)
-    misread = {
-        "it took PiT's class token for its features": _family(module) == "pit",
-        "it took a register for the CLS token": _has_only_registers(module),
-        "it left out the pooled output, which is now the CLS token": _pools_with_weights(module),
-    }
     return Network(
         module,
         _forward,
@@ -125,8 +120,6 @@ def network(module: Any, *, assumed: bool, config: dict[str, Any] | None = None)
         libraries=("timm",),
         channels=getattr(module, "in_chans", None),
         notes=_differences(recipe, data),
-        corrections=tuple(Correction(what) for what, applies in misread.items() if applies)
-        + (_recipes.SQUARE_CORRECTION,) * (size != width),
     )
 
 

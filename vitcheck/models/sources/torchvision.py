@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torchvision import models
 
-from vitcheck.core.spec import Correction, ModelSpec, Recipe
+from vitcheck.core.spec import ModelSpec, Recipe
 from vitcheck.errors import ModelError, suggest
 from vitcheck.models.network import Network, Raw, downloading, shapes_of, tapped, tokens_to_grid
 from vitcheck.models.sources import _recipes
@@ -69,7 +69,6 @@ def _as_published(spec: ModelSpec, weights: Any) -> Network:
         network,
         convert=None if module.aux_logits else _without_auxiliary_heads,
         notes=(*network.notes, note),
-        corrections=(Correction("it left out the published model's transform_input"),),
     )
 
 
