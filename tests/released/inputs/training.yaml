@@ -1,0 +1,16 @@
+name: training
+size: 24
+images: val
+checks: {}
+models:
+  teacher:
+    source: python:model.py:build
+    preprocess: {fit: squash}
+    reference: true
+  student:
+    source: python:model.py:build
+    preprocess: {fit: squash}
+    checks:
+      teacher: {model: teacher}
+      quality: {teacher: teacher}
+      knn: {folder: val, k: 3}
