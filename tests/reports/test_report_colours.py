@@ -1,12 +1,13 @@
 import numpy as np
 import report_samples as samples
-from PIL import Image
+from skimage.transform import resize
 
 from vitcheck.reports import colours
 
 
 def smooth_grid(side, seed=0):
-    return colours.resample(np.random.default_rng(seed).normal(size=(4, 4, 8)), side, side)
+    coarse = np.random.default_rng(seed).normal(size=(4, 4, 8))
+    return resize(coarse, (side, side), order=1, mode="edge")
 
 
 def distance(a, b):
@@ -57,10 +58,10 @@ def test_fewer_than_three_components_still_make_a_map():
     assert colours.maps([samples.panel(side=2, k=1)])[0].shape == (2, 2, 3)
 
 
-def test_enlarging_matches_pillows_bilinear():
+def test_enlarging_is_bilinear_between_the_patches_centres():
     rgb = np.random.default_rng(0).integers(0, 256, (14, 10, 3), dtype=np.uint8)
-    expected = np.asarray(Image.fromarray(rgb).resize((160, 224), Image.Resampling.BILINEAR))
-    assert np.abs(colours.enlarge(rgb, 224, 160).astype(int) - expected).max() <= 1
+    expected = resize(rgb, (224, 160), order=1, mode="edge", preserve_range=True).round()
+    assert np.abs(colours.enlarge(rgb, 224, 160) - expected).max() <= 1
 
 
 def test_noise_on_a_coarse_grid_does_not_reproduce_the_first_map():

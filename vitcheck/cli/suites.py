@@ -78,7 +78,9 @@ def init(
 
     path = output or Path("suites", "student.yaml" if teacher else "model.yaml")
     needs_checkpoint = starter.write(path, source, teacher, images)
-    arguments = shlex.join([path.as_posix(), *["--checkpoint", "student=PATH"] * needs_checkpoint])
+    arguments = shlex.quote(path.as_posix())
+    if needs_checkpoint:
+        arguments += " --checkpoint student=PATH"
     typer.echo(f"Wrote {path}. Next:")
     for command in ("record", "run"):
         typer.echo(f"  vitcheck {command} {arguments}")

@@ -53,7 +53,8 @@ def models(word: str = "") -> list[SourceListing]:
         parts = [part for model in known for part in re.split(r"[/._-]", _target(model))]
         hint = suggest(wanted, [*parts, *map(_target, known)])
         remarks = [listing.problem for listing in listings if listing.problem]
-        remarks += ["hf:<repo> loads any repository of the hub."] * (not alone or prefix == "hf")
+        if not alone or prefix == "hf":
+            remarks.append("hf:<repo> loads any repository of the hub.")
         raise UsageError("\n".join([f"no listed model matches {word!r}. {hint}", *remarks]))
     return found
 

@@ -98,12 +98,11 @@ def usual_white(samples: Samples) -> float:
         )
     if 0 < high < white / (16 if floating else 4):
         bits = next(bits for bits in (8, 10, 12, 14) if high < 2**bits)
-        guess = f"{high:.2g}" if floating else 2**bits - 1
+        guess, depth = (f"{high:.2g}", "") if floating else (2**bits - 1, f" for {bits}-bit data")
         raise ImageError(
             f"its brightest value is {high:g} of {white}, so the model would see it nearly black. "
             f"Give the value that means white, as in `preprocess: {{max_value: {guess}}}`"
-            + (f" for {bits}-bit data" * (not floating))
-            + f", or {white} if the image really is that dark"
+            f"{depth}, or {white} if the image really is that dark"
         )
     return white
 

@@ -55,7 +55,7 @@ class RecordingConditions(_Record):
 
     @field_serializer("preprocessing")
     def _without_unset(self, recipe: Recipe) -> dict[str, Any]:
-        """So that a golden which uses no later setting opens in the first release too."""
+        """A setting that a golden does not use must not change its bytes or its key."""
         return {
             key: value for key, value in dataclasses.asdict(recipe).items() if value is not None
         }

@@ -138,7 +138,7 @@ class ModuleChecker:
     def _keep(self, report: Report) -> None:
         """In the session's report, each call is a suite of its own, named after the test."""
         self._calls += 1
-        ordinal = f"#{self._calls} " * (self._calls > 1)
+        ordinal = f"#{self._calls} " if self._calls > 1 else ""
         label = {"suite": f"{self._test.nodeid} {ordinal}".rstrip()}
         parts = {
             field: tuple(part.model_copy(update=label) for part in getattr(report, field))

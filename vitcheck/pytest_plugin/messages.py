@@ -46,11 +46,12 @@ def record_hints(
         if pair.partition("=")[0] in suite.models
     ]
     report = report.model_copy(update={"invocations": {suite.name: ()}})
-    return [
-        f"{step.when}: {shlex.join(command)}" + " --vitcheck-force" * ("--force" in step.arguments)
-        for step in advice.next_steps(report, pictures=False)
-        if step.arguments[0] == "record"
-    ]
+    hints = []
+    for step in advice.next_steps(report, pictures=False):
+        if step.arguments[0] == "record":
+            force = " --vitcheck-force" if "--force" in step.arguments else ""
+            hints.append(f"{step.when}: {shlex.join(command)}{force}")
+    return hints
 
 
 def of_result(result: Result, notes: Sequence[str], hints: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from vitcheck.core import alignment
 from vitcheck.results import Panel
@@ -38,18 +39,6 @@ def stretch(grid: Grid) -> Grid:
     flat = high <= low
     scaled: Grid = np.where(flat, 0.5, (leading - low) / np.where(flat, 1, high - low))
     return scaled.clip(0, 1)
-
-
-def resample(grid: Grid, rows: int, columns: int) -> Grid:
-    """`(h, w, c) -> (rows, columns, c)`, bilinear between the centres of the cells."""
-    for axis, size in enumerate((rows, columns)):
-        old = grid.shape[axis]
-        at = ((np.arange(size) + 0.5) * old / size - 0.5).clip(0, old - 1)
-        below = at.astype(int)
-        weight = (at - below).reshape((-1, 1, 1) if axis == 0 else (-1, 1))
-        above = np.minimum(below + 1, old - 1)
-        grid = grid.take(below, axis) * (1 - weight) + grid.take(above, axis) * weight
-    return grid
 
 
 def align(grids: Sequence[Grid | None], regions: Sequence[Region] = ()) -> list[Rgb | None]:
@@ -103,7 +92,7 @@ def maps(panels: Sequence[Panel], *, lead: str | None = None) -> list[Rgb | None
 
 def enlarge(rgb: Rgb, height: int, width: int) -> Rgb:
     """`(h, w, 3) -> (height, width, 3)`, bilinear."""
-    return _to_bytes(resample(rgb / 255, height, width))
+    return np.array(Image.fromarray(rgb).resize((width, height), Image.Resampling.BILINEAR))
 
 
 def _to_bytes(colours: Grid) -> Rgb:

@@ -1,8 +1,9 @@
-"""YAML to plain data, remembering the line of every key."""
+"""YAML to plain data, remembering the line of every key, and back."""
 
 from __future__ import annotations
 
 import functools
+import io
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -76,8 +77,10 @@ def read(path: Path, *, overridden: Collection[Key] = ()) -> SuiteDocument:
     try:
         root = YAML(typ="safe", pure=True).compose(content)
     except MarkedYAMLError as error:
-        pasted = ". It holds no-break spaces, as pasted text may; use plain ones"
-        raise SuiteError(_syntax(path, error) + pasted * (b"\xc2\xa0" in content)) from error
+        problem = _syntax(path, error)
+        if b"\xc2\xa0" in content:
+            problem += ". It holds no-break spaces, as pasted text may; use plain ones"
+        raise SuiteError(problem) from error
     except YAMLError as error:
         raise SuiteError(f"{path}: this is not UTF-8 or UTF-16 text; save it as UTF-8") from error
     except RecursionError as error:
@@ -90,6 +93,15 @@ def read(path: Path, *, overridden: Collection[Key] = ()) -> SuiteDocument:
     document.data = _NodeReader(document, overridden).value(root, ())
     document.raise_problems()
     return document
+
+
+def dump(data: dict[str, Any]) -> str:
+    """Block style, in the order given. It has no anchors, which could clash with a suite's own."""
+    writer, text = YAML(pure=True), io.StringIO()
+    writer.representer.ignore_aliases = lambda _: True
+    writer.width = 4096
+    writer.dump(data, text)
+    return text.getvalue()
 
 
 def _syntax(path: Path, error: MarkedYAMLError) -> str:

@@ -189,7 +189,7 @@ def _problems(error: ErrorDetails) -> dict[Key, str]:
         case "unknown_keys":
             return {(*inner, key): problem for key, problem in details["problems"].items()}
         case "value_error":
-            problem = problem.removeprefix("Value error, ")
+            problem = str(details["error"])
         case "missing":
             problem = "this key is required"
         case "too_short":
@@ -202,6 +202,7 @@ def _problems(error: ErrorDetails) -> dict[Key, str]:
             choices = re.findall(r"'([^']*)'", details["expected"])
             problem = f"unknown value {str(got)[:80]!r}. {suggest(str(got), choices)}"
         case _:
-            shown = f" (got {str(got)[:80]!r})" * isinstance(got, str | int | float)
-            problem = f"{problem[0].lower()}{problem[1:]}{shown}"
+            problem = problem[0].lower() + problem[1:]
+            if isinstance(got, str | int | float):
+                problem += f" (got {str(got)[:80]!r})"
     return {inner: problem}

@@ -122,12 +122,14 @@ def write(path: Path, source: str | None, teacher: str | None, images: str | Non
             model=_lines(model),
             teacher=_lines(_entry(teacher, folder)),
             quality="  quality: {}" if count >= MIN_IMAGES else hint,
-            knn=knn and f"\n  {knn}",
+            knn=f"\n  {knn}" if knn else "",
         )
     else:
-        hint = f"\n    # checkpoint: {_quoted(relative_path(folder, 'weights/best.pt'))}"
-        more = hint * (not has_weights) + (knn and f"\n    checks:\n      {knn}")
-        text = _MODEL.format(images=listed, model=_lines(model) + more)
+        text = _MODEL.format(images=listed, model=_lines(model))
+        if not has_weights:
+            text += f"    # checkpoint: {_quoted(relative_path(folder, 'weights/best.pt'))}\n"
+        if knn:
+            text += f"    checks:\n      {knn}\n"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.representer import SafeRepresenter
 
 from vitcheck.commands.audit import thresholds
 from vitcheck.core.audit_results import SuiteEdit, YamlAdvice
 from vitcheck.core.spec import ModelSpec, Suite
+from vitcheck.suite import document
 
 
 def advice(suite: Suite, edits: Mapping[str, Sequence[SuiteEdit]]) -> YamlAdvice | None:
@@ -36,7 +35,7 @@ def advice(suite: Suite, edits: Mapping[str, Sequence[SuiteEdit]]) -> YamlAdvice
     return YamlAdvice(
         where=f"In {suite.path.name if suite.path else 'the suite'}, put `checks:` under {whose}, "
         "in place of that model's own if it has one",
-        yaml=_dump({"models": models}),
+        yaml=document.dump({"models": models}),
     )
 
 
@@ -56,23 +55,7 @@ def _as_written(file: Mapping[str, Any], model: ModelSpec) -> dict[str, Any]:
 
 def _as_loaded(model: ModelSpec) -> dict[str, Any]:
     return {
-        check.name: check.options.model_dump(mode="json", exclude_unset=True)
+        check.name: check.options.modeldocument.dump(mode="json", exclude_unset=True)
         for check in model.checks
         if not check.implied
     }
-
-
-class _WithoutAliases(SafeRepresenter):
-    def ignore_aliases(self, data: Any) -> bool:
-        """An anchor of ours could clash with one in the suite."""
-        return True
-
-
-def _dump(data: Mapping[str, Any]) -> str:
-    writer, text = YAML(typ="safe", pure=True), io.StringIO()
-    writer.Representer = _WithoutAliases
-    writer.default_flow_style = False
-    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    writer.width = 4096
-    writer.dump(data, text)
-    return text.getvalue()

@@ -66,9 +66,11 @@ def audit(
             }
     models = [audited for name in given.models if (audited := found[name])]
     edits = {each.name: each.remedy.edits for each in models if each.remedy and each.remedy.edits}
-    notes = [f"The selection matches none of the {len(planned)} checks."] * (not items)
+    notes = []
     if not chosen:
-        notes = ["The selection leaves no change to try."]
+        notes.append("The selection leaves no change to try.")
+    elif not items:
+        notes.append(f"The selection matches none of the {len(planned)} checks.")
     if edits and len(chosen) < len(catalogue.CHANGES):
         notes.append("The advice was tried on the selected changes only.")
     if edits and any(change.harmless and change not in chosen for change in catalogue.CHANGES):

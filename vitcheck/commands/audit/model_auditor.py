@@ -92,7 +92,7 @@ class ModelAuditor:
         keep = change is _NO_CHANGE  # its outputs are compared with those of every change
         with (
             nullcontext(self.folder) if keep else TemporaryDirectory(dir=self.folder) as folder,
-            torch.random.fork_rng([device] * (device.type == "cuda")),
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
             devices.exact(),
             images.whole_files_only(),
             changed.around(),

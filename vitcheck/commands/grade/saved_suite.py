@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import copy
-import io
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from vitcheck.core import storage
 from vitcheck.errors import UsageError
+from vitcheck.suite import document
 from vitcheck.suite.starter import relative_path, relative_source
 
 _HEADER = "# Written by `vitcheck grade`. `vitcheck run` on this file gives the same verdict.\n"
@@ -33,8 +31,5 @@ def save(data: dict[str, Any], path: Path) -> None:
             )
         if "source" in keys:
             keys["source"] = relative_source(keys["source"], folder)
-    writer, text = YAML(pure=True), io.StringIO()
-    writer.representer.ignore_aliases = lambda _: True
-    writer.dump(data, text)
     folder.mkdir(parents=True, exist_ok=True)
-    storage.write_whole(path, (_HEADER + text.getvalue()).encode())
+    storage.write_whole(path, (_HEADER + document.dump(data)).encode())

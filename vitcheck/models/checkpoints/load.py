@@ -89,11 +89,16 @@ def load_into(
         module.load_state_dict(state)
     except RuntimeError as error:
         raise CheckpointError(f"{file} could not be loaded: {describe(error)}") from error
-    note = "; ".join(filter(None, [*_remarks(file, contents, match), normalisation.remark]))
     log.info("read the checkpoint %s", file)
-    rest = note.removeprefix(f"loaded {file.name}")
-    general_note = rest and f"loaded the checkpoint{rest}"
-    return LoadedCheckpoint(**vars(normalisation), file=file, note=note, general_note=general_note)
+    details = f": {match.part.label}" if match.part.label else ""
+    for remark in filter(None, [*_remarks(file, contents, match), normalisation.remark]):
+        details += f"; {remark}"
+    return LoadedCheckpoint(
+        **vars(normalisation),
+        file=file,
+        note=f"loaded {file.name}{details}",
+        general_note=f"loaded the checkpoint{details}" if details else "",
+    )
 
 
 def _with_values(
@@ -135,8 +140,7 @@ def _check_types(file: Path, state: dict[str, Tensor], module: nn.Module) -> Non
 
 def _remarks(file: Path, contents: CheckpointContents, match: WeightMatch) -> list[str]:
     part = match.part
-    remarks = [f"loaded {file.name}: {part.label}" if part.label else f"loaded {file.name}"]
-    remarks += part.remarks
+    remarks = list(part.remarks)
     if (file.parent / ADAPTER_CONFIG).is_file():
         remarks.append("the PEFT adapter beside it is applied only by `adapter:`")
     types: Counter[str] = Counter()

@@ -75,7 +75,8 @@ def _inside(route: ArchitectureSummary) -> list[tuple[str, str]]:
         )
     if route.tokens:
         kinds = [k if k == "CLS" else words.counted(n, k) for k, n in route.special.items()]
-        found.append(("tokens", f"{route.tokens:,}" + f" with {' and '.join(kinds)}" * bool(kinds)))
+        special = f" with {' and '.join(kinds)}" if kinds else ""
+        found.append(("tokens", f"{route.tokens:,}{special}"))
     if route.blocks:
         found.append(("blocks", str(route.blocks)))
     outputs = []

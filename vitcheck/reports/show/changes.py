@@ -98,7 +98,8 @@ def print_outcome(
         verdict = words.printable(f"{verdict} But {'; '.join(caveats)}.")
     style = f"bold {STYLES[summary.status(report)]}"
     blocks.append(screen.prose(_answers(len(changes), tally)) + screen.prose(verdict, style))
-    show([Text()] * bool(changes) + paragraphs(blocks), console)
+    lines = paragraphs(blocks)
+    show([Text(), *lines] if changes else lines, console)
 
 
 def _answers(total: int, tally: AnswerCounts) -> str:

@@ -113,8 +113,9 @@ def _maps(showing: ShowReport, screen: TerminalLayout) -> list[list[Text]]:
         tiles = [_title(sight, side) + _map(sight, rgb, side, screen) for sight, rgb in row]
         tallest = max(map(len, tiles))
         blocks.append(_beside([[Text()] * (tallest - len(t)) + t for t in tiles], side + _GAP))
-    marks = "X marks an outlier patch." * any(sight.outliers for sight in showing.sights)
-    legend = ["PCA maps of the features.", captions.colour_note(showing), marks]
+    legend = ["PCA maps of the features.", captions.colour_note(showing)]
+    if any(sight.outliers for sight in showing.sights):
+        legend.append("X marks an outlier patch.")
     return [screen.prose(" ".join(filter(None, legend)), "dim"), *blocks]
 
 

@@ -20,7 +20,8 @@ def choose(only: Collection[str], without: Collection[str]) -> list[Change]:
 
 
 def _words(change: Change) -> list[str]:
-    return [change.name, change.kind, *["faults"] * (not change.harmless)]
+    words = [change.name, change.kind]
+    return words if change.harmless else [*words, "faults"]
 
 
 def _matches(pattern: str) -> list[str]:
