@@ -13,11 +13,10 @@ import torch
 from PIL import Image
 from rich.console import Console
 
-from vitcheck.commands.show import show, show_each
+from vitcheck.commands.show import show_each
 from vitcheck.core.show_results import TopK
 from vitcheck.core.spec import Recipe
 from vitcheck.data import images
-from vitcheck.errors import UsageError
 from vitcheck.reports import colours
 from vitcheck.reports.show import captions, png, rasters
 from vitcheck.reports.show.terminal import print_showing
@@ -67,6 +66,11 @@ def exact():
     model.register_forward_pre_hook(check)
     return model
 '''
+
+
+def show(sources, image, **options):
+    (showing,) = show_each(sources, image, **options)
+    return showing
 
 
 @pytest.fixture
@@ -228,8 +232,6 @@ def test_too_many_images_are_refused(project):
     project.photos(25)
     ran = project.cli("show", project.tiny, "--image", "photos")
     assert ran.code == 2 and "1 to 24 images, not 25" in ran.text
-    with pytest.raises(UsageError, match="names 25 images"):
-        show(project.tiny, "photos")
 
 
 def test_pictures_have_the_shape_of_an_input_that_is_not_square(project, own):
@@ -241,7 +243,7 @@ def test_pictures_have_the_shape_of_an_input_that_is_not_square(project, own):
     for drawn in (pen.input(sight), pen.map(sight, colours.maps([sight.panel])[0])):
         assert (np.array(drawn)[:, -1] != 255).any(-1).nonzero()[0].max() == 223
     console = Console(file=io.StringIO(), width=80, color_system="truecolor", record=True)
-    print_showing(showing, console)
+    print_showing([showing], console)
     rows = [line.count("\u2580") for line in console.export_text().splitlines()]
     assert (rows.count(24), rows.count(48)) == (6, 12)  # a character holds two rows
 
@@ -298,7 +300,7 @@ def test_the_terminal_report_fits_and_obeys_no_color(own, width):
         console = Console(
             file=file, width=width, color_system="truecolor", no_color=no_color, record=True
         )
-        print_showing(showing, console)
+        print_showing([showing], console)
         assert ("38;2;" in file.getvalue()) != no_color
         lines = console.export_text().splitlines()
         assert max(len(line) for line in lines if "own.py" not in line) <= width

@@ -10,7 +10,7 @@ import transformers
 from PIL import Image
 
 import vitcheck
-from vitcheck.commands.show import show
+from vitcheck.commands.show import show_each
 from vitcheck.data import images
 from vitcheck.errors import SuiteError
 from vitcheck.suite import make_suite
@@ -138,7 +138,7 @@ def test_a_changed_text_tower_fails_even_where_every_probability_is_near_zero(wr
 
 def test_show_gives_the_labels_to_the_models_that_take_them(project, write):
     save("model", "Siglip")
-    (sight,) = show("hf:./model", "cat.png", labels=LABELS).sights
+    (sight,) = show_each("hf:./model", "cat.png", labels=LABELS)[0].sights
     assert said(sight.guesses.top) == pipeline()
     assert sight.route.blocks == families.VIT["num_hidden_layers"]
     ran = project.cli(

@@ -19,17 +19,9 @@ from vitcheck.errors import UsageError
 from vitcheck.runner import Progress, Settings
 from vitcheck.suite import named_model
 
-__all__ = ["MAX_IMAGES", "find_image", "find_images", "show", "show_each"]
+__all__ = ["MAX_IMAGES", "find_images", "show_each"]
 
 MAX_IMAGES = 24
-
-
-def find_image(image: StrPath) -> Path:
-    """The one file that a path or `sample:<name>` names."""
-    found = probes.find(os.fspath(image), Path.cwd())
-    if len(found) > 1:
-        raise UsageError(f"{os.fspath(image)!r} names {len(found)} images, and show takes one")
-    return found[0]
 
 
 def find_images(images: Sequence[StrPath]) -> tuple[Probe, ...]:
@@ -47,33 +39,6 @@ def find_images(images: Sequence[StrPath]) -> tuple[Probe, ...]:
             "pattern such as 'photos/a*'"
         )
     return tuple(Probe(name, path) for path, name in names.items())
-
-
-def show(
-    sources: str | Sequence[str],
-    image: StrPath,
-    *,
-    size: int | str | Shape | None = None,
-    top: int = 5,
-    outliers: bool = False,
-    labels: StrPath | Sequence[str] | None = None,
-    prompt: str | None = None,
-    device: str = "auto",
-    progress: Progress | None = None,
-) -> ShowReport:
-    """`show_each` for one image."""
-    find_image(image)
-    return show_each(
-        sources,
-        image,
-        size=size,
-        top=top,
-        outliers=outliers,
-        labels=labels,
-        prompt=prompt,
-        device=device,
-        progress=progress,
-    )[0]
 
 
 def show_each(

@@ -20,9 +20,9 @@ def kind_of(path: Path) -> str:
     return _KINDS[path.suffix.lower()]
 
 
-def sections(showing: ShowReport | Sequence[ShowReport]) -> list[ShowReport]:
+def sections(showing: Sequence[ShowReport]) -> list[ShowReport]:
     """One for each image. A failure that every image shares is told with the last alone."""
-    *earlier, last = [showing] if isinstance(showing, ShowReport) else showing
+    *earlier, last = showing
     shared = [f for f in last.failures if all(f in each.failures for each in earlier)]
     kept = [
         each.model_copy(update={"failures": tuple(f for f in each.failures if f not in shared)})
@@ -31,7 +31,7 @@ def sections(showing: ShowReport | Sequence[ShowReport]) -> list[ShowReport]:
     return [*(each for each in kept if each.sights or each.failures), last]
 
 
-def write(showing: ShowReport | Sequence[ShowReport], path: Path, kind: str | None = None) -> None:
+def write(showing: Sequence[ShowReport], path: Path, kind: str | None = None) -> None:
     """Write a `png` or `html` file; by default, the one that the name's ending asks for."""
     content = importlib.import_module(f"{__name__}.{kind or kind_of(path)}").render(showing)
     try:

@@ -11,7 +11,7 @@ from vitcheck.reports.pages import render_template
 from vitcheck.reports.show import captions, sections
 
 
-def render(showing: ShowReport | Sequence[ShowReport]) -> bytes:
+def render(showing: Sequence[ShowReport]) -> bytes:
     found = [(each, _tiles(each, number)) for number, each in enumerate(sections(showing))]
     page = render_template("show.html", sections=found, captions=captions)
     return page.encode(errors="backslashreplace")

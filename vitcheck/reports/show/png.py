@@ -24,7 +24,7 @@ _SIDES = 448, 1024
 _ACROSS = 4
 
 
-def render(showing: ShowReport | Sequence[ShowReport]) -> bytes:
+def render(showing: Sequence[ShowReport]) -> bytes:
     found = sections(showing)
     models = [sight.model for each in found for sight in each.sights]
     largest = max((model.width or model.size for model in models), default=0)

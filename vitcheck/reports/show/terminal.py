@@ -34,7 +34,7 @@ _LEAST_TEXT = 44
 
 
 def print_showing(
-    showing: ShowReport | Sequence[ShowReport], console: Console, *, written: Sequence[Path] = ()
+    showing: Sequence[ShowReport], console: Console, *, written: Sequence[Path] = ()
 ) -> None:
     """The pictures are left out where files that hold them have been `written`."""
     screen = TerminalLayout.of(console)
