@@ -31,8 +31,10 @@ if TYPE_CHECKING:
     from vitcheck.results import Interrupted as Interrupted
     from vitcheck.results import Report as Report
     from vitcheck.results import Result as Result
+    from vitcheck.scoring.metric import Metric as Metric
     from vitcheck.suite import load_suite as load_suite
     from vitcheck.suite import make_suite as make_suite
+    from vitcheck.tasks.base.task import Task as Task
 
 _HOMES = {
     "api": ("run", "record"),
@@ -47,6 +49,8 @@ _HOMES = {
     "checks.base.check": ("Check", "Batch"),
     "checks.base.golden": ("GoldenCheck",),
     "checks.base.ratchet": ("RatchetCheck",),
+    "tasks.base.task": ("Task",),
+    "scoring.metric": ("Metric",),
     "core.options": ("Options",),
     "data.images": ("View",),
     "models.network": ("Network",),

@@ -138,13 +138,13 @@ def execute(suites: Suites, settings: Settings, **selection: Unpack[Selection]) 
     planned = [item for suite in loaded for item in plan(suite, recording=recording)]
     k, kinds = selection.get("k"), selection.get("kinds")
     items, shard = select(planned, k, kinds), None
-    notes = [f"The selection matches none of the {len(planned)} checks."] * (not items)
+    notes = [] if items else [f"The selection matches none of the {len(planned)} checks."]
     _verify_used(loaded, items)
     selected = set(items)
     if items and (part := selection.get("shard")):
         items, shard = split(items, *part)
         shard = shard.model_copy(update={"inputs": fingerprint.of_run(loaded, settings)})
-    filters = [*["-k", k or ""] * bool(k), *["--kind", ",".join(kinds or ())] * bool(kinds)]
+    filters = [*(["-k", k] if k else []), *(["--kind", ",".join(kinds)] if kinds else [])]
     with Runner(loaded, items, settings) as runner:
         return runner.run(
             notes=notes,

@@ -41,16 +41,25 @@ class UnavailableError(ModelError):
     """Weights are out of reach or not there yet: the one thing that `optional: true` excuses."""
 
 
+def _nearest(name: str, choices: Iterable[str], cutoff: float) -> list[str]:
+    folded = {choice.casefold(): choice for choice in choices}
+    near = difflib.get_close_matches(name.casefold(), folded, n=3, cutoff=cutoff)
+    return [repr(folded[match]) for match in near]
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    """Empty if no choice is near to `name`."""
+    near = _nearest(name, choices, 0.6)
+    return f"Did you mean {' or '.join(near)}?" if near else ""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Say which valid names are nearest to `name`; if none is near, list them where few."""
     valid = list(dict.fromkeys(choices))
-    folded = {choice.casefold(): choice for choice in valid}
-    near = difflib.get_close_matches(name.casefold(), folded, n=3, cutoff=0.6)
-    if near:
-        return "Did you mean " + " or ".join(repr(folded[match]) for match in near) + "?"
+    if question := did_you_mean(name, valid):
+        return question
     if len(valid) > 25:
-        near = difflib.get_close_matches(name.casefold(), folded, n=3, cutoff=0)
-        return "The nearest are " + ", ".join(repr(folded[match]) for match in near) + "."
+        return f"The nearest are {', '.join(_nearest(name, valid, 0))}."
     return f"Choose from: {', '.join(valid)}." if valid else "There is none to choose from."
 
 

@@ -15,26 +15,17 @@ Reason = Literal[
     "limit", "not_finite", "input_changed", "outputs_changed", "strict",  # fail
     "collapse", "worse_than_start", "unused_golden",  # fail
     "absolute_check_failed", "not_recorded",  # `record` did not write it
-    "no_golden", "image_changed", "settings_changed", "corrected_reading",  # missing or stale
-    "conditions_lost",  # stale
+    "no_golden", "image_changed", "settings_changed", "conditions_lost",  # missing or stale
+    "corrected_reading",  # only in stored reports
     "unavailable", "unsupported", "no_images", "too_few_images",  # skip or error
     "unreadable_image", "damaged_golden", "model_error", "teacher_error", "check_error",  # error
 ]  # fmt: skip
-NoteReason = Literal["checkpoint", "assumed_preprocessing", "size", "precision", "image", "model"]
+NoteReason = Literal[
+    "checkpoint", "assumed_preprocessing", "size", "own_size", "precision", "image", "model"
+]
 
-
-SCORES = {
-    "image_fidelity": ("teacher", "image_fidelity"),
-    "patch_fidelity": ("teacher", "patch_fidelity"),
-    "mean_patch_fidelity": ("teacher", "mean_patch_fidelity"),
-    "knn_accuracy": ("knn", "accuracy"),
-    "knn_retention": ("knn", "retention"),
-    "linear_accuracy": ("linear", "accuracy"),
-    "linear_retention": ("linear", "retention"),
-    "miou": ("segmentation", "miou"),
-    "miou_retention": ("segmentation", "retention"),
-}
-"""Each score of a scorecard, as a check and one of its metrics."""
+Role = Literal["student", "teacher", "baseline", "untrained"]
+GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")
 
 
 class FrozenModel(BaseModel):
@@ -131,6 +122,8 @@ class Result(FrozenModel):
     """Sentences on why, worded alike for every image that shares the cause."""
     conditions: str | None = None
     """Which default tolerance applied, such as `same pixels, fp32`."""
+    conditions_meaning: str | None = None
+    """The same in plain words."""
     predictions: tuple[Prediction, ...] | None = None
     evidence: Evidence | None = None
     change: RecordOutcome | None = None
@@ -161,6 +154,14 @@ class Result(FrozenModel):
     def ok(self) -> bool:
         return self.status in ("pass", "skip")
 
+    def overruled(self, status: Status, reason: Reason, finding: str) -> Result:
+        """With another verdict, which leads. A failure that it had becomes the first cause."""
+        causes = self.causes
+        if self.status == "fail":
+            causes = (f"Also: {self.finding}.", *causes)
+        update = {"status": status, "reason": reason, "finding": finding, "causes": causes}
+        return self.model_copy(update=update | {"caveat": None})
+
 
 class Note(FrozenModel):
     """Something to know about a loaded model."""
@@ -168,7 +169,7 @@ class Note(FrozenModel):
     reason: NoteReason
     text: str
     general: str | None = None
-    """The text without the file's name, for checkpoints to share; empty if that leaves nothing."""
+    """Only in stored reports."""
 
 
 class ModelInfo(FrozenModel):
@@ -194,6 +195,9 @@ class ModelInfo(FrozenModel):
     """Of training, where the checkpoint or the caller gives it."""
     images_sha256: str | None = None
     teacher_sha256: str | None = None
+    file_bytes: int | None = None
+    seconds_per_image: float | None = None
+    """With `file_bytes`, measured only for a scorecard."""
 
 
 class Panel(FrozenModel):
@@ -214,70 +218,77 @@ class Panel(FrozenModel):
     """k factors that turn each column of `components` back into feature units."""
 
 
-class RankingRow(FrozenModel):
-    """One row of a `sweep` or `compare` table. Rows keep the order of training."""
-
-    name: str
-    scores: dict[str, float | None]
-    """The table's columns, named `<check>.<metric>`; higher is better in each."""
-    passed: bool
-    place: int | None
-    """1 is the best; None where the model could not be scored, or the models not be compared."""
-    tied: bool = False
-    """It is one of several that the images cannot separate from the best, so none has won."""
-
-
 class Score(FrozenModel):
     """With its 95% interval over images."""
 
     value: float
     low: float | None = None
     high: float | None = None
+    per_image: dict[str, float] = Field(default={}, exclude=True, repr=False)
+    """For paired tests, by image id. Their mean is the score, or near it."""
 
-    @classmethod
-    def of(cls, result: Result, metric: str) -> Score | None:
-        value, low, high = (result.metrics.get(metric + end) for end in ("", "_low", "_high"))
-        return None if value is None else cls(value=value, low=low, high=high)
+    def metrics(self, name: str) -> dict[str, float]:
+        """As a result's metrics."""
+        ends = {f"{name}_low": self.low, f"{name}_high": self.high}
+        return {name: self.value} | {key: end for key, end in ends.items() if end is not None}
+
+    def __str__(self) -> str:
+        interval = "" if self.low is None else f" (95%: {self.low:.3f} to {self.high:.3f})"
+        return f"{self.value:.3f}{interval}"
 
 
-class HistoryEntry(FrozenModel):
-    """One model in one run: a line of `--history`."""
+class Card(FrozenModel):
+    """One model's scores and verdict: a row of a scorecard, a ranking or a history."""
 
-    time: str
-    suite: str
+    suite: str = ""
     model: str
-    verdict: Literal["pass", "fail", "error"]
-    scores: dict[str, Score] = {}
-    baseline: dict[str, float] = {}
-    """What a ratchet held each score to."""
-    checkpoint: str | None = None
-    checkpoint_sha256: str | None = None
-    step: int | None = None
-    commit: str | None = None
-    images_sha256: str | None = None
-    teacher_sha256: str | None = None
+    role: Role = "student"
+    verdict: Literal["pass", "fail", "error"] | None = None
+    """Only a student has one."""
     problem: str | None = None
     caveat: str | None = None
+    scores: dict[str, Score] = {}
+    limits: dict[str, float] = {}
+    """The floor that applied to each score."""
+    baseline: dict[str, float] = {}
+    """What a ratchet held each score to."""
+    place: int | None = None
+    """1 is the best; None where the model could not be scored, or the models not be compared."""
+    tied: bool = False
+    """It is one of several that the images cannot separate from the best, so none has won."""
     collapse: str | None = None
     """How its output has collapsed, or that it is not finite."""
     untrained: bool = False
+    parameters: int | None = None
+    file_bytes: int | None = None
+    seconds_per_image: float | None = None
+    checkpoint: str | None = None
+    checkpoint_of: str | None = None
+    step: int | None = None
+    images_sha256: str | None = None
+    teacher_sha256: str | None = None
+    architecture: tuple[object, ...] | None = Field(default=None, exclude=True, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.model
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+
+class HistoryEntry(Card):
+    """A card as a line of `--history`, with when and where it was made."""
+
+    verdict: Literal["pass", "fail", "error"]
+    time: str
+    commit: str | None = None
+    checkpoint_sha256: str | None = None
     watch: str | None = None
     """Names the suite and files of the watcher that wrote it, so that it can resume."""
     new_run: bool = False
     """That watcher's earlier entries are of another training run."""
-
-
-class ScorecardRow(FrozenModel):
-    model: str
-    role: Literal["student", "teacher", "baseline", "untrained"]
-    verdict: Literal["pass", "fail"] | None = None
-    """None for a model that is not graded."""
-    parameters: int | None = None
-    file_bytes: int | None = None
-    seconds_per_image: float | None = None
-    scores: dict[str, Score] = {}
-    limits: dict[str, float] = {}
-    """The floor that applied to each score."""
 
 
 class Shard(FrozenModel):
@@ -297,8 +308,11 @@ class Report(FrozenModel):
     results: tuple[Result, ...] = ()
     models: tuple[ModelInfo, ...] = ()
     panels: tuple[Panel, ...] = ()
-    ranking: tuple[RankingRow, ...] = ()
-    scorecard: tuple[ScorecardRow, ...] = ()
+    scorecard: tuple[Card, ...] = ()
+    main_score: str | None = None
+    """The score that ranks the scorecard's students."""
+    best: str | None = None
+    """The first of the students that pass."""
     conclusion: tuple[str, ...] = ()
     """What the scorecard shows, in sentences."""
     reference_results: tuple[Result, ...] = Field(default=(), exclude=True, repr=False)
@@ -321,6 +335,15 @@ class Report(FrozenModel):
     shard: Shard | None = None
 
     @property
+    def graded(self) -> list[Card]:
+        return [card for card in self.scorecard if card.role == "student"]
+
+    @property
+    def ranking(self) -> list[Card]:
+        """The students of a `sweep` or a `compare`, in the order given."""
+        return self.graded if self.command in ("sweep", "compare") else []
+
+    @property
     def counts(self) -> dict[str, int]:
         found = Counter(result.status for result in self.results)
         return {status: found[status] for status in get_args(Status)}
@@ -334,7 +357,7 @@ class Report(FrozenModel):
         if counts["error"]:
             return 2
         if self.ranking:  # early checkpoints are expected to fail; the best one must not
-            return 0 if any(rank.passed for rank in self.ranking) else 1
+            return 0 if any(card.passed for card in self.ranking) else 1
         if counts["fail"] or counts["missing"] or counts["stale"]:
             return 1
         # A shard may draw nothing but skips; `merge` then judges the whole.

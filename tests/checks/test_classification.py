@@ -7,6 +7,7 @@ from pathlib import Path
 import labelled_data as data
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
@@ -17,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import vitcheck
-from vitcheck.data import labelled
+from vitcheck.metrics import classifiers
 
 VAL, TRAIN = Path("val"), Path("train")
 SPLITS = {"folder": "val", "train": "train"}
@@ -150,6 +151,17 @@ def test_each_model_sees_each_image_once_whatever_the_checks(project, monkeypatc
         assert times[:66] == [1] * 66 and len(times) <= 68, "the others are canaries"
 
 
+def test_the_teachers_probe_is_fitted_once_for_all_its_students(project, monkeypatch):
+    fits, fit = [], classifiers.knn_predictions
+    monkeypatch.setattr(classifiers, "knn_predictions", lambda *a: fits.append(1) or fit(*a))
+    for seed in range(3):
+        torch.save(data.build(seed).state_dict(), f"{seed}.pt")
+    suite = data.suite(project, {"knn": {"folder": "val", "teacher": "big"}}, teacher={"seed": 5})
+    report = vitcheck.sweep(suite, "small", "*.pt")
+    assert len(fits) == len(report.scorecard) == 4
+    assert all("knn_retention" in card.scores for card in report.scorecard)
+
+
 def test_scores_do_not_depend_on_the_other_checks_or_the_batch_size(project):
     options = {"folder": "val", "min_accuracy": 0}
     alone = run(project, "linear", options)
@@ -223,16 +235,6 @@ def test_an_unreadable_image_is_the_error_even_if_it_leaves_a_class_of_one(proje
     data.classes(VAL, (2,), seed=5, names=["dog"])
     (VAL / "dog/00.png").write_text("no image")
     assert run(project, "knn", {"folder": "val"}).reason == "unreadable_image"
-
-
-def test_a_folders_layout_says_which_labels_it_has(project):
-    data.scenes(Path("scenes"), 1)
-    layouts = [labelled.layout_of(Path(name)) for name in ("val", "val/ant", "scenes", "absent")]
-    assert layouts == ["classes", "plain", "masks", "plain"]
-    assert labelled.image_folder(Path("scenes")) == Path("scenes/images")
-    assert labelled.image_folder(VAL) == VAL
-    shutil.copy(VAL / "ant/00.png", VAL)
-    assert labelled.layout_of(VAL) == "plain"
 
 
 def test_knn_keeps_its_verdict_where_an_optional_teacher_does_not_load(project):

@@ -46,7 +46,7 @@ def test_a_crop_keeps_the_largest_centred_region_of_the_inputs_shape(photo):
 def test_a_student_of_another_shape_is_shown_the_teachers_region():
     from types import SimpleNamespace
 
-    from vitcheck.checks.support import pairs
+    from vitcheck.tasks import _patch_pairs as pairs
 
     y, x = np.indices((200, 250), dtype=np.uint8)
     coordinates = Image.fromarray(np.dstack([y, x, x]))
@@ -87,7 +87,7 @@ def test_a_model_agrees_with_itself_as_teacher(project):
 
 
 def test_the_zoomed_view_is_the_same_share_of_each_side():
-    from vitcheck.checks import quality
+    from vitcheck.tasks import quality
 
     top, left, share = quality.ZOOM
     levels = np.zeros((100, 200), np.uint8)

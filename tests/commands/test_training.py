@@ -200,7 +200,7 @@ def watch(project, suite, *flags):
     [
         ([0.03, 0.0, 0.01], 3, None),
         ([0.0, 0.1, 0.0, 0.1], 4, None),
-        ([0.0, 0.1, 0.1, 0.0], 3, "below its best"),
+        ([0.0, 0.1, 0.1, 0.0], 3, "worse than its best"),
         ([0.0, torch.nan, 0.0], 2, "not finite"),
     ],
 )
@@ -300,7 +300,7 @@ def test_nightly_runs_draw_a_trend_with_the_baseline_and_name_its_checkpoint(pro
     assert first["baseline"][name] == pytest.approx(first["scores"][name]["value"])
     page = browser.new_page()
     page.goto((project.root / "page.html").as_uri())
-    chart = page.locator("#history figure", has_text=name)
+    chart = page.locator("#history figure", has_text="place match")
     assert [chart.locator(part).count() for part in ("circle", ".baseline", ".changed")] == [
         2,
         2,

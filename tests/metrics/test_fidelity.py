@@ -1,16 +1,16 @@
-import io
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image
 from scipy import stats
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import NearestNeighbors
 
 from vitcheck.core.outputs import Outputs
 from vitcheck.metrics import fidelity
+from vitcheck.results import Score
 
 GRID = (3, 4)
 
@@ -47,9 +47,13 @@ def sample(student, teacher, pixels):
     return fidelity.sample(student, teacher, pixels, first=0, total=len(pixels))
 
 
+def ids(count):
+    return [str(index) for index in range(count)]
+
+
 def measure(student, teacher, pixels=None):
     pixels = pictures(len(teacher.patches)) if pixels is None else pixels
-    return fidelity.measure(sample(student, teacher, pixels))
+    return fidelity.measure(sample(student, teacher, pixels), ids(len(pixels)))
 
 
 def by_scikit_learn(teacher, picker):
@@ -76,18 +80,17 @@ def test_neighbour_similarity_matches_scikit_learn(images, patches):
 
 def test_score_and_interval_by_hand():
     student = torch.tensor([0.5, 0.52, 0.48, 0.54, 0.46])
-    found = fidelity.score(torch.full((5,), 0.7), torch.full((5,), 0.3), student)
+    found = fidelity.score(torch.full((5,), 0.7), torch.full((5,), 0.3), student, ids(5))
     values = [0.5, 0.55, 0.45, 0.6, 0.4]
     reach = fidelity.INTERVAL_WIDENING * stats.t.ppf(0.975, 4) * stats.sem(values)
-    assert found.per_image == pytest.approx(values, abs=1e-6)
+    assert stats.sem([*found.per_image.values()]) * stats.t.ppf(0.975, 4) == pytest.approx(reach)
     assert (found.low, found.value, found.high) == pytest.approx((0.5 - reach, 0.5, 0.5 + reach))
-    assert found.pixel_share == pytest.approx(3 / 7)
 
 
 def test_a_student_worse_than_pixels_scores_zero():
-    found = fidelity.score(*torch.tensor([0.7, 0.3, 0.1])[:, None].expand(3, 5))
+    found = fidelity.score(*torch.tensor([0.7, 0.3, 0.1])[:, None].expand(3, 5), ids(5))
     assert (found.low, found.value, found.high) == (0, 0, 0)
-    assert found.per_image == pytest.approx([-0.5] * 5)
+    assert [*found.per_image.values()] == pytest.approx([-0.5] * 5)
 
 
 def test_the_teacher_in_a_wider_basis_scores_one():
@@ -101,7 +104,7 @@ def test_raw_pixels_score_zero():
     pixels = pictures(50)
     pooled = pixels.float().view(50, 4, 12, 4, 16, 3).mean((2, 4)).flatten(1)
     found = measure(replace(model(50, seed=1), cls=pooled), model(50), pixels)
-    assert np.mean(found.image.per_image) == pytest.approx(0, abs=1e-5)
+    assert np.mean([*found.image.per_image.values()]) == pytest.approx(0, abs=1e-5)
 
 
 @pytest.mark.parametrize(("amount", "band"), [(0.3, "good"), (1.2, "weak"), (5, "broken")])
@@ -125,8 +128,8 @@ def test_good_patches_are_judged_in_place_of_a_poor_cls_token():
     [(0.6, 0.3, "weak"), (0.6, 0.1, "broken"), (0.1, 0.3, "broken")],
 )
 def test_patches_get_a_say_only_where_pixels_are_strong(pixel_share, patch, band):
-    image, patch = (fidelity.FidelityScore(v, v, v, (), pixel_share) for v in (0.1, patch))
-    assert fidelity.Fidelity(tuple(range(50)), image, patch).band == band
+    image, patch = (Score(value=v) for v in (0.1, patch))
+    assert fidelity.Fidelity(50, image, patch, None, pixel_share).band == band
 
 
 @pytest.mark.parametrize("count", [1, 3, 6, fidelity.MIN_IMAGES - 1])
@@ -141,53 +144,15 @@ def test_a_set_that_pixels_already_sort_is_not_judged():
     assert (found.image, found.band) == (None, "pixels suffice")
 
 
-def jpeg(image):
-    image.save(file := io.BytesIO(), "JPEG", quality=30)
-    return Image.open(file)
-
-
-@pytest.mark.parametrize(
-    "alter",
-    [
-        Image.Image.copy,
-        jpeg,
-        ImageOps.mirror,
-        lambda image: image.reduce(2),
-        lambda image: image.crop((3, 5, 108, 110)),
-        lambda image: ImageEnhance.Brightness(image).enhance(1.2),
-    ],
-    ids=["copy", "jpeg", "mirror", "resize", "crop", "brighter"],
-)
-def test_near_identical_images_count_once(alter):
-    originals = [picture(seed) for seed in range(8)]
-    pixels = pixels_of([*originals, *map(alter, originals)])
-    assert measure(model(16), model(16), pixels).distinct == tuple(range(8))
-
-
-def test_blank_images_count_once_for_each_shade():
-    pixels = pixels_of(Image.new("RGB", (8, 8), shade) for shade in ("black", "white") * 3)
-    assert measure(model(6), model(6), pixels).distinct == (0, 1)
-
-
-def test_copies_do_not_raise_the_score():
-    student, teacher, pixels = noisy(model(50), 2), model(50), pictures(50)
-    rows = [*range(50)] * 3
-    once = measure(student, teacher, pixels)
-    thrice = measure(student.take(rows), teacher.take(rows), pixels[rows])
-    assert (thrice.distinct, thrice.image) == (once.distinct, once.image)
-    assert thrice.patch.value == pytest.approx(once.patch.value, abs=0.03)
-
-
 def test_the_worst_image_comes_with_both_models_neighbours():
     teacher, pixels = model(50), pictures(50)
     student = replace(teacher, cls=teacher.cls.clone())
     student.cls[20] *= -1
-    rows = [0, *range(50)]  # a copy, which moves every later position by one
-    worst = measure(student.take(rows), teacher.take(rows), pixels[rows]).departures[0]
-    assert worst.image == 21
+    worst = measure(student, teacher, pixels).worst[0]
+    assert worst.image == 20
     for found, x in ((worst.teacher, teacher.cls), (worst.student, student.cls)):
         search = NearestNeighbors(n_neighbors=3, metric="cosine").fit(x - x.mean(0))
-        assert list(found) == list(search.kneighbors(return_distance=False)[20] + 1)
+        assert list(found) == list(search.kneighbors(return_distance=False)[20])
 
 
 def test_the_batch_size_changes_nothing():
@@ -197,7 +162,7 @@ def test_the_batch_size_changes_nothing():
         for r in ([0, 1, 2], [3], [4, 5, 6, 7, 8, 9])
     ]
     whole = sample(student, teacher, pixels)
-    torch.testing.assert_close(vars(fidelity.FidelitySample.join(parts)), vars(whole))
+    torch.testing.assert_close([torch.cat(each) for each in zip(*parts, strict=True)], list(whole))
 
 
 def test_a_large_set_keeps_one_patch_of_each_image():

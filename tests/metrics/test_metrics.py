@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from skimage.metrics import structural_similarity
 
-from vitcheck.metrics import dense, health, paired, pca, similarity, sketch
+from vitcheck.metrics import dense, health, pca, similarity, sketch
 from vitcheck.metrics.basics import centres, relative_error
 from vitcheck.metrics.ssim import ssim
+from vitcheck.scoring import paired
 
 seeded = settings(derandomize=True, deadline=None, max_examples=20, database=None)
 seeds, sides, widths = st.integers(0, 2**31), st.integers(7, 12), st.integers(12, 200)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import vitcheck
-from vitcheck.checks import teacher
 from vitcheck.metrics import pca, similarity
 from vitcheck.metrics.basics import patch_colours
+from vitcheck.tasks import teacher
 
 
 @pytest.mark.parametrize(("decay", "rank"), [(0.7, 3), (0.93, 3), (1.0, 3), (1e-2, 2), (0.0, 1)])

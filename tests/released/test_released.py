@@ -82,7 +82,7 @@ def drawn(project, monkeypatch):
     def draw(name, form):
         if form == "terminal":
             monkeypatch.setenv("COLUMNS", "200")
-            ran = project.cli("merge", HERE / name)
+            ran = project.cli("merge", HERE / name, "--verbose")
             assert ran.code == load(HERE / name)["summary"]["exit_code"], ran.text
             return ran.text
         vitcheck.reports.write(vitcheck.reports.json.read(HERE / name), **{form: Path("report")})
@@ -195,7 +195,8 @@ def test_a_history_takes_a_new_line_and_is_drawn_with_it(project):
     for key in ("model", "verdict", "step", "checkpoint_sha256", "images_sha256", "teacher_sha256"):
         assert new[key] == last[key]
     for name, score in last["scores"].items():
-        assert new["scores"][name] == pytest.approx(score, abs=0.005)
+        known = {key: value for key, value in score.items() if value is not None}
+        assert {key: new["scores"][name][key] for key in known} == pytest.approx(known, abs=0.005)
 
     page = Path("page.html").read_text("utf-8")
     charts = [

@@ -13,7 +13,6 @@ from vitcheck.results import (
     PatchDeviation,
     PatchMap,
     Prediction,
-    RankingRow,
     Report,
     Result,
 )
@@ -152,26 +151,6 @@ def mixed():
         environment={"torch": "2.14.1", "device": "cpu"},
         notes=("2 goldens are unused.",),
         seconds=3.21,
-    )
-
-
-def sweep():
-    scores = {"epoch-1": 0.39, "epoch-2": 0.71, "epoch-3": 0.66}
-    places = {"epoch-1": 3, "epoch-2": 1, "epoch-3": 2}
-    return report(
-        result("epoch-1", "teacher", None, "fail", kind="absolute", finding="CKA is too low"),
-        result("epoch-2", "teacher", None, kind="absolute"),
-        result("epoch-3", "teacher", None, kind="absolute"),
-        command="sweep",
-        ranking=tuple(
-            RankingRow(
-                name=name,
-                scores={"teacher.cka": score, "knn.accuracy": None if score < 0.5 else score},
-                passed=score > 0.5,
-                place=places[name],
-            )
-            for name, score in scores.items()
-        ),
     )
 
 

@@ -40,11 +40,10 @@ def test_json_follows_the_contract():
     "report",
     [
         samples.mixed(),
-        samples.sweep(),
         samples.report(shard=Shard(index=1, count=2, plan="abc"), interrupted=True),
         samples.named("".join(samples.AWKWARD) + samples.CONTROLS + "猫"),
     ],
-    ids=["mixed", "sweep", "shard", "names"],
+    ids=["mixed", "shard", "names"],
 )
 def test_json_round_trips(report, tmp_path):
     assert through_json(report, tmp_path) == report
@@ -143,9 +142,3 @@ def test_markdown_of_a_huge_run_fits_a_comment_and_keeps_its_ends():
     assert "400 failed" in text
     assert "left out" in text
     assert markdown_tokens(text)[-1].content.startswith("vitcheck record")
-
-
-def test_markdown_marks_the_best_checkpoint():
-    text = markdown.render(samples.sweep())
-    assert "| checkpoint | place |" in text
-    assert "| `epoch-2` | **1, best** |" in text and "CKA is too low" in text

@@ -119,15 +119,6 @@ def test_the_page_follows_dark_mode_and_fits_a_phone(visit):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def test_a_sweep_draws_each_score_over_the_checkpoints(visit):
-    page = visit(samples.sweep())
-    expect(page.locator("tr.best")).to_contain_text("epoch-2")
-    curve = page.locator(".curve", has_text="teacher.cka")
-    heights = curve.locator("circle").evaluate_all("all => all.map(c => c.cy.baseVal.value)")
-    assert heights[1] < heights[2] < heights[0]
-    expect(page.locator(".curve", has_text="knn.accuracy").locator("circle")).to_have_count(2)
-
-
 def test_an_empty_run_says_so(visit):
     expect(visit(samples.report()).locator("h1")).to_have_text("Nothing ran")
 

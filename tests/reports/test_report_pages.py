@@ -14,9 +14,9 @@ from test_report_html import visit  # noqa: F401
 
 import vitcheck
 from vitcheck import reports
-from vitcheck.checks.support import pictures
+from vitcheck.pictures import maps as pictures
 from vitcheck.reports import glossary
-from vitcheck.results import Evidence, PatchMap, RankingRow
+from vitcheck.results import Evidence, PatchMap
 
 PHOTOS = ["sample:chelsea", "sample:coffee", "sample:rocket", "sample:astronaut"]
 RED, BLUE = (255, 0, 0), (0, 0, 255)
@@ -192,20 +192,6 @@ def test_a_tap_pins_a_patch_on_each_models_map_and_the_readout_covers_nothing(ph
         assert readout["y"] >= caption["y"] + caption["height"] - 1
         assert figure.locator("output").evaluate("o => o.scrollWidth <= o.clientWidth")
     expect(figures.first.locator(".frame img").first).to_be_visible()
-
-
-def test_all_scores_of_a_ranking_are_in_view_on_a_phone_with_their_meanings(phone):
-    scores = ("teacher.image_fidelity", "teacher.similarity_agreement", "knn.accuracy")
-    row = RankingRow(
-        name="out/run/checkpoints/epoch=12-step=4000.ckpt",
-        scores=dict.fromkeys(scores, 0.5),
-        passed=True,
-        place=1,
-    )
-    page = phone(samples.sweep().model_copy(update={"ranking": (row,)}))
-    for cell in page.locator("#ranking tbody tr > *").all():
-        expect(cell).to_be_in_viewport(ratio=0.99)
-    expect(page.locator("#ranking dt")).to_have_text(list(scores))
 
 
 def test_names_stay_in_view_while_a_wide_table_scrolls(phone):

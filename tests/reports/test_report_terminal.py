@@ -9,7 +9,7 @@ from rich.console import Console
 
 from vitcheck.reports import json, terminal
 from vitcheck.reports.progress import progress_bars
-from vitcheck.results import Evidence, LayerDeviation, Note, PatchMap
+from vitcheck.results import Evidence, LayerDeviation, PatchMap
 
 CHECKS = ("topk", "pca", "features", "health", "expect", "teacher", "quality", "knn")
 
@@ -156,25 +156,6 @@ def test_record_says_what_changed():
     text = printed(report)
     assert "1 new, 1 updated, 1 unchanged" in text
     assert "UPDATED student / dog / features" in text
-
-
-def test_a_sweep_marks_the_best_and_says_why_the_others_fail():
-    text = printed(samples.sweep())
-    assert [line.split()[0] for line in text.splitlines() if "1 best" in line] == ["epoch-2"]
-    assert "CKA is too low" in text
-    assert "Passed: 2 of 3 checkpoints passed" in text
-
-
-def test_a_sweep_says_its_checkpoints_shared_note_once():
-    def loaded(name, rest):
-        general = rest and f"loaded the checkpoint{rest}"
-        note = Note(reason="checkpoint", text=f"loaded {name}{rest}", general=general)
-        return samples.info(name, notes=(note.text,)).model_copy(update={"note_details": (note,)})
-
-    models = [loaded(f"epoch-{n}", "; renamed") for n in (1, 2)]
-    assert printed(samples.sweep().model_copy(update={"models": models})).count("renamed") == 1
-    models = [loaded(f"epoch-{n}", "") for n in (1, 2)]
-    assert "loaded" not in printed(samples.sweep().model_copy(update={"models": models}))
 
 
 def test_an_empty_or_interrupted_run_says_so():

@@ -11,11 +11,11 @@ import tiny
 from PIL import Image
 
 import vitcheck
-from vitcheck.checks.quality import zoomed_and_recoloured
 from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.models.loading import open_model
 from vitcheck.runner import SharedInputs, rendering
+from vitcheck.tasks.quality import zoomed_and_recoloured
 
 
 @pytest.fixture

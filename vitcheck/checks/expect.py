@@ -14,6 +14,7 @@ from vitcheck.core.spec import Probe
 from vitcheck.data import labels
 from vitcheck.errors import ImageError, UsageError, suggest
 from vitcheck.results import Result
+from vitcheck.scoring.metric import Metric
 
 
 class ExpectOptions(Options):
@@ -24,6 +25,10 @@ class ExpectOptions(Options):
 class ExpectCheck(Check[ExpectOptions]):
     Settings = ExpectOptions
     order = 5
+    metrics = (
+        Metric("rank", "The expected label's place among the predictions; 1 is first."),
+        Metric("probability", "The probability that the model gives the expected label."),
+    )
     needs = "logits"
 
     @classmethod

@@ -7,20 +7,22 @@ from collections.abc import Sequence
 
 from vitcheck.checks.base.check import rows_of
 from vitcheck.checks.base.golden import (
+    CANARY_ERROR,
     GoldenCheck,
     GoldenComparison,
     GoldenData,
     stacked,
     unstacked,
 )
-from vitcheck.checks.support import maps, pictures
 from vitcheck.core.options import Amount, Options
 from vitcheck.core.outputs import Outputs
 from vitcheck.errors import GoldenError
 from vitcheck.lazy import torch
-from vitcheck.metrics import sketch
+from vitcheck.metrics import sketch, stored_pca
 from vitcheck.metrics.basics import relative_error
+from vitcheck.pictures import maps
 from vitcheck.results import Evidence, PatchDeviation, Result
+from vitcheck.scoring.metric import Metric
 
 CANARY_ALWAYS_UP_TO = 448
 """Past this size a pass costs seconds, so the canary runs only where the photos' limits widen."""
@@ -39,6 +41,15 @@ class FeaturesOptions(Options):
 class FeaturesCheck(GoldenCheck[FeaturesOptions]):
     Settings = FeaturesOptions
     order = 3
+    metrics = (
+        CANARY_ERROR,
+        Metric(
+            "error",
+            "Relative error of the patch features, |new - golden| / |golden|; 0 is identical.",
+        ),
+        Metric("patch_error", "Relative error of the patch that changed most."),
+        Metric("cls_error", "Relative error of the CLS token, the vector for the whole image."),
+    )
     needs = "features"
     # Measured in docs/thresholds.md.
     defaults = {
@@ -99,7 +110,7 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
                 worst.indices.tolist(), worst.values.nan_to_num().tolist(), strict=True
             )
         )
-        heat = pictures.heat(errors, outputs.grid)
+        heat = maps.heat(errors, outputs.grid)
         evidence = self._maps(outputs, case).model_copy(
             update={"difference": heat, "worst_patches": patches}
         )
@@ -121,6 +132,6 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
         except GoldenError:  # `pca` reports that itself
             return Evidence()
         stored = stacked([arrays], arrays, outputs.patches.device)
-        return pictures.side_by_side(
-            stored["map"][0].float(), maps.redraw(outputs.patches, stored)[0], outputs.grid
+        return maps.side_by_side(
+            stored["map"][0].float(), stored_pca.redraw(outputs.patches, stored)[0], outputs.grid
         )

@@ -9,13 +9,14 @@ from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, Check, breaches
 from vitcheck.checks.diagnosis import canary
-from vitcheck.checks.support import health_stats
 from vitcheck.core.options import Amount, Fraction, Options
 from vitcheck.core.spec import Recipe
 from vitcheck.core.text import listed, plural
 from vitcheck.data import images
 from vitcheck.lazy import torch
+from vitcheck.metrics import health_stats
 from vitcheck.results import Result
+from vitcheck.scoring.metric import Metric
 
 Cosine = Annotated[float, Field(ge=-1, le=1)]
 
@@ -78,6 +79,49 @@ class HealthOptions(Options):
 class HealthCheck(Check[HealthOptions]):
     Settings = HealthOptions
     order = 4
+    metrics = (
+        Metric(
+            "coherence",
+            "Mean cosine between adjacent patches; near 0, the grid is noise or scrambled.",
+        ),
+        Metric(
+            "patch_cosine", "Mean cosine between the patches of an image; 1 means all are alike."
+        ),
+        Metric(
+            "image_cosine",
+            "Mean cosine between the patch grids of different images; 1 means that the model "
+            "ignores the image.",
+        ),
+        Metric(
+            "effective_rank",
+            "About how many dimensions the patch features of an image use.",
+            title="effective rank",
+            column=False,
+        ),
+        Metric("outlier_share", "Share of patches whose norm is over three times the median."),
+        Metric(
+            "colour_cka",
+            "How closely the patch features follow raw colour, from 0 to 1; an untrained "
+            "network scores high.",
+        ),
+        Metric(
+            "cls_cosine",
+            "Mean cosine between the CLS tokens of different images; 1 means all are alike.",
+        ),
+        Metric("cls_rank", "About how many dimensions the CLS tokens of the images use."),
+        Metric(
+            "head_variation",
+            "How much the logits vary between images; 0 is one prediction for all.",
+        ),
+        Metric(
+            "repeat_error", "Relative change of the outputs between two passes over the same input."
+        ),
+        Metric(
+            "untrained_blocks", "How many blocks have weights that still look randomly initialised."
+        ),
+        Metric("non_finite_images", "How many images give NaN or infinity."),
+        Metric("non_finite_weights", "How many weight tensors hold NaN or infinity."),
+    )
     per_image = False
 
     def start(self) -> None:

@@ -14,16 +14,17 @@ from vitcheck.checks.base.golden import (
     stacked,
     unstacked,
 )
-from vitcheck.checks.support import maps, pictures
 from vitcheck.core.options import Fraction, Options
 from vitcheck.core.outputs import Outputs
 from vitcheck.data import images
 from vitcheck.golden import GoldenEntry, RecordingConditions
 from vitcheck.lazy import torch
-from vitcheck.metrics import pca
+from vitcheck.metrics import pca, stored_pca
 from vitcheck.metrics.basics import resample
 from vitcheck.metrics.ssim import ssim
+from vitcheck.pictures import maps
 from vitcheck.results import Kind, Result
+from vitcheck.scoring.metric import Metric
 
 # Measured in docs/thresholds.md.
 MIN_ALIGNED_SSIM = 0.6
@@ -38,6 +39,9 @@ class PcaOptions(Options):
 class PcaCheck(GoldenCheck[PcaOptions]):
     Settings = PcaOptions
     order = 2
+    metrics = (
+        Metric("ssim", "Structural similarity of the PCA map to the golden's; 1 is identical."),
+    )
     needs = "features"
     # Measured in docs/thresholds.md.
     defaults = {
@@ -78,10 +82,8 @@ class PcaCheck(GoldenCheck[PcaOptions]):
     def capture(self, outputs: Outputs) -> list[GoldenData]:
         zoom = max(1, 128 // max(outputs.grid))
         snapshots = []
-        for snapshot in unstacked(maps.capture(outputs.patches)):
-            pixels = pictures.pixels_of(
-                torch.from_numpy(snapshot.arrays["map"]).float(), outputs.grid
-            )
+        for snapshot in unstacked(stored_pca.capture(outputs.patches)):
+            pixels = maps.pixels_of(torch.from_numpy(snapshot.arrays["map"]).float(), outputs.grid)
             snapshots.append(
                 replace(snapshot, png=images.encode(pixels.repeat(zoom, 0).repeat(zoom, 1), "PNG"))
             )
@@ -98,7 +100,7 @@ class PcaCheck(GoldenCheck[PcaOptions]):
                 ("mean", "axes", "low", "span", "map"),
                 patches.device,
             )
-            return stored["map"].float(), maps.redraw(patches, stored)
+            return stored["map"].float(), stored_pca.redraw(patches, stored)
         grids = [case.origin.outputs["features"] for case in cases]
         golden = torch.cat(
             [
@@ -118,5 +120,5 @@ class PcaCheck(GoldenCheck[PcaOptions]):
     def illustrate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:
         golden, new = self._maps(outputs, [case])
         return result.model_copy(
-            update={"evidence": pictures.side_by_side(golden[0], new[0], outputs.grid)}
+            update={"evidence": maps.side_by_side(golden[0], new[0], outputs.grid)}
         )

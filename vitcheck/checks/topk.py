@@ -10,13 +10,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from vitcheck.checks.base.check import rows_of
-from vitcheck.checks.base.golden import GoldenCheck, GoldenComparison, GoldenData
+from vitcheck.checks.base.golden import CANARY_ERROR, GoldenCheck, GoldenComparison, GoldenData
 from vitcheck.core.options import Amount, Fraction, Options
 from vitcheck.core.outputs import Outputs
 from vitcheck.data import labels
 from vitcheck.golden import GoldenEntry, RecordingConditions
 from vitcheck.lazy import torch
 from vitcheck.results import Evidence, Prediction, Result
+from vitcheck.scoring.metric import Metric
 
 
 class TopKOptions(Options):
@@ -33,6 +34,18 @@ class TopKOptions(Options):
 class TopKCheck(GoldenCheck[TopKOptions]):
     Settings = TopKOptions
     order = 1
+    metrics = (
+        CANARY_ERROR,
+        Metric(
+            "probability_error",
+            "Largest change in the probability of one of the golden's top classes.",
+        ),
+        Metric(
+            "order_gap",
+            "How far, in logits, a class has overtaken one that the golden ranks above it.",
+        ),
+        Metric("changed_labels", "How many of the golden's top classes now have another name."),
+    )
     needs = "logits"
     # Measured in docs/thresholds.md.
     defaults = {

@@ -65,10 +65,10 @@ class WatchFlags(FlagGroup):
         from vitcheck.commands.training.tensorboard import write_tensorboard
         from vitcheck.commands.training.watch import Watcher
         from vitcheck.reports import history
-        from vitcheck.reports.scorecard.columns import COLUMNS
         from vitcheck.reports.terminal import make_console
         from vitcheck.reports.terminal.watch import WatchTable
         from vitcheck.reports.words import counted, printable
+        from vitcheck.scoring import ranking
 
         if other := [name for name, path in output.files.items() if path and name != "html"]:
             raise UsageError(
@@ -94,14 +94,13 @@ class WatchFlags(FlagGroup):
         entries = watcher.entries
         if not watcher.found_any:
             raise UsageError(f"no checkpoint appeared at {watcher.pattern}")
-        alarm, best = decline.alarm(entries), decline.best(entries)
+        alarm, best = decline.alarm(entries), ranking.best(entries)
         passed = sum(entry.verdict == "pass" for entry in entries)
         said = f"{passed} of {counted(len(entries), 'checkpoint')} passed."
         if best:
             at = "" if best.step is None else f" at step {best.step}"
-            score = decline.followed_score(entries)
-            title = COLUMNS[score].title if score in COLUMNS else score
-            which = f"best by {title}" if title else "latest"
+            main = ranking.main_score(entries)
+            which = f"best by {main.title}" if main else "first"
             said += f" Of those, the {which} is {best.checkpoint}{at}."
             said += f" But {best.caveat}." if best.caveat else ""
             if self.keep_best:

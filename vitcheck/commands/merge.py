@@ -68,6 +68,8 @@ def join(reports: Sequence[Report]) -> Report:
     deselected: dict[str, int] = {}
     for suite, count in (pair for report in reports for pair in report.deselected.items()):
         deselected[suite] = min(count, deselected.get(suite, count))
+    if len(reports) == 1 and reports[0].scorecard:
+        return reports[0]
     return Report(
         command=reports[0].command,
         results=(*(r for r in results if r.reason != "unused_golden"), *unused.values()),
@@ -83,9 +85,6 @@ def join(reports: Sequence[Report]) -> Report:
         panels=tuple(
             {(p.suite, p.model, p.image): p for report in reports for p in report.panels}.values()
         ),
-        ranking=reports[0].ranking if len(reports) == 1 else (),
-        scorecard=reports[0].scorecard if len(reports) == 1 else (),
-        conclusion=reports[0].conclusion if len(reports) == 1 else (),
         environment={name: ", ".join(values) for name, values in environment.items()},
         notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
         invocations={

@@ -43,6 +43,11 @@ class Options(BaseModel):
         """The `min_` and `max_` options that have a value."""
         return {k: v for k, v in self if k.startswith(("min_", "max_")) and v is not None}
 
+    def floors(self) -> dict[str, float]:
+        """The stated limits that hold a score to a fixed level: those without a default."""
+        fields = type(self).model_fields
+        return {k: v for k, v in self.limits().items() if fields[k].default is None}
+
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]

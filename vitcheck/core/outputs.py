@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from vitcheck.lazy import torch
 
@@ -68,6 +69,18 @@ class Outputs:
     def tensors(self) -> dict[str, torch.Tensor]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
+
+    def to_maps(self) -> dict[str, torch.Tensor]:
+        """`tensors`, with the features as `(B, rows, columns, D)`, so that they keep the grid."""
+        maps = {} if self.features is None else {"features": self.features.unflatten(1, self.grid)}
+        return self.tensors() | maps
+
+    @staticmethod
+    def from_maps(maps: dict[str, torch.Tensor]) -> Outputs:
+        fields: dict[str, Any] = dict(maps)
+        if (features := maps.get("features")) is not None:
+            fields |= {"features": features.flatten(1, 2), "grid": tuple(features.shape[1:3])}
+        return Outputs(**fields)
 
     def take(self, rows: Sequence[int]) -> Outputs:
         tensors = self.tensors()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -21,6 +21,11 @@ class Registry:
     def targets(self) -> dict[str, str]:
         found = {point.name: point.value for point in entry_points(group=self.group)}
         return {**self.built_in, **{k: v for k, v in found.items() if k not in self.built_in}}
+
+    def names(self) -> Iterator[str]:
+        """Other packages are searched only if the built-in names do not suffice."""
+        yield from self.built_in
+        yield from self.targets().keys() - self.built_in.keys()
 
     def locate(self, name: str) -> str:
         """Where `name` is defined, without importing it."""
@@ -42,11 +47,12 @@ class Registry:
 
 class _CheckRegistry(Registry):
     def load(self, name: str) -> Any:
-        """The built-in check `topk` is the class `TopKCheck` of its module, in any case."""
+        """The built-in `topk` is the class `TopKCheck` of its module, and `knn` is `KnnTask`."""
         found = super().load(name)
         if name not in self.built_in:
             return found
-        return {key.lower(): value for key, value in vars(found).items()}[f"{name}check"]
+        own = f"{name}check", f"{name}task"
+        return next(value for key, value in vars(found).items() if key.lower() in own)
 
 
 def _modules(package: str) -> dict[str, str]:
@@ -56,5 +62,7 @@ def _modules(package: str) -> dict[str, str]:
     return {m.name: f"{package}.{m.name}:" for m in found if not (m.ispkg or m.name[0] == "_")}
 
 
-CHECKS = _CheckRegistry("check", "vitcheck.checks", _modules("vitcheck.checks"))
+CHECKS = _CheckRegistry(
+    "check", "vitcheck.checks", _modules("vitcheck.checks") | _modules("vitcheck.tasks")
+)
 SOURCES = Registry("source", "vitcheck.sources", _modules("vitcheck.models.sources"))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -93,16 +94,6 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Correction:
-    """A way in which the first release misread a model. The goldens that it recorded are stale."""
-
-    what: str
-    """A clause such as `it read the features before the final norm`."""
-    recipe_only: bool = False
-    """Only the `Recipe` differs, so a golden that has today's recipe is not affected."""
-
-
-@dataclass(frozen=True)
 class Probe:
     """A probe image."""
 
@@ -130,6 +121,15 @@ class CheckSpec:
     """Why its images were not found. An optional model's may arrive with its checkpoint."""
     implementation: Any = field(default=None, repr=False)
     """Its subclass of `Check`."""
+    copies: Mapping[Probe, Probe] = field(default_factory=dict, repr=False)
+    """While it runs: for each image that is left out as a copy, the one that counts."""
+
+    @functools.cached_property
+    def scoring(self) -> Hashable:
+        """Equal for two checks that give a model the same scores, whatever their limits."""
+        teacher = None if self.implementation.scores_teacher else self.teacher
+        method = {k: v for k, v in self.options if not k.startswith(("min_", "max_"))}
+        return self.name, teacher, repr(method | {"ratchet": None, "teacher": None}), self.probes
 
 
 @dataclass(frozen=True)
@@ -161,6 +161,10 @@ class ModelSpec:
     """The model that it stands in for, as one checkpoint of several."""
     started_from: str | None = None
     """A reference model with the weights that training began with. It must not be clearly worse."""
+    step: int | None = None
+    """Of training, where the caller gives it."""
+    untrained: bool = False
+    """Its weights are replaced by random ones."""
     width: int | None = None
     """Where the input is not square; `size` is then its height."""
     labels: tuple[str, ...] = ()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vitcheck.data.duplicates import Fingerprint
 from vitcheck.data.images import Pixels, View
 from vitcheck.errors import ImageError
 from vitcheck.lazy import torch
@@ -34,6 +35,7 @@ class RenderedImage:
     size: tuple[int, int]
     """The file's width and height."""
     warning: str | None
+    fingerprint: Fingerprint
     views: dict[View, Pixels]
 
 

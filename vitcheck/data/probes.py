@@ -6,17 +6,15 @@ import glob
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from vitcheck.core import names
 from vitcheck.core.options import ImageEntry
 from vitcheck.core.spec import Probe
-from vitcheck.core.storage import file_digest
 from vitcheck.data import folders
 from vitcheck.data.images import SUFFIXES, sample_path
-from vitcheck.errors import ImageError, suggest
+from vitcheck.errors import ImageError, did_you_mean
 
 # pathlib raises on an overlong or forbidden name, and its glob takes hidden files.
 # ruff: noqa: PTH111, PTH113, PTH207
@@ -65,8 +63,8 @@ def search(text: str, base: Path) -> tuple[list[Path], list[Path]]:
     root = next(filter(os.path.isdir, (path, *path.parents)), path.parent)
     pattern = "**/*" if root == path else path.relative_to(root).as_posix()
     if not glob.has_magic(pattern):
-        hint = suggest(pattern.partition("/")[0], glob.glob("*", root_dir=root))
-        raise ImageError(f"no such file or folder: {path}." + f" {hint}" * hint.startswith("Did"))
+        hint = did_you_mean(pattern.partition("/")[0], glob.glob("*", root_dir=root))
+        raise ImageError(f"no such file or folder: {path}. {hint}".rstrip())
     files: dict[str, Path] = {}
     others = []
     for match in folders.matches(root, _any_case_suffix(pattern).split("/")):
@@ -92,19 +90,12 @@ def _through_links(path: Path) -> tuple[int, str]:
     return sum(map(os.path.islink, (path, *path.parents))), path.as_posix()
 
 
-def copies(given: Sequence[Probe]) -> dict[str, str]:
-    """For each probe whose file has the same bytes as another's, the id of the one that counts."""
-    by_size: dict[int, list[Probe]] = defaultdict(list)
-    for probe in sorted(given, key=lambda probe: (not probe.mask, len(probe.path.name), probe.id)):
-        with suppress(OSError):  # decoding it will say what is wrong
-            by_size[probe.path.stat().st_size].append(probe)
-    first: dict[str, str] = {}
-    found = {}
-    for probe in (probe for alike in by_size.values() if len(alike) > 1 for probe in alike):
-        with suppress(OSError):
-            if (original := first.setdefault(file_digest(probe.path), probe.id)) != probe.id:
-                found[probe.id] = original
-    return found
+def below(folder: Path) -> dict[Path, Path]:
+    """Each image file under a folder, with its path from there."""
+    root = resolve(str(folder), Path())
+    if not root.is_dir():
+        raise ImageError(f"no such folder: {root}")
+    return {path: path.relative_to(root) for path in find(str(root), root)}
 
 
 def _sample(text: str) -> str | None:

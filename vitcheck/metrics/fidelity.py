@@ -7,13 +7,14 @@ Both fidelities ask how similar the *teacher* finds the neighbours that the stud
 from __future__ import annotations
 
 import itertools
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from vitcheck.lazy import torch
 from vitcheck.metrics.basics import centred, patch_colours, resample, unit
+from vitcheck.results import Score
+from vitcheck.scoring import paired
 
 if TYPE_CHECKING:
     from vitcheck.core.outputs import Outputs
@@ -34,8 +35,6 @@ MEAN_PATCH_LEAD = 0.1
 """How far the mean patch must beat a poor CLS token to be judged in its place."""
 MAX_PIXEL_SHARE = 0.85
 """Where raw pixels get this far, too little is left to measure."""
-SAME_PICTURE = 0.8
-"""The correlation of two thumbnails' detail from which they show one picture."""
 
 NEIGHBOUR_SHARE = 0.03
 """A share and not a count, so that scores do not rise with the number of images."""
@@ -44,8 +43,7 @@ INTERVAL_WIDENING = 1.4
 """Images are each other's neighbours, so their values are not independent."""
 
 
-@dataclass(frozen=True)
-class FidelitySample:
+class FidelitySample(NamedTuple):
     """What the scores need of each image: a few vectors, whatever its size."""
 
     student: torch.Tensor
@@ -62,35 +60,11 @@ class FidelitySample:
     """`(B, P, Dt)`"""
     patch_colours: torch.Tensor
     """`(B, P, 4 * C)`: those patches' pixels, pooled to 2 x 2."""
-    thumbnails: torch.Tensor
-    """`(B, 24, 24)`: grey, 0 to 255."""
-
-    @staticmethod
-    def join(parts: Sequence[FidelitySample]) -> FidelitySample:
-        return FidelitySample(
-            *(torch.cat([getattr(p, f.name) for p in parts]) for f in fields(FidelitySample))
-        )
-
-    def take(self, rows: Sequence[int]) -> FidelitySample:
-        return FidelitySample(*(getattr(self, field.name)[list(rows)] for field in fields(self)))
 
 
 @dataclass(frozen=True)
-class FidelityScore:
-    """A fidelity and its 95% interval over images, each held to 0 to 1."""
-
-    value: float
-    low: float
-    high: float
-    per_image: tuple[float, ...]
-    """One for each distinct image. Their mean is `value`, before it is held to 0 to 1."""
-    pixel_share: float
-    """How far raw pixels get, from random neighbours (0) to the teacher's own (1)."""
-
-
-@dataclass(frozen=True)
-class Departure:
-    """An image and its nearest neighbours by each model, as positions among all the images."""
+class WorstImage:
+    """An image and its nearest neighbours by each model, as positions among the images."""
 
     image: int
     teacher: tuple[int, ...]
@@ -101,30 +75,31 @@ class Departure:
 class Fidelity:
     """A score is None where the images are too few, or raw pixels give the teacher's neighbours."""
 
-    distinct: tuple[int, ...]
-    """The positions of the images that were scored. They do not depend on the student."""
-    image: FidelityScore | None = None
-    patch: FidelityScore | None = None
-    mean_patch: FidelityScore | None = None
+    images: int
+    image: Score | None = None
+    patch: Score | None = None
+    mean_patch: Score | None = None
     """Image fidelity by the mean patch, if the patches are good and do better than a poor CLS."""
-    departures: tuple[Departure, ...] = ()
+    pixel_share: float = 1
+    """How far raw pixels get, from random neighbours (0) to the teacher's own (1)."""
+    worst: tuple[WorstImage, ...] = ()
     """The images with the lowest image fidelity, lowest first."""
 
     @property
-    def judged(self) -> FidelityScore | None:
+    def judged(self) -> Score | None:
         """The score that the band rests on."""
         return self.mean_patch or self.image
 
     @property
     def band(self) -> Band:
-        if len(self.distinct) < MIN_IMAGES:
+        if self.images < MIN_IMAGES:
             return "too few images"
         if self.judged is None:
             return "pixels suffice"
         if self.judged.value >= MIN_IMAGE_FIDELITY:
             return "good" if self.judged.value >= GOOD_FIDELITY else "weak"
         sound_patches = self.patch is not None and self.patch.value >= MIN_PATCH_FIDELITY
-        return "weak" if sound_patches and self.judged.pixel_share >= HIGH_PIXEL_SHARE else "broken"
+        return "weak" if sound_patches and self.pixel_share >= HIGH_PIXEL_SHARE else "broken"
 
 
 def sample(
@@ -150,55 +125,15 @@ def sample(
         quarters.transpose(2, 3).flatten(3).flatten(1, 2),
     )
     student_patches, teacher_patches, colours = (each.take_along_dim(places, 1) for each in maps)
-    grey = torch.stack(levels.unbind(-1), 1).mean(1, keepdim=True)
     return FidelitySample(
-        student.summary.clone(),  # a view would keep all the tokens
+        student.summary,
         student.patches.mean(1),
-        teacher.summary.clone(),
+        teacher.summary,
         patch_colours(levels, (4, 4)).flatten(1),
         student_patches,
         teacher_patches,
         colours,
-        torch.nn.functional.interpolate(grey, 24, mode="bilinear", antialias=True)[:, 0],
     )
-
-
-def distinct_images(thumbnails: torch.Tensor, teacher: torch.Tensor) -> list[int]:
-    """The images that repeat no earlier one: `(M, 24, 24), (M, D) ->` their positions.
-
-    A repeat is a copy, or one re-encoded, resized, brightened, mirrored or slightly cropped. Each
-    image is compared with the 32 *kept* ones that the teacher finds nearest, so the frames of a
-    slow video are thinned and not chained into one.
-    """
-    functional, maps = torch.nn.functional, thumbnails.cpu()[:, None]
-    detail = maps - functional.avg_pool2d(maps, 5, 1, 2, count_include_pad=False)
-
-    def grid(zooms: Sequence[float], shifts: Sequence[float]) -> torch.Tensor:
-        moves = itertools.product(zooms, shifts, shifts)
-        theta = torch.tensor([[[0.75 * z, 0, x], [0, 0.75 * z, y]] for z, y, x in moves])
-        points = functional.affine_grid(theta, [len(theta), 1, 16, 16], align_corners=False)
-        return points.flatten(1, 2)[None]
-
-    def windows(images: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
-        # As channels of one image, they share the work of placing the points.
-        values = functional.grid_sample(images.transpose(0, 1), points, align_corners=False)[0]
-        values -= values.mean(2, keepdim=True)
-        return values.div_(values.norm(dim=2, keepdim=True).clamp_min(1e-12))
-
-    still = grid([1], [0])
-    moved = grid([0.88, 0.94, 1, 1.06, 1.13], [0.06 * step for step in range(-3, 4)])
-    centres = torch.cat([windows(detail, still), windows(detail.flip(3), still)], 1)
-    directions = unit(centred(teacher.cpu()))
-    kept, bank, count = torch.zeros(len(maps), dtype=torch.long), directions.clone(), 1
-    shifted = (each for block in detail.split(16) for each in windows(block, moved))
-    for image, own in itertools.islice(enumerate(shifted), 1, None):
-        near = kept[(bank[:count] @ directions[image]).topk(min(32, count)).indices]
-        match = (centres[near] @ own.T).max()
-        # A blank image has no detail to correlate.
-        if match < SAME_PICTURE and (maps[near] - maps[image]).abs().amax((1, 2, 3)).min() > 1:
-            kept[count], bank[count] = image, directions[image]
-            count += 1
-    return kept[:count].tolist()
 
 
 def neighbour_similarity(teacher: torch.Tensor, others: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -225,22 +160,20 @@ def neighbour_similarity(teacher: torch.Tensor, others: Sequence[torch.Tensor]) 
 
 
 def score(
-    teacher: torch.Tensor, pixels: torch.Tensor, student: torch.Tensor
-) -> FidelityScore | None:
+    teacher: torch.Tensor, pixels: torch.Tensor, student: torch.Tensor, ids: Sequence[str]
+) -> Score | None:
     """`(student - pixels) / (teacher - pixels)`, from three `(M,)` of `neighbour_similarity`."""
-    from scipy.special import stdtrit
-
     best, scale = float(teacher.mean()), float((teacher - pixels).mean())
     if best < 1e-4 or scale < (1 - MAX_PIXEL_SHARE) * best:
         return None
     loss = (teacher - student) / scale
     # The delta method for a ratio: the pixels' score comes from the same images.
-    error = float((loss - loss.mean() * (teacher - pixels) / scale).std()) / len(loss) ** 0.5
-    reach = INTERVAL_WIDENING * float(stdtrit(len(loss) - 1, 0.975)) * error
-    per_image = tuple((1 - loss).tolist())
-    mean = statistics.fmean(per_image)
+    residuals = loss - loss.mean() * (teacher - pixels) / scale
+    reach, mean = INTERVAL_WIDENING * paired.reach(residuals.tolist()), 1 - float(loss.mean())
     value, low, high = (min(max(each, 0.0), 1.0) for each in (mean, mean - reach, mean + reach))
-    return FidelityScore(value, low, high, per_image, 1 - scale / best)
+    # Spread as widely as the interval assumes, so that a paired test is no surer than it.
+    spread = (mean - INTERVAL_WIDENING * (loss - loss.mean())).tolist()
+    return Score(value=value, low=low, high=high, per_image=dict(zip(ids, spread, strict=True)))
 
 
 def nearest(features: torch.Tensor, rows: torch.Tensor, k: int) -> torch.Tensor:
@@ -249,33 +182,29 @@ def nearest(features: torch.Tensor, rows: torch.Tensor, k: int) -> torch.Tensor:
     return (x[rows] @ x.T).scatter(1, rows[:, None], -3).topk(min(k, len(x) - 1)).indices
 
 
-def measure(everything: FidelitySample, *, departures: int = 4, neighbours: int = 3) -> Fidelity:
-    """Both fidelities over the distinct images of a set. Its features must be finite."""
-    distinct = distinct_images(everything.thumbnails, everything.teacher)
-    if len(distinct) < 4:
-        return Fidelity(tuple(distinct))
-    kept = everything.take(distinct)
-    patch = score(
-        *neighbour_similarity(kept.teacher_patches, [kept.patch_colours, kept.student_patches])
+def measure(kept: FidelitySample, ids: Sequence[str]) -> Fidelity:
+    """Both fidelities over images that are no near-copies. Their features must be finite."""
+    if len(ids) < 4:
+        return Fidelity(len(ids))
+    teacher, pixels, student = neighbour_similarity(
+        kept.teacher_patches, [kept.patch_colours, kept.student_patches]
     )
+    patch = score(teacher, pixels, student, ids)
     teacher, pixels, by_summary, by_mean = neighbour_similarity(
         kept.teacher[:, None], [x[:, None] for x in (kept.colours, kept.student, kept.student_mean)]
     )
-    image, mean = score(teacher, pixels, by_summary), score(teacher, pixels, by_mean)
+    image, mean = score(teacher, pixels, by_summary, ids), score(teacher, pixels, by_mean, ids)
     if image is None or mean is None:
-        return Fidelity(tuple(distinct), patch=patch)
+        return Fidelity(len(ids), patch=patch)
     good_patches = patch is not None and patch.value >= GOOD_FIDELITY
     poor_cls = image.value < min(GOOD_FIDELITY, mean.value - MEAN_PATCH_LEAD)
-    worst = (by_summary - teacher).argsort(stable=True)[:departures]
-    positions = torch.tensor(distinct, device=worst.device)
-    found = (positions[nearest(x, worst, neighbours)] for x in (kept.teacher, kept.student))
+    worst = (by_summary - teacher).argsort(stable=True)[:4]
+    found = (map(tuple, nearest(x, worst, 3).tolist()) for x in (kept.teacher, kept.student))
     return Fidelity(
-        tuple(distinct),
+        len(ids),
         image,
         patch,
         mean if good_patches and poor_cls else None,
-        tuple(
-            Departure(int(position), tuple(by_teacher.tolist()), tuple(by_student.tolist()))
-            for position, by_teacher, by_student in zip(positions[worst], *found, strict=True)
-        ),
+        float(pixels.mean() / teacher.mean()),
+        tuple(map(WorstImage, worst.tolist(), *found)),
     )

@@ -3,39 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vitcheck.results import Score
+
 Counts: TypeAlias = NDArray[np.int64]
 Values: TypeAlias = NDArray[np.float64]
 Classes: TypeAlias = NDArray[np.integer]
 
-_Z = 1.959964
 BOUNDARY_WIDTH = 0.01
 """How far the band reaches on each side of a border, as a share of the image's diagonal."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float
-    high: float
-
-    def metrics(self, name: str) -> dict[str, float]:
-        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
-
-    def __str__(self) -> str:
-        return f"{self.value:.3f} (95%: {self.low:.3f} to {self.high:.3f})"
 
 
 @dataclass(frozen=True)
 class TaskScore:
     """One model on one labelled task."""
 
-    overall: Estimate
+    overall: Score
     per_image: Values
     """Their mean is the score, and their spread gives its error."""
     per_class: Values
@@ -43,6 +32,10 @@ class TaskScore:
     confusion: Counts
     chance: float
     """What a guess scores that knows only how common each class is."""
+
+    def by_image(self, ids: Sequence[str]) -> Score:
+        per_image = dict(zip(ids, self.per_image.tolist(), strict=True))
+        return self.overall.model_copy(update={"per_image": per_image})
 
 
 def confusion_of(truth: Classes, predicted: Classes, classes: int) -> Counts:
@@ -53,13 +46,12 @@ def confusion_of(truth: Classes, predicted: Classes, classes: int) -> Counts:
 
 def accuracy(truth: Classes, predicted: Classes, classes: int) -> TaskScore:
     """With Wilson's interval. Chance is the share of the largest class."""
+    from scipy.stats import binomtest
+
     hits, confusion = (truth == predicted).astype(float), confusion_of(truth, predicted, classes)
-    share, count, sizes = float(hits.mean()), len(hits), confusion.sum(1)
-    centre = (count * share + _Z**2 / 2) / (count + _Z**2)
-    reach = _Z * math.sqrt(count * share * (1 - share) + _Z**2 / 4) / (count + _Z**2)
-    overall = Estimate(
-        share, max(0, min(share, centre - reach)), min(1, max(share, centre + reach))
-    )
+    count, sizes = len(hits), confusion.sum(1)
+    low, high = binomtest(int(hits.sum()), count).proportion_ci(method="wilson")
+    overall = Score(value=hits.mean(), low=low, high=high)
     per_class = _ratio(confusion.diagonal(), sizes)
     return TaskScore(overall, hits, per_class, confusion, float(sizes.max() / count))
 
@@ -90,7 +82,7 @@ def miou(confusion: Counts, by_image: Counts) -> TaskScore:
     # The better of always naming the largest class, and naming each as often as it occurs.
     shares = confusion.sum(1) / confusion.sum()
     chance = float(max(shares.max(), (shares / (2 - shares)).sum()) / present.sum())
-    overall = Estimate(value, max(0, value - reach), min(1, value + reach))
+    overall = Score(value=value, low=max(0, value - reach), high=min(1, value + reach))
     return TaskScore(overall, per_image, per_class, confusion, chance)
 
 
@@ -104,13 +96,13 @@ def near_borders(labels: Classes) -> NDArray[np.bool_]:
     return near
 
 
-def retention(student: TaskScore, teacher: TaskScore, *, hits: bool) -> Estimate | None:
+def retention(student: TaskScore, teacher: TaskScore, *, hits: bool) -> Score | None:
     """`(student - chance) / (teacher - chance)`; None if the teacher may be no better than chance.
 
     The interval is the delta method's, on paired images. `hits` says that those score 0 or 1.
     """
     chance = student.chance
-    if teacher.overall.low <= chance:
+    if (teacher.overall.low or 0) <= chance:
         return None
     margin = teacher.overall.value - chance
     value = (student.overall.value - chance) / margin
@@ -120,7 +112,7 @@ def retention(student: TaskScore, teacher: TaskScore, *, hits: bool) -> Estimate
         outcomes = (-chance, 1 - chance)
         squares += sum((own - value * other) ** 2 for own in outcomes for other in outcomes) / 2
     reach = _reach(squares, len(residuals)) / margin
-    return Estimate(value, value - reach, value + reach)
+    return Score(value=value, low=value - reach, high=value + reach)
 
 
 def _reach(squares: float, count: int) -> float:

@@ -68,8 +68,8 @@ def _load(
     notes: list[Note] = []
     file = None
 
-    def note(reason: NoteReason, text: str, general: str | None = None) -> None:
-        notes.append(Note(reason=reason, text=text, general=general))
+    def note(reason: NoteReason, text: str) -> None:
+        notes.append(Note(reason=reason, text=text))
 
     try:
         if spec.labels and not takes_labels(spec):
@@ -102,7 +102,7 @@ def _load(
                 convert=network.convert,
                 architectures=network.siblings,
             )
-            note("checkpoint", loaded.note, loaded.general_note)
+            note("checkpoint", loaded.note)
             file = loaded.file
             if loaded.mean and loaded.std:
                 recipe, assumed = replace(recipe, mean=loaded.mean, std=loaded.std), False

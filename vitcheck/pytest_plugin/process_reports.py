@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from vitcheck.commands import merge
 from vitcheck.pytest_plugin import messages
 from vitcheck.reports import summary, words
-from vitcheck.results import FrozenModel, Report, Result
+from vitcheck.results import GRAVEST_FIRST, FrozenModel, Report, Result
 
 
 class ProcessReport(FrozenModel):
@@ -51,9 +51,7 @@ def join(parts: Sequence[ProcessReport]) -> Report:
 def _once(results: Sequence[Result]) -> Iterator[Result]:
     """Several workers may check a teacher. The gravest verdict counts, then the one that wrote."""
     for same in summary.by(results, lambda r: (r.suite, r.model, r.check, r.image)).values():
-        yield min(
-            same, key=lambda r: (summary.GRAVEST_FIRST.index(r.status), r.change == "unchanged")
-        )
+        yield min(same, key=lambda r: (GRAVEST_FIRST.index(r.status), r.change == "unchanged"))
 
 
 def remarks(report: Report, *, verbose: bool) -> Iterator[str]:

@@ -6,8 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vitcheck.reports.glossary import CANARY
-from vitcheck.results import LayerDeviation, Prediction, RankingRow
+from vitcheck.results import LayerDeviation, Prediction
 
 _SHORT = {"input": "in", "embedding": "emb", "features": "out"}
 _NOISE = 1e-7  # the rounding of fp32: nothing below it is worth an axis
@@ -42,7 +41,11 @@ def power_of_ten(power: int) -> str:
 
 def depth_subject(depth: Sequence[LayerDeviation]) -> str:
     """Which input the errors were measured on."""
-    return CANARY if any(stage.on_canary for stage in depth) else "this image"
+    return (
+        "the canary, a fixed synthetic input"
+        if any(stage.on_canary for stage in depth)
+        else "this image"
+    )
 
 
 def stage_label(stage: LayerDeviation) -> str:
@@ -83,31 +86,3 @@ def probability_text(probability: float | None) -> str:
     if probability is None:
         return "-"
     return f"{probability:.3f}" if math.isfinite(probability) else "n/a"
-
-
-@dataclass(frozen=True)
-class ScoreCurve:
-    """One score over the checkpoints of a sweep."""
-
-    name: str
-    low: float
-    high: float
-    points: list[tuple[RankingRow, float, float]]
-    """Each scored checkpoint with its x and y, both from 0 to 1."""
-
-
-def curve(ranking: Sequence[RankingRow], name: str) -> ScoreCurve | None:
-    scored = [
-        (index, rank, score)
-        for index, rank in enumerate(ranking)
-        if (score := rank.scores.get(name)) is not None and math.isfinite(score)
-    ]
-    if not scored:
-        return None
-    low, high = min(score for *_, score in scored), max(score for *_, score in scored)
-    last = max(len(ranking) - 1, 1)
-    points = [
-        (rank, index / last, (score - low) / (high - low) if high > low else 0.5)
-        for index, rank, score in scored
-    ]
-    return ScoreCurve(name, low, high, points)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from vitcheck.reports import words
-from vitcheck.reports.summary import GRAVEST_FIRST, by
-from vitcheck.results import Evidence, Prediction, Report, Result
+from vitcheck.reports.summary import by
+from vitcheck.results import GRAVEST_FIRST, Evidence, Prediction, Result
 
 
 @dataclass(frozen=True)
@@ -112,11 +112,6 @@ def group(results: Iterable[Result]) -> list[ResultGroup]:
 def problems(results: Iterable[Result]) -> list[ResultGroup]:
     """What a report explains: failures, and goldens that `record` replaced."""
     return group(r for r in results if not r.ok or (r.change == "updated" and r.message))
-
-
-def outranked(report: Report) -> set[str]:
-    """All but the best of a sweep. Early checkpoints often fail, so words are enough for them."""
-    return {r.name for r in report.ranking if r.place != 1 and report.command == "sweep"}
 
 
 def skips(results: Iterable[Result]) -> list[ResultGroup]:

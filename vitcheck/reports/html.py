@@ -14,9 +14,7 @@ def render(report: Report) -> str:
     problems = groups.problems(report.results)
     explained = {id(result) for group in problems for result in group.results}
     passed = [r for r in report.results if r.status == "pass" and id(r) not in explained]
-    # The first checkpoint of a sweep has seen the least, so the best one sets the colours.
-    best = next((rank.name for rank in report.ranking if rank.place == 1), None)
-    rows = gallery.build(report.panels, report.models, lead=best)
+    rows = gallery.build(report.panels, report.models)
     return render_template(
         "report.html",
         report=report,

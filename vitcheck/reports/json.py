@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from vitcheck.errors import UsageError
 from vitcheck.reports.summary import caveats, coverage, verdict
 from vitcheck.results import Report
+from vitcheck.scoring import metric
 
 SCHEMA = 1
 
@@ -21,6 +22,7 @@ def render(report: Report) -> str:
     for result in fields["results"]:
         if not result["predictions"]:
             del result["predictions"]
+    fields["ranking"] = _ranking(report)
     checked = coverage(report)
     summary = {
         **report.counts,
@@ -35,6 +37,41 @@ def render(report: Report) -> str:
         "deselected": sum(report.deselected.values()),
     }
     return encode({"summary": summary, "environment": report.environment, **fields})
+
+
+def _ranking(report: Report) -> list[dict[str, Any]]:
+    """The students' places, with the scores that rank under their checks' names."""
+    keys = dict.fromkeys(key for card in report.ranking for key in card.scores)
+    columns = {f"{m.check}.{m.name}": m.key for m in map(metric.of_score, keys) if m.ranks}
+    return [
+        {
+            "name": card.model,
+            "scores": {
+                column: card.scores[key].value if key in card.scores else None
+                for column, key in columns.items()
+            },
+            "passed": card.passed,
+            "place": card.place,
+            "tied": card.tied,
+        }
+        for card in report.ranking
+    ]
+
+
+def _with_ranking(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """The cards. Earlier releases kept places, and some scores, in `ranking` alone."""
+    cards = {card["model"]: card for card in document.get("scorecard", ())}
+    for rank in document.get("ranking", ()):
+        verdict = "pass" if rank["passed"] else "fail"
+        card = cards.setdefault(rank["name"], {"model": rank["name"], "verdict": verdict})
+        card |= {"place": rank["place"], "tied": rank.get("tied", False)}
+        for column, value in rank["scores"].items():
+            check, _, name = column.rpartition(".")
+            declared = metric.of_check(check).get(name)
+            if value is not None:
+                key = declared.key if declared else column
+                card.setdefault("scores", {}).setdefault(key, {"value": value})
+    return list(cards.values())
 
 
 def encode(fields: dict[str, Any]) -> str:
@@ -58,7 +95,10 @@ def read(path: Path) -> Report:
     if type(schema) is not int or schema != SCHEMA or "results" not in document:
         raise UsageError(f"{path} is not a report that `vitcheck run --json` wrote.")
     try:
-        return Report.model_validate_json(json.dumps(document))
+        cards = {"scorecard": _with_ranking(document)}
+        return Report.model_validate_json(json.dumps(document | cards))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UsageError(f"{path} is a damaged report: its ranking is incomplete.") from error
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(str(part) for part in first["loc"])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from vitcheck.reports import advice, glossary, groups, summary, words
+from vitcheck.reports import advice, groups, summary
 from vitcheck.reports.markup import MARKS, block, code, folded, table
 from vitcheck.reports.scorecard import markdown as scorecard
 from vitcheck.reports.terminal import failures, models
@@ -58,11 +58,10 @@ def _details(report: Report) -> Iterator[str]:
     sections = summary.sections(report)
     if report.scorecard:
         yield from scorecard.blocks(report)
-    elif report.ranking:
-        yield _ranking(report)
     else:
         yield from (_checks(section) for section in sections)
-    outranked = groups.outranked(report)
+    # Early checkpoints often fail, so words are enough for them.
+    outranked = {card.model for card in report.graded if report.best not in (None, card.model)}
     found = sorted(groups.problems(report.results), key=lambda g: g.worst.model in outranked)
     defined: set[failures.Definition] = set()
     for place, group in enumerate(found):
@@ -88,24 +87,6 @@ def _checks(section: summary.SuiteSection) -> str:
     if section.tolerances:
         parts.append("Tolerance: " + "; ".join(map(code, section.tolerances)))
     return "\n\n".join(parts)
-
-
-def _ranking(report: Report) -> str:
-    scores = summary.score_names(report)
-    rows = [
-        [
-            code(rank.name),
-            "**1, best**" if rank.place == 1 else str(rank.place or ""),
-            f"{MARKS[(status := summary.rank_verdict(report, rank))]} {status}",
-            *(words.score(rank.scores.get(score)) for score in scores),
-        ]
-        for rank in report.ranking
-    ]
-    best = [f"The best is {code(rank.name)}." for rank in report.ranking if rank.place == 1]
-    header = [summary.ranked(report), "place", "checks", *map(code, scores)]
-    meanings = [f"- {code(name)}: {text}" for name in scores if (text := glossary.of_score(name))]
-    legend = [folded("What the scores mean", "\n".join(meanings))] if meanings else []
-    return "\n\n".join([*best, table(header, rows), *legend])
 
 
 def _drawn(lines: list[Text]) -> str:

@@ -7,10 +7,9 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from vitcheck.reports import glossary, words
-from vitcheck.results import ModelInfo, RankingRow, Report, Result, Status
+from vitcheck.reports import words
+from vitcheck.results import GRAVEST_FIRST, ModelInfo, Report, Result, Status
 
-GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")
 _PAST = {"fail": "failed", "pass": "passed", "skip": "skipped"}
 
 Key = TypeVar("Key", bound=Hashable)
@@ -88,9 +87,9 @@ class SuiteSection:
         applied = by((r for r in self.results if r.conditions), lambda r: r.conditions or "")
         found = []
         for conditions, results in applied.items():
-            whose = f", for {words.listed(r.model for r in results)}" * (len(applied) > 1)
-            plain = glossary.of_conditions(conditions)
-            found.append(f"{conditions}{whose}" + f" ({plain})" * bool(plain))
+            whose = f", for {words.listed(r.model for r in results)}" if len(applied) > 1 else ""
+            plain = results[0].conditions_meaning
+            found.append(f"{conditions}{whose} ({plain})" if plain else f"{conditions}{whose}")
         return found
 
     @property
@@ -118,20 +117,6 @@ class SuiteSection:
         ]
         return teachers + found
 
-    @property
-    def notes(self) -> list[str]:
-        """Each of the models' notes once: the checkpoints of a sweep mostly share theirs."""
-        owners: dict[str, list[str]] = defaultdict(list)
-        for model in self.models:
-            general = {note.text: note.general for note in model.note_details}
-            for note in model.notes:
-                if (text := general.get(note)) != "":
-                    owners[text or note].append(model.name)
-        return [
-            note if len(names) == len(self.models) else f"{words.listed(names, most=3)}: {note}"
-            for note, names in owners.items()
-        ]
-
 
 def _changes(results: Iterable[Result]) -> str:
     """What `record` did, such as `12 new, 6 unchanged`."""
@@ -147,20 +132,8 @@ def sections(report: Report) -> list[SuiteSection]:
 
 
 def ranked(report: Report) -> str:
-    """What a row of the ranking table is."""
+    """What a row of the scorecard is."""
     return "checkpoint" if report.command == "sweep" else "model"
-
-
-def score_names(report: Report) -> list[str]:
-    """The columns of the ranking table."""
-    return list(dict.fromkeys(name for rank in report.ranking for name in rank.scores))
-
-
-def rank_verdict(report: Report, rank: RankingRow) -> Status:
-    if rank.passed:
-        return "pass"
-    broken = any(r.model == rank.name and r.status == "error" for r in report.results)
-    return "error" if broken else "fail"
 
 
 def tally(report: Report) -> str:
@@ -240,9 +213,7 @@ def verdict(report: Report) -> str:
 def totals(report: Report) -> str:
     """Such as `2 failed, 34 passed in 3.1 s`. It holds no name that a user gave."""
     told = tally(report) or "no results"
-    graded = [row.verdict == "pass" for row in report.scorecard if row.role == "student"]
-    # A ranking's verdict is the best one's, whatever the others' checks say.
-    if passed := graded or [rank.passed for rank in report.ranking]:
+    if passed := [card.passed for card in report.graded]:
         told = f"{sum(passed)} of {words.counted(len(passed), ranked(report))} passed"
     return f"{told} in {report.seconds:.1f} s"
 
@@ -254,9 +225,8 @@ def outcome(report: Report) -> str:
         parts.append(f"goldens: {changes}")
     if report.interrupted:
         parts.append("the other checks did not run")
-    for rank in report.ranking:
-        if rank.place == 1 and not rank.tied:
-            parts.append(f"the best is {rank.name}" + ("" if rank.passed else ", and it fails"))
+    if len(report.graded) > 1 and any(c.model == report.best and not c.tied for c in report.graded):
+        parts.append(f"the best is {report.best}")
     return "; ".join(parts)
 
 

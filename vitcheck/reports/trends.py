@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vitcheck.reports.scorecard.columns import COLUMNS
 from vitcheck.results import HistoryEntry, Score
+from vitcheck.scoring.metric import of_score
 
 MOST_POINTS = 200
 
@@ -47,7 +47,7 @@ def trends(history: Sequence[HistoryEntry]) -> list[Trend]:
         _trend(model, name, entries[-MOST_POINTS:])
         for (_, model), entries in models.items()
         for name in dict.fromkeys(name for entry in entries[-MOST_POINTS:] for name in entry.scores)
-        if not name.endswith("_retention")
+        if not of_score(name).percent
     ]
 
 
@@ -72,5 +72,4 @@ def _trend(model: str, name: str, entries: Sequence[HistoryEntry]) -> Trend:
         for v in (p.score.low, p.score.value, p.score.high, p.baseline)
         if v is not None
     ]
-    title = COLUMNS[name].title if name in COLUMNS else name
-    return Trend(model, title, points, min(values) - 0.01, max(values) + 0.01)
+    return Trend(model, of_score(name).title, points, min(values) - 0.01, max(values) + 0.01)

@@ -105,13 +105,13 @@ def readings(result: Result) -> dict[str, str]:
         if (change := values.get(f"{name}_change")) is not None:
             remarks.append(f"{change:+.3f} from the baseline")
         remarks += filter(None, [limits(result, name)])
-        found[name] = number(value) + f" ({'; '.join(remarks)})" * bool(remarks)
+        found[name] = f"{number(value)} ({'; '.join(remarks)})" if remarks else number(value)
     return found
 
 
 def finding(result: Result) -> str:
-    """The result's finding, with the tolerance that applied unless it says so itself."""
-    if result.conditions and result.finding and result.conditions not in result.finding:
+    """The result's finding, with the tolerance that applied."""
+    if result.conditions and result.finding:
         return f"{result.finding} ({result.conditions})"
     return result.finding
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.results import Panel, Reason, Result, Status
@@ -17,9 +18,11 @@ class ResultCollector:
     def __init__(self, items: Iterable[PlannedCheck]) -> None:
         self.pending = {item.key: item for item in items}
         self.verdicts: dict[Key, Result] = {}
+        self.measurements: dict[str, Any] = {}
+        """By check, what it leaves for others to be set beside."""
         self.panels: list[Panel] = []
         self.recording: RecordingPolicy | None = None
-        self._order = list(self.pending)
+        self.items = dict(self.pending)
 
     def add(self, result: Result) -> None:
         if self.pending.pop((result.check, result.image), None):
@@ -33,7 +36,7 @@ class ResultCollector:
 
     def results(self, *, strict: bool) -> dict[Key, Result]:
         """In the suite's order, as they are reported."""
-        found = {key: self.verdicts[key] for key in self._order if key in self.verdicts}
+        found = {key: self.verdicts[key] for key in self.items if key in self.verdicts}
         for key, result in found.items():
             found[key] = result = self.recording.reported(result) if self.recording else result
             if strict and result.status == "skip":

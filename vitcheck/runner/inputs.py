@@ -1,31 +1,33 @@
-"""What several runs can share: teachers' features, and images that are already resized."""
+"""What several runs can share: teachers' features, references' scores, and resized images."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
-from contextlib import ExitStack
+from collections.abc import Collection, Hashable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from vitcheck.checks.base.check import Scored
 from vitcheck.data import images
 from vitcheck.data.loader import RenderedImage
+from vitcheck.features.cache import DiskCache
+from vitcheck.features.teacher import TeacherFeatures
 from vitcheck.runner import rendering
-from vitcheck.runner.cache import DiskCache
-from vitcheck.runner.teachers import TeacherFeatures
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
 
+ModelKey = tuple[str, str]
+"""The names of a suite and of one of its models."""
 
-class SharedInputs(ExitStack):
-    """Runners that are given the same one run each teacher once. Closing it frees its files."""
+
+class SharedInputs:
+    """Runners that are given the same one run and score each teacher once."""
 
     def __init__(self, *, keep_images: bool = False) -> None:
-        super().__init__()
-        self.teachers: dict[tuple[str, str], TeacherFeatures] = {}
-        """By the names of the suite and the model."""
+        self.teachers: dict[ModelKey, TeacherFeatures] = {}
+        self.scored: dict[tuple[ModelKey, Hashable], Scored] = {}
+        """The models that others are set beside, by `CheckSpec.scoring`."""
         self._keep_images = keep_images
         self._images: dict[tuple[Path, frozenset[images.View]], RenderedImage] = {}
 
@@ -33,11 +35,10 @@ class SharedInputs(ExitStack):
     def disk(self) -> DiskCache:
         return DiskCache()
 
-    def teacher(self, suite: str, model: Model) -> TeacherFeatures:
-        if (key := (suite, model.spec.name)) not in self.teachers:
-            folder = self.enter_context(TemporaryDirectory(prefix="vitcheck-"))
-            self.teachers[key] = TeacherFeatures(model, Path(folder), self.disk)
-        return self.teachers[key]
+    def clear(self) -> None:
+        """Free its memory and its temporary files."""
+        for held in (self.teachers, self.scored, self._images):
+            held.clear()
 
     def render(self, model: Model, path: Path, views: Collection[images.View]) -> RenderedImage:
         if (key := (path, frozenset(views))) in self._images:

@@ -13,20 +13,21 @@ from typing import Any
 from vitcheck.checks.base.check import Batch, Check, CheckContext, ViewBatch
 from vitcheck.core import devices
 from vitcheck.core.outputs import Outputs
-from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import Probe
 from vitcheck.core.text import counted, listed
 from vitcheck.data import loader
+from vitcheck.data.duplicates import CopyFilter
 from vitcheck.data.images import View
 from vitcheck.errors import ImageError, describe
+from vitcheck.features.cache import OutputCache
+from vitcheck.features.teacher import Request, TeacherFeatures
 from vitcheck.results import Note
-from vitcheck.runner.cache import OutputCache
+from vitcheck.runner import references
 from vitcheck.runner.collector import ResultCollector
-from vitcheck.runner.copies import CopyFilter
 from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.panels import panels
 from vitcheck.runner.plan import PlannedCheck
-from vitcheck.runner.teachers import Request, TeacherFeatures
+from vitcheck.scoring.verdict import against_start
 
 MAX_PANELS = 200
 """Images of one model that get a picture in the gallery. Failures carry their own maps."""
@@ -36,6 +37,7 @@ _OUTPUT_WORDS = {"features": "patch grid", "logits": "classifier head"}
 @dataclass
 class _RunningCheck:
     check: Check[Any]
+    collector: ResultCollector
     items: list[PlannedCheck]
     views: Sequence[View]
     probes: dict[Path, list[Probe]]
@@ -49,55 +51,66 @@ class EvaluationLoop:
     def __init__(
         self,
         context: CheckContext,
-        collector: ResultCollector,
+        collectors: Sequence[ResultCollector],
         teachers: Mapping[str, TeacherFeatures],
         inputs: SharedInputs,
     ) -> None:
-        self.inputs = inputs
-        self.context, self.model, self.collector = context, context.model, collector
+        """The first collector is the one that is reported."""
+        self.inputs, self.teachers = inputs, teachers
+        self.context, self.model, self.collector = context, context.model, collectors[0]
         self.tasks: list[_RunningCheck] = []
         self.digests: set[str] = set()
         self.warnings: dict[str, list[str]] = {}
         """The files' names under each warning that reading them gave."""
         self.copies: dict[str, CopyFilter] = {}
         """By the name of the check."""
-        self._cache: OutputCache | None = None
-        by_check: dict[str, list[PlannedCheck]] = {}
-        for item in list(collector.pending.values()):
-            if item.check.problem:  # an optional model is here, but this check's images are not
-                # With nothing recorded to compare with, it would have been skipped anyway.
-                recorded = item.check.name in context.goldens.manifest.checks
-                needed = item.check.kind == "absolute" or recorded
-                why = f"it has no images: {item.check.problem}"
-                collector.add_all([item], "error" if needed else "skip", "no_images", why)
-                continue
-            by_check.setdefault(item.check.name, []).append(item)
-        for items in by_check.values():
-            with self._guard(items):
-                spec = items[0].check
-                teacher = teachers.get(spec.teacher or "")
-                kind, copies = spec.implementation or CHECKS.load(spec.name), None
-                if not (spec.per_image or kind.handles_copies):
-                    copies = self.copies[spec.name] = CopyFilter(spec.probes)
-                    distinct = (probe for probe in spec.probes if probe.id not in copies.originals)
-                    spec = replace(spec, probes=tuple(distinct))
-                check = kind(spec, context, teacher and teacher.info)
-                probes: dict[Path, list[Probe]] = {}
-                for probe in (probe for item in items for probe in item.probes):
-                    probes.setdefault(probe.path, []).append(probe)
-                self.tasks.append(
-                    _RunningCheck(check, items, check.views(), probes, teacher, copies)
-                )
+        # A model under test is never cached: a stale answer could pass it.
+        self._cache = OutputCache(self.model, inputs.disk) if self.model.spec.reference else None
+        for collector in collectors:
+            by_check: dict[str, list[PlannedCheck]] = {}
+            for item in collector.pending.values():
+                by_check.setdefault(item.check.name, []).append(item)
+            for items in by_check.values():
+                with self._guard(collector, items):
+                    self._begin(collector, items)
+
+    def _begin(self, collector: ResultCollector, items: list[PlannedCheck]) -> None:
+        spec, copies = items[0].check, None
+        if spec.problem:  # an optional model is here, but this check's images are not
+            # With nothing recorded to compare with, it would have been skipped anyway.
+            needed = spec.kind == "absolute" or spec.name in self.context.goldens.manifest.checks
+            why = f"it has no images: {spec.problem}"
+            collector.add_all(items, "error" if needed else "skip", "no_images", why)
+            return
+        teacher = self.teachers.get(spec.teacher or "")
+        if not spec.per_image:
+            copies = self.copies[spec.name] = CopyFilter(spec.probes)
+            distinct = tuple(probe for probe in spec.probes if probe not in copies.originals)
+            spec = replace(spec, probes=distinct, copies=copies.originals)
+        check = spec.implementation(spec, self.context, teacher and teacher.info)
+        check.references = {
+            role: scored
+            for role, key in references.of(items[0]).items()
+            if (scored := self.inputs.scored.get((key, items[0].check.scoring)))
+            and (teacher or role != "teacher")
+        }
+        probes: dict[Path, list[Probe]] = {}
+        for probe in (probe for item in items for probe in item.probes):
+            probes.setdefault(probe.path, []).append(probe)
+        features = None if check.scores_teacher else teacher
+        self.tasks.append(
+            _RunningCheck(check, collector, items, check.views(), probes, features, copies)
+        )
 
     @contextmanager
-    def _guard(self, items: list[PlannedCheck]) -> Iterator[None]:
+    def _guard(self, collector: ResultCollector, items: list[PlannedCheck]) -> Iterator[None]:
         """One check's error ends that check alone."""
         try:
             yield
         except Exception as error:
             if os.environ.get("VITCHECK_DEBUG"):
                 raise
-            self.collector.add_all(items, "error", "check_error", describe(error))
+            collector.add_all(items, "error", "check_error", describe(error))
             self._end(items)
 
     def _end(self, items: list[PlannedCheck]) -> None:
@@ -110,29 +123,17 @@ class EvaluationLoop:
         progress: Callable[[int, int], None],
     ) -> None:
         """Judge the pending items, and keep the model's features of the images `for_students`."""
-        teacher = self.inputs.teacher(self.context.suite, self.model) if for_students else None
-        views = self.model.view, self.model.whole_view
-        # Sorted, so that a request for the patches overrides one for the summary alone.
-        requests = {
-            (request.path, views[request.whole]): request.patches
-            for request in sorted(for_students, key=lambda request: request.patches)
-        }
-        disk = self.inputs.disk
-        # A model under test is never cached: a stale answer could pass it.
-        if self.model.spec.reference and self.tasks and not teacher:
-            self._cache = OutputCache(self.model, disk)
+        teacher = self.inputs.teachers.get((self.context.suite, self.model.spec.name))
+        views, disk = (self.model.view, self.model.whole_view), self.inputs.disk
         wanted: dict[Path, set[View]] = {}
-        for path, view in sorted(requests, key=lambda request: request[0]):
-            wanted.setdefault(path, set()).add(view)
+        for request in sorted(for_students):
+            wanted.setdefault(request.path, set()).add(views[request.whole])
         for task in self.tasks:
             for path in task.probes:
                 wanted.setdefault(path, set()).update(task.views)
         # By id, so that no verdict depends on the selection or on where the files lie.
-        ids = {
-            probe.path: probe.id
-            for check in reversed(self.model.spec.checks)
-            for probe in check.probes
-        }
+        checks = (*self.model.spec.checks, *(task.items[0].check for task in self.tasks))
+        ids = {probe.path: probe.id for check in reversed(checks) for probe in check.probes}
         wanted = {path: wanted[path] for path in sorted(wanted, key=lambda path: ids.get(path, ""))}
         done = 0
         size = batch_size or devices.batch_size(self.model.device, self.model.recipe.shape)
@@ -142,11 +143,11 @@ class EvaluationLoop:
 
         with closing(loader.batches(render, list(wanted), size, self.model.device)) as batches:
             for decoded in batches:
-                self._step(decoded, teacher, requests)
+                self._step(decoded, teacher, for_students)
                 done += len(decoded.images) + len(decoded.failures)
                 progress(done, len(wanted))
         for task in self.tasks:
-            with self._guard(task.items):
+            with self._guard(task.collector, task.items):
                 self._finish(task)
         if teacher:
             teacher.covered |= for_students
@@ -156,7 +157,7 @@ class EvaluationLoop:
     def notes(self) -> list[Note]:
         texts = [f"{listed(names, 3)}: {warning}" for warning, names in self.warnings.items()]
         found = {name: each.originals for name, each in self.copies.items() if each.originals}
-        if copies := sorted({pair for each in found.values() for pair in each.items()}):
+        if copies := sorted({(a.id, b.id) for each in found.values() for a, b in each.items()}):
             names = listed((f"{copy} = {original}" for copy, original in copies), 3)
             texts.append(
                 f"Copies count once in {listed(found)}, which leaves out "
@@ -168,7 +169,7 @@ class EvaluationLoop:
         self,
         decoded: loader.DecodedBatch,
         teacher: TeacherFeatures | None,
-        requests: Mapping[tuple[Path, View], bool],
+        for_students: set[Request],
     ) -> None:
         for path, image in decoded.images.items():
             self.digests.add(image.digest)
@@ -176,22 +177,32 @@ class EvaluationLoop:
                 self.warnings.setdefault(image.warning, []).append(path.name)
         seen: dict[View, ViewBatch] = {}
         for view, stack in decoded.stacks.items():
-            if any(
-                view in task.views and not stack.rows.keys().isdisjoint(task.probes)
+            readers = [
+                task.check
                 for task in self.tasks
-            ):
-                pixels = stack.pixels.to(self.model.device)
-                ran = self._cache.run(self.model, stack) if self._cache else self.model.run(pixels)
-                seen[view] = ViewBatch(stack.host, pixels, ran)
-        for view, stack in decoded.stacks.items():
-            paths = {path: requests[path, view] for path in stack.rows if (path, view) in requests}
-            if teacher and paths:
-                outputs = seen[view].outputs if view in seen else None
-                teacher.store(self.model, view.recipe, stack, paths, outputs)
+                if view in task.views and not stack.rows.keys().isdisjoint(task.probes)
+            ]
+            requests = [
+                request
+                for whole, shown in ((False, self.model.view), (True, self.model.whole_view))
+                for path in stack.rows
+                if view == shown and (request := Request(path, whole)) in for_students
+            ]
+            if not (readers or requests):
+                continue
+            pixels = stack.pixels.to(self.model.device)
+            if self._cache:
+                dense = bool(requests) or any(check.dense for check in readers)
+                outputs = self._cache.run(self.model, stack, dense=dense)
+            else:
+                outputs = self.model.run(pixels)
+            seen[view] = ViewBatch(stack.host, pixels, outputs)
+            if teacher and requests:
+                teacher.add(requests, outputs.take([stack.rows[each.path] for each in requests]))
         if self.context.pictures:
             self._draw(decoded, seen)
         for task in self.tasks:
-            with self._guard(task.items):
+            with self._guard(task.collector, task.items):
                 self._feed(task, decoded, seen)
 
     def _feed(
@@ -200,14 +211,13 @@ class EvaluationLoop:
         for path, error in decoded.failures.items():
             for probe in task.probes.get(path, ()):
                 task.unread.append(error)
-                self.collector.add(
+                task.collector.add(
                     task.check.result(probe, "error", str(error), reason="unreadable_image")
                 )
         probes = [probe for path in decoded.images for probe in task.probes.get(path, ())]
         task.check.files |= {probe.id: decoded.images[probe.path].digest for probe in probes}
         if copies := task.copies:
-            view = task.views[0]
-            probes = [p for p in probes if copies.keeps(p, decoded.images[p.path].views[view])]
+            probes = [p for p in probes if copies.keeps(p, decoded.images[p.path].fingerprint)]
         if not probes:
             return
         paths = [probe.path for probe in probes]
@@ -217,13 +227,13 @@ class EvaluationLoop:
         ]
         if not self._supported(task, views[0].outputs):
             return
-        requests = [Request.of(type(task.check), path) for path in paths]
-        teacher = task.teacher.load(requests, self.model.device) if task.teacher else None
+        requests = [Request(path, task.check.whole_image) for path in paths]
+        teacher = task.teacher.get(requests, self.model.device) if task.teacher else None
         task.fed = True
         for result in task.check.feed(
             Batch(probes, [decoded.images[path] for path in paths], views, teacher)
         ):
-            self.collector.add(result)
+            task.collector.add(result)
 
     def _supported(self, task: _RunningCheck, outputs: Outputs) -> bool:
         spec = task.check.spec
@@ -231,7 +241,7 @@ class EvaluationLoop:
             return True
         lacks = f"this model has no {_OUTPUT_WORDS.get(spec.needs, spec.needs)}"
         recorded = spec.name in self.context.goldens.manifest.checks
-        verdict = functools.partial(self.collector.add_all, task.items)
+        verdict = functools.partial(task.collector.add_all, task.items)
         if not spec.implied:
             cure = f"put `{spec.name}: false` in its checks"
             verdict("error", "unsupported", f"{lacks}, so {spec.name} cannot apply; {cure}")
@@ -244,27 +254,29 @@ class EvaluationLoop:
             why = f"{lacks}, but it had one when its golden was recorded"
             verdict("fail", "outputs_changed", why)
         for item in task.items:
-            self.collector.pending.pop(item.key, None)
+            task.collector.pending.pop(item.key, None)
         self._end(task.items)
         return False
 
     def _finish(self, task: _RunningCheck) -> None:
         results = list(task.check.finish()) if task.fed else []
         if task.unread and not task.check.per_image:
-            more = f" (and {len(task.unread) - 1} more)" * (len(task.unread) > 1)
+            more = f" (and {len(task.unread) - 1} more)" if task.unread[1:] else ""
             # A failure on the other images still stands in the way of `record`.
             failed = any(result.status == "fail" for result in results)
             why = f"{task.unread[0]}{more}"
-            self.collector.add_all(
+            task.collector.add_all(
                 task.items, "error", "limit" if failed else "unreadable_image", why
             )
+        task.collector.measurements[task.check.spec.name] = task.check.measurement
+        start = task.check.references.get("start")
         for result in results:
-            self.collector.add(result)
-        self.collector.add_all(task.items, "error", "check_error", "the check gave no verdict")
+            task.collector.add(against_start(result, start.result) if start else result)
+        task.collector.add_all(task.items, "error", "check_error", "the check gave no verdict")
 
     def _draw(self, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]) -> None:
         drawn = {panel.image for panel in self.collector.panels}
-        for task in self.tasks:
+        for task in (task for task in self.tasks if task.collector is self.collector):
             probes = [
                 probe
                 for path in decoded.images

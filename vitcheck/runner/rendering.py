@@ -18,10 +18,12 @@ import safetensors.numpy
 from PIL import Image, features
 
 from vitcheck.core.storage import file_digest
-from vitcheck.data import bands, images
+from vitcheck.data import bands, duplicates, images
+from vitcheck.data.duplicates import Fingerprint
 from vitcheck.data.images import Pixels, View
 from vitcheck.data.loader import RenderedImage
-from vitcheck.runner.cache import DiskCache, packed
+from vitcheck.features.cache import DiskCache
+from vitcheck.features.store import packed
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
@@ -35,7 +37,9 @@ def render(model: Model, path: Path, views: Collection[View], disk: DiskCache) -
     if model.render is not images.render:  # nothing could key another function's pixels
         image = images.read(path, model.recipe)
         pixels = {view: model.pixels(image, view) for view in views}
-        return RenderedImage(image.digest, image.layers[0].size, image.warning, pixels)
+        return RenderedImage(
+            image.digest, image.layers[0].size, image.warning, Fingerprint.of(image), pixels
+        )
     plain = {view: replace(view, alter=None) if view.alter else view for view in views}
     resized = _resized(model, path, set(plain.values()), disk)
     pixels = {view: _finished(resized.views[plain[view]], view) for view in views}
@@ -59,19 +63,22 @@ def _resized(model: Model, path: Path, views: set[View], disk: DiskCache) -> Ren
     key = digest and f"{digest} {model.recipe!r} {ordered} {_decoders()}"
     if key and (content := disk.read(key)):
         arrays = safetensors.numpy.load(content)
-        digest, width, height, warning = json.loads(arrays["about"].tobytes())
+        digest, width, height, warning, decoded = json.loads(arrays["about"].tobytes())
         pixels = {view: arrays[str(index)] for index, view in enumerate(ordered)}
-        return RenderedImage(digest, (width, height), warning, pixels)
+        fingerprint = Fingerprint(decoded, arrays["thumbnail"].tobytes())
+        return RenderedImage(digest, (width, height), warning, fingerprint, pixels)
     image = images.read(path, model.recipe)
-    size, pixels = image.layers[0].size, {}
+    size, fingerprint, pixels = image.layers[0].size, Fingerprint.of(image), {}
     for view in ordered:
         layers = [images.render(layer, view) for layer in image.layers]
         pixels[view] = layers[0] if len(layers) == 1 else np.dstack(layers)
     if key and image.digest == digest:  # else it was rewritten meanwhile
-        about = np.frombuffer(json.dumps([digest, *size, image.warning]).encode(), np.uint8)
+        about = json.dumps([digest, *size, image.warning, fingerprint.digest]).encode()
         arrays = {str(index): pixels[view] for index, view in enumerate(ordered)}
-        disk.write(key, packed(arrays | {"about": about}))
-    return RenderedImage(image.digest, size, image.warning, pixels)
+        arrays["about"] = np.frombuffer(about, np.uint8)
+        arrays["thumbnail"] = np.frombuffer(fingerprint.thumbnail, np.uint8)
+        disk.write(key, packed(arrays))
+    return RenderedImage(image.digest, size, image.warning, fingerprint, pixels)
 
 
 @functools.cache
@@ -80,5 +87,5 @@ def _decoders() -> str:
     packages = map(version, ("vitcheck", "pillow", "numpy", "tifffile", "imagecodecs"))
     codecs = [(name, features.version(name)) for name in features.get_supported_codecs()]
     others = map(features.version, ("libjpeg_turbo", "webp", "littlecms2"))
-    code = [file_digest(Path(inspect.getfile(module))) for module in (images, bands)]
+    code = [file_digest(Path(inspect.getfile(module))) for module in (images, bands, duplicates)]
     return repr((platform.machine(), *packages, codecs, *others, code))

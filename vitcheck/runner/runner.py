@@ -9,35 +9,30 @@ import os
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from vitcheck.checks.base.check import CheckContext
+from vitcheck.checks.base.check import CheckContext, Scored
 from vitcheck.core import devices
 from vitcheck.core.names import shortest
 from vitcheck.core.spec import ModelSpec, Suite
 from vitcheck.data import images
 from vitcheck.errors import GoldenError, UnavailableError, describe
+from vitcheck.features.teacher import Request, TeacherFeatures
 from vitcheck.golden import GoldenStore
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.lazy import torch
-from vitcheck.results import Interrupted, ModelInfo, Report, Result
-from vitcheck.runner import conditions, unused
+from vitcheck.results import Interrupted, ModelInfo, Report, Result, Status
+from vitcheck.runner import conditions, references, unused
 from vitcheck.runner.collector import Key, ResultCollector
-from vitcheck.runner.inputs import SharedInputs
+from vitcheck.runner.inputs import ModelKey, SharedInputs
 from vitcheck.runner.loop import EvaluationLoop
 from vitcheck.runner.plan import PlannedCheck, plan
 from vitcheck.runner.settings import Settings
-from vitcheck.runner.starting_weights import against_start
-from vitcheck.runner.teachers import Request, TeacherFeatures
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
-
-ModelKey = tuple[str, str]
-"""The names of a suite and of one of its models."""
 
 
 def _awaited(spec: ModelSpec) -> bool:
@@ -64,13 +59,16 @@ class Runner(ExitStack):
     ) -> None:
         super().__init__()
         self.suites, self.settings = {suite.name: suite for suite in suites}, settings
-        self.inputs = inputs or self.enter_context(SharedInputs())
+        self.inputs = inputs or SharedInputs()
+        if inputs is None:
+            self.callback(self.inputs.clear)
         self.items: dict[ModelKey, list[PlannedCheck]] = {}
         for item in items:
             self.items.setdefault((item.suite.name, item.model.name), []).append(item)
         if settings.mode == "record" and not settings.force:
             self._add_absolute_checks()
-        self._add_starting_weights()
+        self._chosen = [item for chosen in self.items.values() for item in chosen]
+        self._asked = references.needed(i for i in self._chosen if not _awaited(i.model))
         self.models: dict[ModelKey, ModelInfo] = {}
         self._libraries: dict[str, str] = {}
         self._collectors: dict[ModelKey, ResultCollector] = {}
@@ -91,15 +89,6 @@ class Runner(ExitStack):
                 self.items[key] = [
                     i for i in self._planned(key) if i.key in keys or i.check.kind == "absolute"
                 ]
-
-    def _add_starting_weights(self) -> None:
-        """A model's starting weights get the checks that score it."""
-        for item in [item for chosen in self.items.values() for item in chosen]:
-            if item.model.started_from and item.check.implementation.ranks_by:
-                start = item.suite.models[item.model.started_from]
-                own = self.items.setdefault((item.suite.name, start.name), [])
-                if all(other.key != item.key for other in own):
-                    own.append(replace(item, model=start))
 
     @functools.cached_property
     def device(self) -> torch.device:
@@ -128,7 +117,7 @@ class Runner(ExitStack):
 
     def deselected(self, planned: Iterable[PlannedCheck]) -> dict[str, int]:
         """By suite, how many of `planned` this runner leaves out."""
-        own = {(item.suite.name, item.id) for items in self.items.values() for item in items}
+        own = {(item.suite.name, item.id) for item in self._chosen}
         return Counter(item.suite.name for item in planned if (item.suite.name, item.id) not in own)
 
     def _results(self, *, of_references: bool = False) -> list[Result]:
@@ -141,6 +130,12 @@ class Runner(ExitStack):
             .results(strict=self.settings.strict)
             .values()
         ]
+
+    def _reference_results(self) -> Iterator[Result]:
+        yield from self._results(of_references=True)
+        for key, items in self._asked.items():
+            known = (self.inputs.scored.get((key, scoring)) for scoring in items)
+            yield from (scored.result for scored in known if scored)
 
     def report(
         self,
@@ -159,7 +154,7 @@ class Runner(ExitStack):
         return Report(
             command="record" if self.settings.mode == "record" else "run",
             results=(*self._results(), *self._unchecked.failures),
-            reference_results=tuple(self._results(of_references=True)),
+            reference_results=tuple(self._reference_results()),
             models=tuple(self.models.values()),
             panels=tuple(panel for each in self._collectors.values() for panel in each.panels),
             environment=conditions.environment(device, precision) | self._libraries,
@@ -183,8 +178,14 @@ class Runner(ExitStack):
         if (key := (suite, model)) not in self._collectors:
             spec, device = self.suites[suite].models[model], self.device
             found = self._collectors[key] = ResultCollector(self.items.get(key, ()))
+            own = {item.check.scoring: found for item in found.pending.values() if not item.probe}
+            asked = {
+                scoring: own.get(scoring) or ResultCollector([item])
+                for scoring, item in self._unscored(key).items()
+            }
+            collectors = list(dict.fromkeys([found, *asked.values()]))
             try:
-                self._check(self.suites[suite], spec, found)
+                self._check(self.suites[suite], spec, collectors)
             except BaseException as error:
                 absent, stopped = (
                     isinstance(error, UnavailableError),
@@ -198,12 +199,18 @@ class Runner(ExitStack):
                     raise
                 excused = absent and spec.optional and not spec.required
                 self._failures[key] = why, excused
-                found.add_all(
-                    found.pending.values(),
-                    "skip" if excused else "error",
-                    "unavailable" if absent else "model_error",
-                    why,
-                )
+                for each in collectors:
+                    each.add_all(
+                        each.pending.values(),
+                        "skip" if excused else "error",
+                        "unavailable" if absent else "model_error",
+                        why,
+                    )
+            for scoring, each in asked.items():
+                name = self._asked[key][scoring].check.name
+                if result := each.verdicts.get((name, None)):
+                    self.inputs.scored[key, scoring] = Scored(result, each.measurements.get(name))
+            found.measurements.clear()
             # The next model needs the memory, and a module in a cycle waits for the collector.
             if self._last() is not None:
                 gc.collect()
@@ -211,8 +218,9 @@ class Runner(ExitStack):
                 torch.cuda.empty_cache()
         return self._collectors[key].results(strict=self.settings.strict)
 
-    def _check(self, suite: Suite, spec: ModelSpec, found: ResultCollector) -> None:
-        settings, key = self.settings, (suite.name, spec.name)
+    def _check(self, suite: Suite, spec: ModelSpec, collectors: list[ResultCollector]) -> None:
+        """The first collector holds the model's own checks, and the others those that it owes."""
+        settings, key, found = self.settings, (suite.name, spec.name), collectors[0]
         # This much is known before any library is imported, or any teacher run.
         if spec.checkpoint and _awaited(spec):
             raise UnavailableError(
@@ -221,13 +229,11 @@ class Runner(ExitStack):
             )
         if settings.mode == "record" and (suite.name, spec.golden_of) in self.items:
             self.check(suite.name, spec.golden_owner)
-        teachers, for_students = self._teachers(suite.name, spec, found), self._lacking(key)
-        start = suite.models.get(spec.started_from or "")
-        at_start = (
-            self.check(suite.name, start.name)
-            if start and (suite.name, start.name) in self.items
-            else {}
-        )
+        teachers, for_students = self._teachers(suite.name, spec, collectors), self._lacking(key)
+        for item in [item for each in collectors for item in each.pending.values()]:
+            for other in references.of(item).values():
+                if self._unscored(other):
+                    self.check(*other)
         goldens = GoldenStore(suite, spec.golden_owner)
         mode = "score" if spec.reference else settings.mode
         with ExitStack() as held:
@@ -236,7 +242,7 @@ class Runner(ExitStack):
                 held.enter_context(goldens.locked())
                 found.recording = RecordingPolicy(goldens, force=settings.force)
             self._load_goldens(key, goldens, spec, found)
-            if not (found.pending or for_students or spec.required):
+            if not (any(each.pending for each in collectors) or for_students or spec.required):
                 return
             progress = functools.partial(settings.progress or (lambda *_: None), spec.name)
             progress(0, 0)
@@ -245,16 +251,17 @@ class Runner(ExitStack):
             context = CheckContext(
                 suite.name, model, goldens, mode, found.recording, settings.pictures
             )
-            loop = EvaluationLoop(context, found, teachers, self.inputs)
+            if any(spec.name in other.teachers for other in suite.models.values()):
+                self.inputs.teachers.setdefault(key, TeacherFeatures(model))
+            loop = EvaluationLoop(context, collectors, teachers, self.inputs)
             loop.run(for_students, settings.batch_size, progress)
             self.models[key] = model.info(suite.name, *loop.notes()).model_copy(
                 update={
+                    "step": model.checkpoint[1] if spec.step is None else spec.step,
                     "images_sha256": _digest(loop.digests),
                     "teacher_sha256": _digest(t.info.weights_sha256 for t in teachers.values()),
                 }
             )
-            for name in at_start.keys() & found.verdicts.keys():
-                found.verdicts[name] = against_start(found.verdicts[name], at_start[name])
             policy = found.recording
             if policy and goldens.staged and policy.approves(found.verdicts.values()):
                 try:
@@ -278,36 +285,44 @@ class Runner(ExitStack):
         self._libraries |= model.libraries
         return model
 
+    def _unscored(self, key: ModelKey) -> dict[Hashable, PlannedCheck]:
+        """The checks that other models still need this one to be scored by."""
+        asked = self._asked.get(key, {}).items()
+        return {each: item for each, item in asked if (key, each) not in self.inputs.scored}
+
     def _lacking(self, teacher: ModelKey) -> set[Request]:
-        """The images on which other models' selected checks still need this one's features."""
+        """The images on which other models' checks still need this one's features."""
+        owed = [item for key in self._asked for item in self._unscored(key).values()]
         needed = {
-            Request.of(item.check.implementation, probe.path)
-            for (suite, _), chosen in self.items.items()
-            for item in chosen
-            if (suite, item.check.teacher) == teacher and not _awaited(item.model)
+            Request(probe.path, kind.whole_image)
+            for item in (*self._chosen, *owed)
+            if (item.suite.name, item.check.teacher) == teacher and not _awaited(item.model)
+            if not (kind := item.check.implementation).scores_teacher
             for probe in item.probes
         }
         known = self.inputs.teachers.get(teacher)
         return needed - known.covered if known else needed
 
     def _teachers(
-        self, suite: str, spec: ModelSpec, found: ResultCollector
+        self, suite: str, spec: ModelSpec, collectors: list[ResultCollector]
     ) -> dict[str, TeacherFeatures]:
-        students: dict[str, list[PlannedCheck]] = {}
-        for item in found.pending.values():
-            if item.check.teacher and not item.check.problem:
-                students.setdefault(item.check.teacher, []).append(item)
+        """Run the teachers of a model's checks, and end the checks that lack theirs."""
+        pending = [(each, item) for each in collectors for item in each.pending.values()]
+        names = {i.check.teacher for _, i in pending if i.check.teacher and not i.check.problem}
         teachers = {}
-        for name, items in students.items():
-            if self._lacking((suite, name)):
+        for name in sorted(names):
+            if self._lacking(key := (suite, name)) or self._unscored(key):
                 self.check(suite, name)
-            if failure := self._failures.get((suite, name)):
-                why = f"its teacher {name} did not load: {failure[0]}"
-                excused = failure[1] and not spec.required
-                items = [i for i in items if i.check.implementation.needs_teacher(i.check.options)]
-                found.add_all(items, "skip" if excused else "error", "teacher_error", why)
-            else:
-                teachers[name] = self.inputs.teachers[suite, name]
+            if key not in self._failures:
+                teachers[name] = self.inputs.teachers[key]
+                continue
+            why, excused = self._failures[key]
+            status: Status = "skip" if excused and not spec.required else "error"
+            for each, item in pending:
+                check = item.check
+                if check.teacher == name and check.implementation.needs_teacher(check.options):
+                    why_not = f"its teacher {name} did not load: {why}"
+                    each.add_all([item], status, "teacher_error", why_not)
         return teachers
 
     def _load_goldens(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,8 @@ class CheckResolver:
 
     def __init__(self, document: SuiteDocument, file: SuiteSchema, base: Path) -> None:
         self.document, self.file, self.base = document, file, base
+        self._chosen: dict[Hashable, tuple[Probe, ...]] = {}
+        """Models that share a check read its data set once."""
         self.shared = self._layer((), file.checks)
         self.images = self._find(file.images, ("images",), optional=False)
 
@@ -109,7 +111,10 @@ class CheckResolver:
             place = self.document.owner(places, "images")
             images = self._find(entries, (*place, "images"), optional)
         try:
-            chosen = check.choose(options, images.probes, self.base)
+            asked = name, repr(options), images.probes
+            if asked not in self._chosen:
+                self._chosen[asked] = check.choose(options, images.probes, self.base)
+            chosen = self._chosen[asked]
             images = _FoundImages(chosen, None if chosen else images.problem)
         except ImageError as error:
             images = self._lacking(places[-1], str(error), optional)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vitcheck.checks.base.ratchet import MIN_IMAGES
 from vitcheck.core.spec import Probe
-from vitcheck.data import probes
+from vitcheck.data import duplicates, probes
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
 from vitcheck.suite.build import model_entry, named_model
@@ -105,8 +105,8 @@ def write(path: Path, source: str | None, teacher: str | None, images: str | Non
     entries, count, knn = list(SAMPLES), len(SAMPLES), ""
     if images:
         found = probes.find(images, Path.cwd())
-        copies = probes.copies([Probe(str(file), file) for file in found])
-        distinct = [file for file in found if str(file) not in copies]
+        copies = duplicates.identical_files([Probe(str(file), file) for file in found])
+        distinct = [file for file in found if Probe(str(file), file) not in copies]
         count = len(distinct)
         entries = [images if images.startswith("sample:") else relative_path(folder, images)]
         if _in_class_folders(probes.resolve(images, Path.cwd()), distinct):

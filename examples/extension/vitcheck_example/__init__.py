@@ -1,1 +1,1 @@
-"""A check and a model source for vitcheck, from another package."""
+"""A check, a task and a model source for vitcheck, from another package."""

@@ -19,6 +19,7 @@ from vitcheck.golden.manifest import CURE, NAME
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.lazy import torch
 from vitcheck.results import Kind, Result, Status
+from vitcheck.scoring.metric import Metric
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
@@ -68,8 +69,17 @@ class TeacherInfo:
     name: str
     recipe: Recipe
     weights_sha256: str
-    whole_recipe: Recipe | None = None
-    """What it sees for a check with `whole_image`."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What one check found for one model, for another model's same check to be set beside."""
+
+    result: Result
+    measurement: Any = None
+
+
+Reference = Literal["teacher", "start"]
 
 
 @dataclass(eq=False)
@@ -112,17 +122,21 @@ class Check(Generic[S]):
     Settings: ClassVar[type[Options]] = Options
     kind: ClassVar[Kind] = "absolute"
     per_image: ClassVar[bool] = True
-    """False: one result, for all the images."""
+    """False: one result, for all the images. Copies are then given once."""
     needs: ClassVar[str | None] = None
     """`features` or `logits`, if the model must give that."""
     whole_image: ClassVar[bool] = False
     """The model and its teacher see all of each image, where their recipes would crop it."""
-    handles_copies: ClassVar[bool] = False
-    """A check over all images is given each image once, unless it says that it finds copies."""
+    dense: ClassVar[bool] = True
+    """False: it reads only `summary` and `logits`, which are far less to cache."""
+    scores_teacher: ClassVar[bool] = False
+    """Its teacher gets the same check, and is among `references`. No batch then has `teacher`."""
     order: ClassVar[int] = 100
     """Its place among a model's checks in a report."""
+    metrics: ClassVar[Sequence[Metric]] = ()
+    """What its numbers mean, for every report."""
     ranks_by: ClassVar[Sequence[str]] = ()
-    """The metrics by which `sweep` and `compare` rank models; higher is better."""
+    """The metrics by which models are ranked."""
 
     def __init__(self, spec: CheckSpec, context: CheckContext, teacher: TeacherInfo | None) -> None:
         self.spec, self.context, self.teacher = spec, context, teacher
@@ -130,6 +144,10 @@ class Check(Generic[S]):
         self.model = context.model
         self.files: dict[str, str] = {}
         """The SHA-256 of each file so far by its image's id, including the copies left out."""
+        self.references: Mapping[Reference, Scored] = {}
+        """The same check on the models that this one is set beside. `finish` may read it."""
+        self.measurement: Any = None
+        """What it leaves for the checks that have it among their `references`."""
         self.start()
 
     @classmethod

@@ -24,9 +24,23 @@ from vitcheck.golden import Arrays, GoldenEntry, RecordingConditions
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.lazy import torch
 from vitcheck.results import Evidence, Reason, Result
+from vitcheck.scoring.metric import Metric
 
 Level = Literal["exact", "reduced", "noise", "quantized"]
 """Which default limits apply, from the tightest to the widest."""
+CANARY_ERROR = Metric(
+    "canary_error",
+    "Relative error of the outputs for the canary, a fixed synthetic input. It is the same for "
+    "every image.",
+)
+_PIXELS = {
+    "same": ("same pixels", "the input is identical to the golden's"),
+    "noise": (
+        "decoder-level pixel noise",
+        "the input differs from the golden's only as between two image decoders",
+    ),
+    "changed": ("changed pixels", "the input differs from the golden's"),
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,8 @@ class GoldenComparison:
     change: InputChange
     level: Level
     conditions: str
+    meaning: str
+    """`conditions` in plain words."""
     noisy: bool
     """Pixel noise or a lower precision is in play."""
 
@@ -191,9 +207,8 @@ class GoldenCheck(Check[S]):
             else inputs.compare(pixels, self.model.recipe, arrays["pixels"], origin.preprocessing)
         )
         if why := self.mismatch(batch.outputs, origin):
-            causes = [f"The change begins in the input: {change.how}."] * (
-                change.level == "changed"
-            )
+            changed = change.level == "changed"
+            causes = [f"The change begins in the input: {change.how}."] if changed else []
             return self.result(
                 probe, "fail", why, reason="outputs_changed", causes=(*causes, diagnoser.context)
             )
@@ -224,22 +239,22 @@ class GoldenCheck(Check[S]):
     ) -> GoldenComparison:
         declared, precision = self.model.spec.tolerance, self.model.precision
         noisy = change.level == "noise" or {precision, origin.precision} != {"fp32"}
-        words = [
-            {
-                "same": "same pixels",
-                "noise": "decoder-level pixel noise",
-                "changed": "changed pixels",
-            }[change.level],
-            precision,
-        ]
-        words += [f"golden in {origin.precision}"] * (origin.precision not in ("fp32", precision))
+        bits = "full precision" if precision == "fp32" else "16-bit floats"
+        words = dict([_PIXELS[change.level], (precision, f"the model ran in {bits}")])
+        if origin.precision not in ("fp32", precision):
+            words[f"golden in {origin.precision}"] = "the golden was recorded in 16-bit floats"
         own, then = self.model.recipe, origin.preprocessing
-        words += ["other normalisation"] * ((own.mean, own.std) != (then.mean, then.std))
-        words += [f"tolerance: {declared}"] * (declared != "exact")
+        if (own.mean, own.std) != (then.mean, then.std):
+            words["other normalisation"] = "the mean or std is not the golden's"
+        if declared != "exact":
+            words[f"tolerance: {declared}"] = "the suite sets this model's `tolerance`"
         due: Level = "noise" if change.level == "noise" else "reduced" if noisy else "exact"
         level: Level = max(due, declared, key=get_args(Level).index)
         conditions = ", ".join(words) + (": wider limits" if level != "exact" else "")
-        return GoldenComparison(probe, entry, origin, arrays, change, level, conditions, noisy)
+        meaning = "; ".join(words.values())
+        return GoldenComparison(
+            probe, entry, origin, arrays, change, level, conditions, meaning, noisy
+        )
 
     def diagnoser(self, entry: GoldenEntry) -> Diagnoser:
         memo, goldens = self.context.memo, self.context.goldens
@@ -265,6 +280,7 @@ class GoldenCheck(Check[S]):
             metrics,
             self.limits(case),
             conditions=case.conditions if compares_input else None,
+            conditions_meaning=case.meaning if compares_input else None,
         )
         failure: tuple[Reason, str] | None = None
         if not finite:

@@ -13,17 +13,18 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import numpy as np
 from pydantic import Field
 
-from vitcheck.checks.base import baseline
-from vitcheck.checks.base.baseline import SIMILAR_SHARE, ImageScores, PairedScores
 from vitcheck.checks.base.check import Batch, Check
 from vitcheck.checks.diagnosis import inputs
 from vitcheck.core.options import Fraction, Options
+from vitcheck.core.spec import Probe
 from vitcheck.core.storage import file_digest
 from vitcheck.errors import GoldenError
-from vitcheck.golden import ALL_IMAGES, GoldenEntry
+from vitcheck.golden import ALL_IMAGES, GoldenEntry, baseline, legacy
+from vitcheck.golden.baseline import SIMILAR_SHARE, ImageScores, PairedScores
 from vitcheck.golden.policy import RecordingPolicy
-from vitcheck.metrics import paired
 from vitcheck.results import Result
+from vitcheck.scoring import metric, paired
+from vitcheck.scoring.metric import Metric
 
 MIN_IMAGES = 16
 RAISE_BY = 0.002
@@ -37,6 +38,20 @@ class RatchetOptions(Options):
     """If the images cannot rule out a drop this large, that is an error and not a pass."""
 
 
+_METRICS = (
+    Metric(
+        "drop", "How far a gated score has fallen below its baseline at least, with 99% confidence."
+    ),
+    Metric(
+        "unseen_drop",
+        "The largest fall below the baseline that these images cannot rule out. More "
+        "images lower it.",
+    ),
+    Metric(
+        "detectable_drop",
+        "How far a score must fall to fail on these images: max_drop plus the uncertainty.",
+    ),
+)
 R = TypeVar("R", bound=RatchetOptions)
 
 
@@ -48,7 +63,7 @@ class _Outcome:
 
 
 class RatchetCheck(Check[R]):
-    """A subclass collects named `scores`, each with one value an image; higher is better.
+    """A subclass collects named `scores`, each with one value an image.
 
     A score from `update` depends on its image alone, and one from `compute` on the others too.
     """
@@ -57,6 +72,10 @@ class RatchetCheck(Check[R]):
     per_image = False
     annotations: ClassVar[Collection[str]] = ("classes", "masks")
     """The keys of `basis` that digest labels and masks, and so change with the images."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.metrics = (*(each for each in cls.metrics if each not in _METRICS), *_METRICS)
 
     def start(self) -> None:
         self.scores: dict[str, list[float]] = defaultdict(list)
@@ -78,6 +97,19 @@ class RatchetCheck(Check[R]):
 
     def gates(self) -> Collection[str]:
         return self.scores.keys()
+
+    def limits(self) -> dict[str, float]:
+        return self.options.limits()
+
+    def summary(self, means: Mapping[str, float]) -> str:
+        """The finding of a model that keeps its floors."""
+        return ", ".join(f"{name} {means[name]:.3f}" for name in self.gates() if name in means)
+
+    def annotation(self, probe: Probe) -> str:
+        """An image's labels, as part of its identity in a stored baseline."""
+        basis = self.basis()
+        mask = file_digest(probe.mask) if probe.mask and "masks" in basis else ""
+        return f"{probe.expect if 'classes' in basis else ()!a} {mask}"
 
     def basis(self) -> dict[str, Any]:
         """Whatever, besides the images and the size, makes two runs' scores comparable."""
@@ -117,8 +149,8 @@ class RatchetCheck(Check[R]):
         }
         means = {name: fmean(values.tolist()) for name, values in scores.items()} | self.exact
         gated = [name for name in self.gates() if name in scores]
-        summary = ", ".join(f"{name} {means[name]:.3f}" for name in gated)
-        floor = self.judge(None, means, self.options.limits(), summary)
+        summary = self.summary(means)
+        floor = self.judge(None, means, self.limits(), summary)
         if self.context.mode == "score" or self.spec.kind == "absolute":
             return [floor]
         files = self.files or self.digests
@@ -127,7 +159,7 @@ class RatchetCheck(Check[R]):
             return [self.result(None, "error", why, reason="unreadable_image", metrics=means)]
         fewest = min((len(scores[name]) for name in gated), default=self.seen)
         if fewest < MIN_IMAGES:
-            once = " (copies count once)" * (len(set(self._pixels.values())) < len(files))
+            once = " (copies count once)" if self.spec.copies else ""
             why = (
                 f"{fewest} images{once} are too few to tell a worse model from chance; give "
                 f"{self.spec.name} at least {MIN_IMAGES}, and 48 or more to see small drops"
@@ -137,7 +169,7 @@ class RatchetCheck(Check[R]):
         images = hashlib.sha256("".join(files.values()).encode()).hexdigest()
         basis = {"images": images, "size": self.model.recipe.size, **self.basis()}
         basis |= {"width": self.model.recipe.width} if self.model.recipe.width else {}
-        known = self._identities(basis)
+        known = self._identities()
         new = {name: self._with_images(name, values, known) for name, values in scores.items()}
         entry = self.context.goldens.entry(self.spec.name, ALL_IMAGES)
         if entry is None:
@@ -165,16 +197,13 @@ class RatchetCheck(Check[R]):
             )
         return [verdict]
 
-    def _identities(self, basis: Mapping[str, Any]) -> dict[str, baseline.Identity]:
+    def _identities(self) -> dict[str, baseline.Identity]:
         """By id, for each image that it was given."""
-        found = {}
-        for probe in self.spec.probes:
-            if probe.id in self.digests:
-                label = probe.expect if "classes" in basis else ()
-                mask = file_digest(probe.mask) if probe.mask and "masks" in basis else ""
-                file, pixels = self.digests[probe.id], self._pixels[probe.id]
-                found[probe.id] = baseline.identity(file, pixels, f"{label!a} {mask}")
-        return found
+        return {
+            p.id: baseline.identity(self.digests[p.id], self._pixels[p.id], self.annotation(p))
+            for p in self.spec.probes
+            if p.id in self.digests
+        }
 
     def _with_images(
         self, name: str, values: Any, known: Mapping[str, baseline.Identity]
@@ -182,21 +211,20 @@ class RatchetCheck(Check[R]):
         scored = self.scored.get(name) or list(self.digests)
         if len(scored) != len(values) or not known.keys() >= set(scored):
             return ImageScores(values, None)
-        others = sorted(known.keys() - set(scored)) * (name not in self._independent)
+        others = [] if name in self._independent else sorted(known.keys() - set(scored))
         return ImageScores(values, [known[image] for image in (*scored, *others)])
 
     def _stored(
         self, entry: GoldenEntry, basis: Mapping[str, Any], known: Mapping[str, baseline.Identity]
     ) -> dict[str, ImageScores]:
         old = baseline.read(self.context.goldens, entry)
-        if all(basis.get(key) == entry.data["basis"].get(key) for key in self._image_keys):
-            # The first release gave each file a score, in order: the copies too.
-            images = [known.get(image, (0, 0)) for image in self.files]
-            for name, each in old.items():
-                if each.images is None and len(each.values) == len(images):
-                    rows = [row for row, image in enumerate(self.files) if image in known]
-                    old[name] = ImageScores(each.values[rows], [images[row] for row in rows])
-        return old
+        if any(basis.get(key) != entry.data["basis"].get(key) for key in self._image_keys):
+            return old
+        return {name: legacy.with_images(each, [*self.files], known) for name, each in old.items()}
+
+    def _sign(self, name: str) -> int:
+        declared = metric.of_check(self.spec.name).get(name)
+        return declared.sign if declared else 1
 
     @property
     def _image_keys(self) -> set[str]:
@@ -214,13 +242,12 @@ class RatchetCheck(Check[R]):
         then, gated = entry.data["basis"], [name for name in self.gates() if name in new]
         changed = {key for key in basis.keys() | then.keys() if basis.get(key) != then.get(key)}
         same_images = changed.isdisjoint(self._image_keys)
-        pairs = {
-            name: pair
+        found = {
+            name: PairedScores.of(new[name], old[name], self._sign(name), same_images=same_images)
             for name in new
             if name in old
-            and len((pair := PairedScores.of(new[name], old[name], same_images=same_images)).rows)
-            >= (MIN_IMAGES if name in gated else 2)
         }
+        pairs = {n: p for n, p in found.items() if len(p.rows) >= (MIN_IMAGES if n in gated else 2)}
         before = entry.data.get("means", {})
         moves = "; ".join(
             f"{name} from {before[name]:.3f} to {new[name].mean:.3f}"
@@ -228,14 +255,19 @@ class RatchetCheck(Check[R]):
             if name in before
         )
 
-        def stale(why: str, reason: str = "settings_changed", *, force: bool = True) -> Result:
-            causes = (f"A new baseline would move {moves}.",) * bool(moves and force)
+        def stale(why: str, *, force: bool = True) -> Result:
+            causes = [f"A new baseline would move {moves}."] if moves and force else []
             return self.result(
-                None, "stale", why, reason=reason, metrics=means, causes=causes, needs_force=force
+                None,
+                "stale",
+                why,
+                reason="settings_changed",
+                metrics=means,
+                causes=causes,
+                needs_force=force,
             )
 
-        settings = changed - self._image_keys
-        if settings:
+        if settings := changed - self._image_keys:
             what = " and ".join(sorted(settings))
             return _Outcome(
                 stale(f"the baseline's {what} changed, so the scores cannot be compared")
@@ -266,12 +298,13 @@ class RatchetCheck(Check[R]):
             {n: p for n, p in pairs.items() if n not in left_out}, compared, means
         )
         if not verdict.ok:
-            return _Outcome(verdict)
+            causes = (*verdict.causes, *self._other_version(entry))
+            return _Outcome(verdict.model_copy(update={"causes": causes}))
         if lost or (not same_model and any(self._is_worse(pairs[name]) for name in unlike)):
             return _Outcome(incomparable)
         if altered:
             common = min(len(pairs[name].rows) for name in altered)
-            without = f", without {' and '.join(unlike)}" * bool(unlike)
+            without = f", without {' and '.join(unlike)}" if unlike else ""
             caveat = (
                 f"{self.spec.name} of {verdict.model} was compared only on the {common} images in "
                 f"common with its baseline{without} (`vitcheck record --force` starts a new one)"
@@ -288,31 +321,40 @@ class RatchetCheck(Check[R]):
         )
         return _Outcome(verdict, kept if raised or other_images else None)
 
+    def _other_version(self, entry: GoldenEntry) -> list[str]:
+        """A later vitcheck may read a model more rightly, and so score it differently."""
+        goldens = self.context.goldens
+        now = self.model.libraries
+        then = goldens.origin(entry).libraries if goldens.has_origin(entry) else now
+        if then.get("vitcheck") in (None, now["vitcheck"]):
+            return legacy.unlisted_version(then, now)
+        return [f"vitcheck went from {then['vitcheck']} to {now['vitcheck']}."]
+
     def _is_worse(self, pair: PairedScores) -> bool:
-        change = paired.difference(pair.now, pair.before)
+        change = paired.difference(pair.now, pair.before, pair.sign)
         return -change.mean - change.reach > self.options.max_drop
 
     def _compare(
         self, pairs: Mapping[str, PairedScores], gated: list[str], means: dict[str, float]
     ) -> Result:
-        changes = {name: paired.difference(pair.now, pair.before) for name, pair in pairs.items()}
+        changes = {name: paired.difference(p.now, p.before, p.sign) for name, p in pairs.items()}
         gates, margin = {name: changes[name] for name in gated}, self.options.max_drop
         sure = {name: -change.mean - change.reach for name, change in gates.items()}
-        metrics = means | {f"{name}_change": change.mean for name, change in changes.items()}
+        metrics = means | {f"{n}_change": pairs[n].sign * c.mean for n, c in changes.items()}
         metrics["drop"] = max(0, *sure.values())
         metrics["unseen_drop"] = max(0, *(-change.mean + change.reach for change in gates.values()))
         metrics["detectable_drop"] = margin + max(change.reach for change in gates.values())
         count = max(len(pairs[name].rows) for name in gated)
-        common = f" on the {count} images in common" * any(pairs[n].shared < 1 for n in gated)
+        partly = any(pairs[name].shared < 1 for name in gated)
+        common = f" on the {count} images in common" if partly else ""
+
+        def figure(name: str) -> str:
+            moved = f"{metrics[f'{name}_change']:+.3f} ± {gates[name].reach:.3f}"
+            drop = f", a drop of at least {sure[name]:.3g}" if sure[name] > margin else ""
+            return f"{name} {means[name]:.3f} ({moved}{drop})"
 
         def told(names: Iterable[str]) -> str:
-            figures = "; ".join(
-                f"{name} {means[name]:.3f} ({gates[name].mean:+.3f} ± "
-                f"{gates[name].reach:.3f}"
-                + f", a drop of at least {sure[name]:.3g}" * (sure[name] > margin)
-                + ")"
-                for name in names
-            )
+            figures = "; ".join(map(figure, names))
             return f"{figures}; ± is a one-sided {paired.CONFIDENCE:.0%} bound"
 
         lower = [name for name, change in gates.items() if change.mean < -margin]
@@ -326,10 +368,10 @@ class RatchetCheck(Check[R]):
             verdict = "better than the baseline"
         else:
             verdict = "no worse than the baseline"
-        limits = {k: v for k, v in self.options.limits().items() if k != "max_unseen_drop"}
+        limits = {k: v for k, v in self.limits().items() if k != "max_unseen_drop"}
         worse = [name for name in gates if sure[name] > margin]
         causes = (
-            *[f"Worse than the baseline{common}: {told(worse)}."] * bool(worse),
+            *([f"Worse than the baseline{common}: {told(worse)}."] if worse else []),
             f"With {count} images, a score must fall by about {metrics['detectable_drop']:.3f} to "
             f"fail: max_drop ({margin:g}) plus the uncertainty of the comparison.",
         )
@@ -346,9 +388,7 @@ class RatchetCheck(Check[R]):
                 f"from the baseline, and max_unseen_drop allows {self.options.max_unseen_drop:g} "
                 f"({told(gates)}); add more images"
             )
-            return result.model_copy(
-                update={"status": "error", "reason": "too_few_images", "finding": why}
-            )
+            return result.overruled("error", "too_few_images", why)
         if result.ok and lower:
             name = min(lower, key=lambda name: gates[name].mean)
             caveat = (

@@ -16,7 +16,7 @@ from vitcheck.checks.diagnosis.inputs import InputChange
 from vitcheck.core import devices
 from vitcheck.core.outputs import Outputs
 from vitcheck.core.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
-from vitcheck.golden import Arrays, RecordingConditions
+from vitcheck.golden import Arrays, RecordingConditions, legacy
 from vitcheck.lazy import torch
 from vitcheck.metrics.basics import relative_error
 from vitcheck.results import LayerDeviation
@@ -314,6 +314,5 @@ class Diagnoser:
             for name, value in now.items()
             if value and then.get(name) not in (None, value)
         ]
-        if "vitcheck" not in origin.libraries:  # the first release did not list itself
-            moves.insert(0, f"An earlier vitcheck recorded the golden; this is {now['vitcheck']}.")
+        moves = [*legacy.unlisted_version(origin.libraries, model.libraries), *moves]
         return " ".join([weights, *moves])

@@ -22,7 +22,8 @@ class AuditRunner(ExitStack):
         self.suite, self.device = suite, device
         self._with_teacher = [item for item in items if item.check.teacher]
         self.model: Model | None = None
-        self._inputs = self.enter_context(SharedInputs())
+        self._inputs = SharedInputs()
+        self.callback(self._inputs.clear)
         self._held = self.enter_context(ExitStack())
 
     def load(self, items: Sequence[PlannedCheck]) -> Report:

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from vitcheck.core.names import shortest
 from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import StrPath
-from vitcheck.data import labelled, probes
+from vitcheck.data import probes
 from vitcheck.errors import UsageError
 from vitcheck.suite import model_entry, named_model
 
@@ -22,9 +21,6 @@ if TYPE_CHECKING:
 
 Entry = dict[str, Any]
 """A model's keys in a suite."""
-
-MIN_RETENTION = 0.4
-"""A student that keeps less of its teacher's labelled score is broken: see docs/scores.md."""
 
 
 def matching_checkpoints(pattern: str) -> list[Path]:
@@ -141,38 +137,3 @@ def _recorded(model: RecordedModel) -> Entry:
         "checkpoint": checkpoint,
     }
     return {key: value for key, value in keys.items() if value}
-
-
-def image_keys(
-    images: StrPath,
-    train: StrPath | None = None,
-    ignore_index: int | None = None,
-    *,
-    retention: bool,
-) -> tuple[str, dict[str, Any]]:
-    """A suite's `images`, and the checks that its labels allow, with floors and so no baseline."""
-    folder = probes.resolve(os.fspath(images), Path.cwd())
-    layout = labelled.layout_of(folder) if folder.is_dir() else "plain"
-    if ignore_index is not None and layout != "masks":
-        raise UsageError(f"--ignore-index applies to masks, and {images} has no images/ and masks/")
-    if layout == "plain":
-        if train:
-            raise UsageError(
-                f"--train needs labels, and {images} has neither class folders nor images/ and "
-                f"masks/"
-            )
-        probes.find(os.fspath(images), Path.cwd())
-        return os.fspath(images), {}
-    split: dict[str, Any] = {"folder": os.fspath(images)} | (
-        {"train": os.fspath(train)} if train else {}
-    )
-    kept = {"min_retention": MIN_RETENTION} if retention else None
-    if layout == "classes":
-        return os.fspath(images), {
-            "knn": split | (kept or {"min_accuracy": 0}),
-            "linear": split | {"min_accuracy": 0},
-        }
-    split |= {} if ignore_index is None else {"ignore_index": ignore_index}
-    return str(labelled.image_folder(Path(images))), {
-        "segmentation": split | (kept or {"min_miou": 0})
-    }

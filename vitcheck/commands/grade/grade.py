@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from vitcheck.commands.grade import arguments, saved_suite
+from vitcheck.commands import scorer
+from vitcheck.commands.grade import arguments, labels, saved_suite
 from vitcheck.commands.grade.arguments import Entry, GivenModel
-from vitcheck.commands.grade.conclusion import conclude
-from vitcheck.commands.grade.scorecard import Conditions, Role, ScoredModels, with_labels_if_usable
+from vitcheck.commands.scorer import Conditions
 from vitcheck.core.spec import StrPath
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.results import Report
@@ -37,26 +37,23 @@ def grade(
     which also gives the teacher, the starting weights and the size.
     """
     texts = [models] if isinstance(models, str | os.PathLike) else models
-    photos, labelled = arguments.image_keys(images, train, ignore_index, retention=True)
+    photos, labelled = labels.image_keys(images, train, ignore_index, retention=True)
     given = {
         name: model for text in texts for name, model in arguments.read_models(str(text)).items()
     }
-    entries: dict[str, Entry] = {
-        "teacher": _teacher(teacher, list(given.values())) | {"reference": True}
-    }
-    roles: dict[str, Role] = {"teacher": "teacher"}
+    entries = {"teacher": _teacher(teacher, list(given.values())) | {"reference": True}}
 
-    def add(name: str, entry: Entry, role: Role) -> str:
+    def add(name: str, entry: Entry) -> str:
         while name in entries:
             name += " (again)"
-        entries[name], roles[name] = entry, role
+        entries[name] = entry
         return name
 
     series: dict[str, str] = {}
     starts: list[tuple[Entry, list[str]]] = []
     for text, model in given.items():
-        prefix = f"{text}: " * (len(given) > 1 and len(model.entries) > 1)
-        names = [add(prefix + name, entry, "student") for name, entry in model.entries.items()]
+        prefix = f"{text}: " if len(given) > 1 and len(model.entries) > 1 else ""
+        names = [add(prefix + name, entry) for name, entry in model.entries.items()]
         series |= dict.fromkeys(names, model.series)
         if first := arguments.entry_of(start) if start else model.start:
             if sharing := next((students for known, students in starts if known == first), None):
@@ -64,65 +61,42 @@ def grade(
             else:
                 starts.append((first, names))
     for first, names in starts:
-        title = "starting weights" + f" of {names[0]}" * (len(starts) > 1)
+        title = f"starting weights of {names[0]}" if len(starts) > 1 else "starting weights"
         # Published weights that a run started from may be out of reach here.
-        name = add(
-            title, first | {"reference": True} | ({} if start else {"optional": True}), "baseline"
-        )
+        name = add(title, first | {"reference": True} | ({} if start else {"optional": True}))
         for student in names:
             entries[student] = entries[student] | {"started_from": name}
-
+    saved = list(entries)  # the other rows never set the verdict
+    compared = [add(text, arguments.entry_of(text) | {"reference": True}) for text in baselines]
     if "segmentation" in labelled:  # it sees whole images, so the other checks share that pass
         entries |= {
-            name: entry | {"preprocess": {"fit": "squash"}} for name, entry in entries.items()
+            name: each | {"preprocess": {"fit": "squash"}} for name, each in entries.items()
         }
     size = size or next((model.size for model in given.values() if model.size), None)
-    checks = {"health": {}, "teacher": {"model": "teacher"}}
-    data: dict[str, Any] = {
-        "name": "grade",
-        "images": photos,
-        "checks": checks,
-        "models": dict(entries),
-    }
-    data |= {"size": size} if size else {}
-
-    # The rows below never set the verdict, so the saved suite leaves them out.
-    student = next(name for name, role in roles.items() if role == "student")
-    unsaved = [
-        add(text, arguments.entry_of(text) | {"reference": True}, "baseline") for text in baselines
-    ]
-    if not entries[student]["source"].startswith("onnx:"):
-        unsaved.append(
-            add(
-                "untrained",
-                entries[student] | {"reference": True, "started_from": None},
-                "untrained",
-            )
-        )
+    keys: dict[str, Any] = {"name": "grade", "images": photos} | ({"size": size} if size else {})
     if save_suite:
         saved_suite.verify(Path(save_suite))
 
-    def score(labels: bool) -> ScoredModels:
-        data["checks"] = checks | labelled if labels else checks
-        suite = make_suite(data | {"models": entries})
-        scoring = tuple(c for c in suite.models[student].checks if c.implementation.ranks_by)
-        changed = {name: replace(suite.models[name], checks=scoring) for name in unsaved}
-        changed |= {n: replace(suite.models[n], checkpoint_of=of) for n, of in series.items()}
-        return ScoredModels.run(
-            replace(suite, models={**suite.models, **changed}), roles, **conditions
-        )
+    def score(labelled: dict[str, Any]) -> Report:
+        keys["checks"] = {"health": {}, "teacher": {"model": "teacher"}} | labelled
+        suite = make_suite(keys | {"models": entries})
+        students = [replace(suite.models[name], checkpoint_of=of) for name, of in series.items()]
+        others = [suite.models[name] for name in compared]
+        if students[0].prefix != "onnx":
+            others.append(replace(students[0], name="untrained", untrained=True, started_from=None))
+        return scorer.score("grade", suite, students, others, **conditions)
 
     try:
-        guessed = "knn" in labelled and not train
-        scored = with_labels_if_usable(score, labelled) if guessed else score(True)
+        report = labels.if_usable(score, labelled)
     except SuiteError as error:  # the user wrote no suite, so its keys would only confuse
         raise UsageError("\n".join(dict.fromkeys(error.problems))) from error
     if save_suite:
-        for name in scored.profiler.own_sizes.keys() & data["models"].keys():
-            data["models"][name] = data["models"][name] | {"size": scored.profiler.own_sizes[name]}
-        saved_suite.save(data, Path(save_suite))
+        for info in report.models:
+            if info.name in saved and any(note.reason == "own_size" for note in info.note_details):
+                entries[info.name] |= {"size": [info.size, info.width or info.size]}
+        saved_suite.save(keys | {"models": {n: entries[n] for n in saved}}, Path(save_suite))
     notes = [] if start else [note for model in given.values() for note in model.notes]
-    return scored.to_report("grade", conclude(scored), ranked=False, notes=notes)
+    return report.model_copy(update={"notes": (*report.notes, *notes)})
 
 
 def _teacher(text: str | None, given: Sequence[GivenModel]) -> Entry:

@@ -14,7 +14,7 @@ from vitcheck.core.spec import ModelSpec, Probe
 from vitcheck.data import images, probes
 from vitcheck.errors import ModelError, UnavailableError, VitcheckError
 from vitcheck.lazy import torch
-from vitcheck.results import Note, Panel
+from vitcheck.results import ModelInfo, Note, Panel
 from vitcheck.runner.panels import panels
 
 if TYPE_CHECKING:
@@ -28,14 +28,12 @@ TIMED_PASSES = 2
 class ModelProfiler:
     """Its `open` is the runner's opener."""
 
-    def __init__(
-        self, suite: str, shown: Sequence[Probe], *, pictures: bool, untrained: str | None = None
-    ) -> None:
-        self.suite, self.untrained = suite, untrained
-        self.shown = shown[:: max(1, len(shown) // GALLERY_IMAGES)][: GALLERY_IMAGES * pictures]
+    def __init__(self, suite: str, probes: Sequence[Probe]) -> None:
+        """A few of `probes` get pictures."""
+        self.suite = suite
+        self.shown = probes[:: max(1, len(probes) // GALLERY_IMAGES)][:GALLERY_IMAGES]
         self.seconds: dict[str, float] = {}
         self.file_bytes: dict[str, int] = {}
-        self.own_sizes: dict[str, list[int]] = {}
         self.panels: list[Panel] = []
         self._timed: dict[str, float] = {}
 
@@ -51,10 +49,11 @@ class ModelProfiler:
                     raise
                 # A teacher or baseline that takes one size only is scored at that.
                 model = held.enter_context(open_model(replace(spec, size=None), *conditions))
-                note = Note(reason="size", text=f"scored at its own size, {model.recipe.size} px")
+                note = Note(
+                    reason="own_size", text=f"scored at its own size, {model.recipe.size} px"
+                )
                 model.note_details += (note,)
-                self.own_sizes[spec.name] = list(model.recipe.shape)
-            if spec.name == self.untrained:
+            if spec.untrained:
                 _randomise(model.network.module)
                 model.note_details = ()
             # The runner meets the same faults, and reports them.
@@ -62,13 +61,17 @@ class ModelProfiler:
                 self._profile(model)
             yield model
 
+    def with_costs(self, info: ModelInfo) -> ModelInfo:
+        size, time = self.file_bytes.get(info.name), self.seconds.get(info.name)
+        return info.model_copy(update={"file_bytes": size, "seconds_per_image": time})
+
     def _profile(self, model: Model) -> None:
         spec = model.spec
         architecture = repr((spec.source, spec.args, model.recipe.shape, model.precision))
         if architecture not in self._timed:
             self._timed[architecture] = _seconds_per_image(model)
         self.seconds[spec.name] = self._timed[architecture]
-        if spec.name == self.untrained:
+        if spec.untrained:
             return
         self.file_bytes[spec.name] = _file_bytes(model)
         for probe in self.shown:

@@ -4,24 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from vitcheck.results import HistoryEntry, Score
+from vitcheck.results import HistoryEntry
+from vitcheck.scoring import ranking
 
-FOLLOWED = ("knn_accuracy", "linear_accuracy", "miou", "image_fidelity", "teacher.content_cka")
-"""A run is followed by the first of these that it has."""
 PATIENCE = 2
-MARGIN = 0.05
-"""Stands in for the interval of a score that has none."""
-
-
-def followed_score(entries: Sequence[HistoryEntry]) -> str | None:
-    return next((name for name in FOLLOWED if any(name in e.scores for e in entries)), None)
-
-
-def best(entries: Sequence[HistoryEntry]) -> HistoryEntry | None:
-    """Of those that pass, the one with the highest score; the latest where there is no score."""
-    name = followed_score(entries) or ""
-    passed = [entry for entry in reversed(entries) if entry.verdict == "pass"]
-    return max(passed, key=lambda e: e.scores.get(name, Score(value=0)).value, default=None)
 
 
 def collapse(entries: Sequence[HistoryEntry]) -> str | None:
@@ -37,15 +23,20 @@ def collapse(entries: Sequence[HistoryEntry]) -> str | None:
 
 def sustained_fall(entries: Sequence[HistoryEntry]) -> str | None:
     """Whether each of the last few scores has its whole interval below the best before them."""
-    name = followed_score(entries) or ""
-    scores = [entry.scores[name] for entry in entries if name in entry.scores]
-    peak = max((score.value for score in scores[:-PATIENCE]), default=0)
-    highs = [s.value + MARGIN if s.high is None else s.high for s in scores[-PATIENCE:]]
-    if not highs or max(highs) >= peak:
+    main = ranking.main_score(entries)
+    scores = [entry.scores[main.key] for entry in entries if main and main.key in entry.scores]
+    if main is None or len(scores) <= PATIENCE:
         return None
+    peak = max((score.value for score in scores[:-PATIENCE]), key=lambda value: main.sign * value)
+    for score in scores[-PATIENCE:]:
+        at_best = score.high if main.higher_is_better else score.low
+        if at_best is None:
+            at_best = score.value + main.sign * main.margin
+        if main.sign * at_best >= main.sign * peak:
+            return None
     return (
-        f"{name} has been below its best, {peak:.2f}, for {PATIENCE} checkpoints; it is now "
-        f"{scores[-1].value:.2f}."
+        f"{main.title} has been worse than its best, {peak:.2f}, for {PATIENCE} checkpoints; it is "
+        f"now {scores[-1].value:.2f}."
     )
 
 

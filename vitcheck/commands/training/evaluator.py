@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,13 +11,11 @@ from typing import Self
 
 import numpy as np
 
-from vitcheck.commands.grade.ranking import scoring_checks
-from vitcheck.commands.grade.scorecard import Role, ScoredModels
+from vitcheck.commands import scorer
 from vitcheck.core.spec import Precision, StrPath, Suite
 from vitcheck.lazy import torch
-from vitcheck.results import Report, Result
-from vitcheck.runner import Runner, Settings, SharedInputs, plan
-from vitcheck.runner.starting_weights import against_start
+from vitcheck.results import Report
+from vitcheck.runner import Settings, SharedInputs
 from vitcheck.suite import load_suite
 
 
@@ -42,20 +39,13 @@ class Evaluator:
         self.suite = (
             suite if isinstance(suite, Suite) else load_suite(suite, checkpoints={model: suite})
         )
-        checks = scoring_checks(self.suite, model)
-        self.spec = replace(
-            self.suite.models[model],
-            checks=checks,
-            required=True,
-            checkpoint=None,
-            checkpoint_given=False,
-            golden_of=None,
-        )
+        self.spec = replace(scorer.student(self.suite, model), checkpoint=None)
         self._settings = Settings("score", device, precision, batch_size)
         self._inputs = SharedInputs(keep_images=True)
-        self._at_start: dict[str, Result] = {}
-        self.close = weakref.finalize(self, self._inputs.close)
-        """Removes the teacher's features from the temporary folder."""
+
+    def close(self) -> None:
+        """Frees the images, and the teacher's features in the temporary folder."""
+        self._inputs.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -75,27 +65,17 @@ class Evaluator:
                 settings = replace(settings, device="mps" if weight.is_mps else str(weight.device))
         else:
             spec = replace(spec, checkpoint=Path(module).absolute())
-        if self._at_start:
-            spec = replace(spec, started_from=None)
-        others = {name: replace(other, checks=()) for name, other in self.suite.models.items()}
-        suite = replace(self.suite, path=None, models=others | {spec.name: spec})
         # Hooks on a compiled block would make torch compile it again for training.
         with _keeping_random_state(), torch.compiler.set_stance("force_eager"):
-            report = Runner([suite], plan(suite), settings, self._inputs).run()
-        results = [
-            against_start(r, self._at_start[r.check]) if r.check in self._at_start else r
-            for r in report.results
-        ]
-        self._at_start |= {result.check: result for result in report.reference_results}
-        models = [
-            info.model_copy(update={"step": step}) if step is not None else info
-            for info in report.models
-        ]
-        report = report.model_copy(update={"results": tuple(results), "models": tuple(models)})
-        roles: dict[str, Role] = dict.fromkeys(sorted(spec.teachers)[:1], "teacher")
-        return ScoredModels(suite, roles | {spec.name: "student"}, report).to_report(
-            "run", (), ranked=False
-        )
+            return scorer.score(
+                "run",
+                self.suite,
+                [replace(spec, step=step)],
+                inputs=self._inputs,
+                device=settings.device,
+                precision=settings.precision,
+                batch_size=settings.batch_size,
+            )
 
 
 def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from vitcheck.commands.training import decline
 from vitcheck.commands.training.evaluator import Evaluator
 from vitcheck.core import storage
 from vitcheck.core.names import shortest
 from vitcheck.errors import UsageError
 from vitcheck.reports import history
 from vitcheck.results import HistoryEntry, Report
+from vitcheck.scoring import ranking
 
 FileState = tuple[tuple[int, int], ...]
 """The size and modification time of each of a checkpoint's files."""
@@ -49,7 +49,7 @@ class Watcher:
         self.file = self.history_file or storage.cache_folder() / "watch" / f"{self._key}.jsonl"
         for entry in history.read(self.file):
             if entry.watch == self._key:
-                self.entries = [*self.entries * (not entry.new_run), entry]
+                self.entries = [entry] if entry.new_run else [*self.entries, entry]
         # An error may have been the network's or the disk's, so it is tried again.
         self.entries = [entry for entry in self.entries if entry.verdict != "error"]
         self.found_any = False
@@ -114,13 +114,13 @@ class Watcher:
                 "new_run": new_run,
             }
         )
-        self.entries, self.found_any = [*self.entries * (not new_run), entry], True
+        self.entries, self.found_any = [entry] if new_run else [*self.entries, entry], True
         self._keep_if_best(copy, digest)
         history.append(self.file, [entry])
         return report.model_copy(update={"history": tuple(self.entries)})
 
     def _keep_if_best(self, copy: Path, digest: str | None) -> None:
-        best = decline.best(self.entries)
+        best = ranking.best(self.entries)
         if self.keep_best and best and best.checkpoint_sha256 == digest:
             _replace_with(copy, self.keep_best)
 

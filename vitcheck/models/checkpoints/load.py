@@ -38,8 +38,6 @@ class LoadedCheckpoint(Normalisation):
 
     file: Path
     note: str
-    general_note: str
-    """The note without the file's name; empty if that is all it says."""
 
 
 def load_into(
@@ -97,7 +95,6 @@ def load_into(
         **vars(normalisation),
         file=file,
         note=f"loaded {file.name}{details}",
-        general_note=f"loaded the checkpoint{details}" if details else "",
     )
 
 

@@ -2,52 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
-from vitcheck.reports import glossary, words
-from vitcheck.results import SCORES, Report, Score, ScorecardRow, Status
+from vitcheck.reports import words
+from vitcheck.results import Card, Report, Score
+from vitcheck.scoring import ranking
+from vitcheck.scoring.metric import Metric, of_score
 
-
-@dataclass(frozen=True)
-class Column:
-    title: str
-    meaning: str
-    percent: bool = False
-
-
-_TITLES = {
-    "image_fidelity": "image fidelity",
-    "patch_fidelity": "patch fidelity",
-    "mean_patch_fidelity": "mean-patch fidelity",
-    "knn_accuracy": "k-NN accuracy",
-    "knn_retention": "k-NN kept",
-    "linear_accuracy": "linear accuracy",
-    "linear_retention": "linear kept",
-    "miou": "segmentation mIoU",
-    "miou_retention": "mIoU kept",
-}
-COLUMNS = {
-    name: Column(_TITLES[name], glossary.MEANINGS[check][metric], percent=metric == "retention")
-    for name, (check, metric) in SCORES.items()
-}
 INTERVALS = "± is half the width of the 95% interval over images."
 COSTS = ("parameters", "file size", "ms an image")
 
 
-def scored(report: Report) -> dict[str, Column]:
-    """The columns that some row has."""
-    return {
-        name: column
-        for name, column in COLUMNS.items()
-        if any(name in row.scores for row in report.scorecard)
-    }
+def of(cards: Sequence[Card], *, brief: bool = False) -> dict[str, Metric]:
+    """The columns that some card has. `brief` leaves out the scores that only break ties."""
+    students = [card for card in cards if card.role == "student"]
+    keys = dict.fromkeys(key for card in (*students, *cards) for key in card.scores)
+    main = ranking.main_score(students)
+    found = (of_score(key) for key in keys)
+    return {m.key: m for m in found if m.column or m == main or (m.ranks and not brief)}
 
 
-def number(value: float, column: Column) -> str:
+def number(value: float, column: Metric) -> str:
     return f"{value:.0%}" if column.percent else f"{value:.2f}"
 
 
-def cell(score: Score | None, column: Column) -> str:
+def cell(score: Score | None, column: Metric) -> str:
     if score is None:
         return "-"
     if column.percent or score.low is None or score.high is None or score.low == score.high == 1:
@@ -55,7 +34,7 @@ def cell(score: Score | None, column: Column) -> str:
     return f"{score.value:.2f} ±{(score.high - score.low) / 2:.2f}"
 
 
-def costs(row: ScorecardRow) -> list[str]:
+def costs(row: Card) -> list[str]:
     """The cells under `COSTS`."""
     return [
         words.parameters(row.parameters) if row.parameters else "-",
@@ -64,17 +43,11 @@ def costs(row: ScorecardRow) -> list[str]:
     ]
 
 
-def cells(report: Report, row: ScorecardRow) -> list[str]:
+def cells(row: Card, shown: Mapping[str, Metric]) -> list[str]:
     return [
-        *(cell(row.scores.get(name), column) for name, column in scored(report).items()),
+        *(cell(row.scores.get(name), column) for name, column in shown.items()),
         *costs(row),
     ]
-
-
-def status(report: Report, row: ScorecardRow) -> Status | None:
-    """A student that could not be scored has not been shown to fail."""
-    unread = any(r.model == row.model and r.status == "error" for r in report.results)
-    return "error" if unread and row.verdict else row.verdict
 
 
 def teacher_line(report: Report) -> str | None:
@@ -85,11 +58,9 @@ def teacher_line(report: Report) -> str | None:
     return f"The teacher is {words.model_facts(info.model_copy(update={'name': ''}))}."
 
 
-def best_student(report: Report) -> ScorecardRow | None:
-    """The one that a page shows in detail: the first-placed, else the last."""
-    students = [row for row in report.scorecard if row.role == "student"]
-    first = {rank.name for rank in report.ranking if rank.place == 1}
-    return next((row for row in reversed(students) if row.model in first or not first), None)
+def detailed(report: Report) -> Card | None:
+    """The student that a page shows in detail: the best, or else the one that came nearest."""
+    return next(iter(ranking.order(report.graded) or report.graded), None)
 
 
 def model_notes(report: Report) -> list[str]:

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from vitcheck.reports import gallery, groups, summary
 from vitcheck.reports.pages import render_template
 from vitcheck.reports.scorecard import columns
-from vitcheck.results import Evidence, Report, Score, ScorecardRow
+from vitcheck.results import Card, Evidence, Report, Score
 
-_CHARTED = ("knn_accuracy", "miou", "linear_accuracy", "image_fidelity")
 _MOST_IN_GALLERY = 5
 _LINE = 0.06  # a line of text, as a share of the chart's height
 
 
 @dataclass(frozen=True)
 class ChartPoint:
-    row: ScorecardRow
+    row: Card
     score: Score
     x: float
     """From 0 to 1, on a log scale of the time for an image."""
@@ -35,13 +34,13 @@ class SpeedChart:
 
 
 def speed_chart(report: Report) -> SpeedChart | None:
-    name = next((name for name in _CHARTED if name in columns.scored(report)), "")
+    name = report.main_score or ""
     timed = [
         (row, 1000 * row.seconds_per_image)
         for row in report.scorecard
         if row.seconds_per_image and name in row.scores
     ]
-    if not timed:
+    if not timed or not all(0 <= row.scores[name].value <= 1 for row, _ in timed):
         return None
     low, high = min(ms for _, ms in timed) / 1.6, max(ms for _, ms in timed) * 1.6
 
@@ -50,7 +49,7 @@ def speed_chart(report: Report) -> SpeedChart | None:
 
     steps = (digit * 10.0**power for power in range(-3, 6) for digit in (1, 2, 5))
     ticks = {f"{ms:g}": place(ms) for ms in steps if low <= ms <= high}
-    best = columns.best_student(report)
+    best = columns.detailed(report)
     labels: dict[str, tuple[float, float]] = {}
     named = [
         (row, ms)
@@ -70,7 +69,7 @@ def speed_chart(report: Report) -> SpeedChart | None:
 
 
 def render(report: Report) -> str:
-    best = columns.best_student(report)
+    best = columns.detailed(report)
     others = [row for row in reversed(report.scorecard) if row is not best]
     others.sort(key=lambda row: ("teacher", "baseline", "student", "untrained").index(row.role))
     shown = [row.model for row in (best, *others) if row][:_MOST_IN_GALLERY]

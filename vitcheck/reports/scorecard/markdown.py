@@ -11,13 +11,13 @@ from vitcheck.results import Report
 
 
 def blocks(report: Report) -> Iterator[str]:
-    scored = columns.scored(report)
+    scored = columns.of(report.scorecard)
     header = ["model", "verdict", *(column.title for column in scored.values()), *columns.COSTS]
     rows = [
         [
             markup.code(row.model),
-            f"{markup.MARKS[status]} {status}" if (status := columns.status(report, row)) else "",
-            *columns.cells(report, row),
+            f"{markup.MARKS[status]} {status}" if (status := row.verdict) else "",
+            *columns.cells(row, scored),
         ]
         for row in report.scorecard
     ]

@@ -14,7 +14,7 @@ from vitcheck.results import Report
 
 
 def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[list[Text]]:
-    scored = columns.scored(report)
+    scored = columns.of(report.scorecard, brief=not verbose)
     titles = [
         title.rpartition(" ") for title in (*(c.title for c in scored.values()), *columns.COSTS)
     ]
@@ -23,11 +23,11 @@ def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[li
         for line in (0, 2)
     ]
     for row in report.scorecard:
-        status = columns.status(report, row)
+        status = row.verdict
         verdict = Text(status.upper(), STYLES[status]) if status else Text()
         cells = (
             cell if screen.unicode else cell.replace("±", "+-")
-            for cell in columns.cells(report, row)
+            for cell in columns.cells(row, scored)
         )
         rows.append([name(row.model, "bold" if status else ""), verdict, *map(Text, cells)])
     yield tables.lay_out(rows, screen)

@@ -51,7 +51,7 @@ def plain(result: Result) -> str:
     """A result as ASCII drawings and unwrapped sentences, for pytest and JUnit."""
     said = [line for text in (words.finding(result), *result.causes) for line in words.lines(text)]
     terms = failures.definitions([result])
-    if conditions := glossary.of_conditions(result.conditions or ""):
+    if conditions := result.conditions_meaning:
         terms.append((result.conditions or "", f"{conditions.capitalize()}."))
     blocks = [
         [Text(line) for line in said],
@@ -68,13 +68,7 @@ def _blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[l
         yield from terminal.blocks(report, screen, verbose)
     else:
         for section in summary.sections(report):
-            yield from _section(report, section, screen, verbose)
-        if report.ranking:
-            yield tables.ranking_table(report, screen)
-            scores = summary.score_names(report)
-            yield failures.legend(
-                ((score, text) for score in scores if (text := glossary.of_score(score))), screen
-            )
+            yield from _section(section, screen, verbose)
     yield models.notes(report.notes, screen)
     style = "bold yellow" if report.ok or report.interrupted else "bold red"
     style = "bold green" if summary.status(report) == "pass" else style
@@ -88,33 +82,30 @@ def _blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[l
 
 
 def _section(
-    report: Report, section: summary.SuiteSection, screen: TerminalLayout, verbose: bool
+    section: summary.SuiteSection, screen: TerminalLayout, verbose: bool
 ) -> Iterator[list[Text]]:
-    brief = report.command == "sweep" and not verbose
     yield [Text.assemble(("Suite ", "dim"), name(section.name, "bold"))]
-    if not report.ranking:
-        yield tables.check_table(section, screen) + [
-            line
-            for tolerance in section.tolerances
-            for line in screen.prose(tolerance, "dim", lead=Text("Tolerance: ", "dim"))
-        ]
-    yield models.notes(section.notes, screen) if brief else models.describe(section, screen)
+    yield tables.check_table(section, screen) + [
+        line
+        for tolerance in section.tolerances
+        for line in screen.prose(tolerance, "dim", lead=Text("Tolerance: ", "dim"))
+    ]
+    yield models.describe(section, screen)
     defined: set[failures.Definition] = set()
     if verbose:
         yield [line for result in section.results for line in _metrics(result, screen)]
         terms = glossary.entries((r.check, m) for r in section.results for m in words.readings(r))
         defined.update(terms)
         yield failures.legend(terms, screen)
-    elif not brief and glossary.quoted(section.scored):
+    elif glossary.judged(section.scored):
         yield screen.prose("--verbose says what each score means.", "dim")
     for group in groups.skips(section.results):
         yield failures.explain(group, screen, pictures=False)
     drawn: Counter[str] = Counter()
-    outranked = groups.outranked(report)
     for group in groups.problems(section.results):
         model = group.worst.model
         drawn[model] += bool(group.worst.evidence)
-        pictures = verbose or (drawn[model] <= _MOST_DRAWN and model not in outranked)
+        pictures = verbose or drawn[model] <= _MOST_DRAWN
         yield failures.explain(group, screen, pictures=pictures, every=verbose, defined=defined)
 
 

@@ -84,19 +84,7 @@ def _others(group: groups.ResultGroup, screen: TerminalLayout, every: bool) -> l
     lines = [Text(group.others_title, "dim")]
     for title, result in zip(titles, shown, strict=True):
         lead = Text.assemble(pad(title, column), "  ")
-        room = screen.width - lead.cell_len
-        lines += screen.prose(
-            result.finding if every else _shortened(result.finding, room), lead=lead
-        )
+        lines += screen.prose(result.finding, lead=lead)
     if hidden := len(group.others) - len(shown):
         lines.append(Text(f"and {hidden} more, which --verbose lists", "dim"))
     return lines
-
-
-def _shortened(finding: str, room: int) -> str:
-    """As many whole clauses as fit on a line: a value is never parted from its limit."""
-    clauses = finding.split("; ")
-    while len(finding) > room and len(clauses) > 1:
-        clauses.pop()
-        finding = "; ".join([*clauses, "..."])
-    return finding

@@ -1,12 +1,11 @@
-"""The model-by-check and ranking tables. Neither ever cuts a name short."""
+"""The model-by-check table, and how any table is laid out. No name is ever cut short."""
 
 from __future__ import annotations
 
 from rich.text import Text
 
-from vitcheck.reports import summary, words
+from vitcheck.reports import summary
 from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, name, pad, paragraphs
-from vitcheck.results import Report
 
 _GAP = 2
 
@@ -32,28 +31,6 @@ def check_table(section: summary.SuiteSection, screen: TerminalLayout) -> list[T
     full = [header, *rows(counts=True)]
     fits = len("model") + sum(width + _GAP for width in _widths(full)[1:]) <= screen.width
     return lay_out(full if fits else [header, *rows(counts=False)], screen)
-
-
-def ranking_table(report: Report, screen: TerminalLayout) -> list[Text]:
-    scores = summary.score_names(report)
-    parts = [score.rpartition(".") for score in scores]
-    subject = summary.ranked(report)
-    rows = [
-        [name(cell, "dim") for cell in ("", "", "", *(check for check, _, _ in parts))],
-        [name(cell, "dim") for cell in (subject, "place", "checks", *(m for _, _, m in parts))],
-    ]
-    for rank in report.ranking:
-        style = "bold green" if rank.place == 1 else ""
-        status = summary.rank_verdict(report, rank)
-        rows.append(
-            [
-                name(rank.name, style),
-                Text("1 best" if rank.place == 1 else str(rank.place or "-"), style),
-                Text(summary.StatusCell(status, 1, 1).word, STYLES[status]),
-                *(Text(words.score(rank.scores.get(score)), style) for score in scores),
-            ]
-        )
-    return lay_out(rows, screen)
 
 
 def _widths(rows: list[list[Text]]) -> list[int]:

@@ -10,6 +10,7 @@ from rich.text import Text
 from vitcheck.reports.scorecard import columns
 from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, indent, name, pad, show
 from vitcheck.results import HistoryEntry
+from vitcheck.scoring.metric import Metric
 
 _NAME, _STEP, _VERDICT = 26, 8, 9
 
@@ -17,13 +18,12 @@ _NAME, _STEP, _VERDICT = 26, 8, 9
 class WatchTable:
     def __init__(self, console: Console) -> None:
         self.console = console
-        self._columns: dict[str, columns.Column] = {}
+        self._columns: dict[str, Metric] = {}
 
     def add(self, entry: HistoryEntry) -> None:
         found = {
-            key: c for key, c in columns.COLUMNS.items() if key in entry.scores and not c.percent
+            key: each for key, each in columns.of([entry], brief=True).items() if not each.percent
         }
-        found = found or {key: columns.Column(key, "") for key in entry.scores}
         lines = []
         if not found.keys() <= self._columns.keys():
             self._columns |= found

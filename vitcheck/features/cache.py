@@ -10,17 +10,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import safetensors.numpy
 
 from vitcheck.checks.base.golden import stacked, unstacked
 from vitcheck.checks.diagnosis import canary, inputs
 from vitcheck.core import devices, storage
-from vitcheck.core.outputs import Outputs
-from vitcheck.data.images import Pixels
+from vitcheck.core.outputs import Outputs, take
 from vitcheck.data.loader import PixelBatch
 from vitcheck.errors import ModelError, UsageError
-from vitcheck.golden import Arrays
+from vitcheck.features.store import FeatureStore
 from vitcheck.lazy import torch
 
 if TYPE_CHECKING:
@@ -94,9 +92,9 @@ class OutputCache:
     """
 
     def __init__(self, model: Model, disk: DiskCache) -> None:
-        self.disk, spec = disk, model.spec
+        self._store, spec = FeatureStore(disk), model.spec
         identity = (
-            3,
+            4,
             spec.source,
             dict(spec.args),
             model.weights_sha256,
@@ -114,23 +112,22 @@ class OutputCache:
             answers.update(known)
         self._identity = f"{identity} {answers.hexdigest()}"
 
-    def get(self, pixels: Pixels, part: str) -> bytes | None:
-        return self.disk.read(f"{self._identity} {inputs.digest(pixels)} {part}")
-
-    def put(self, pixels: Pixels, part: str, content: bytes) -> None:
-        self.disk.write(f"{self._identity} {inputs.digest(pixels)} {part}", content)
-
-    def run(self, model: Model, stack: PixelBatch) -> Outputs:
-        """`model.run`, unless the whole batch is known."""
-        known = [found for pixels in stack.host if (found := self.get(pixels, "all"))]
-        if len(known) == len(stack.host):
-            arrays = list(map(safetensors.numpy.load, known))
-            rows, columns = arrays[0].pop("grid").tolist()
-            return Outputs(grid=(rows, columns), **stacked(arrays, arrays[0], model.device))
-        outputs = model.run(stack.pixels)
-        for pixels, each in zip(stack.host, unstacked(outputs.tensors()), strict=True):
-            self.put(pixels, "all", packed(each.arrays | {"grid": np.array(outputs.grid)}))
-        return outputs
+    def run(self, model: Model, stack: PixelBatch, *, dense: bool) -> Outputs:
+        """`model.run` on the images that are not known. Unless `dense`, it keeps no patches."""
+        keys = [f"{self._identity} {inputs.digest(pixels)} {dense}" for pixels in stack.host]
+        rows = [self._store.find(key) for key in keys]
+        if unknown := [index for index, row in enumerate(rows) if row is None]:
+            ran = model.run(take(stack.pixels.to(model.device), unknown))
+            if not dense:  # a fault in the patches must not be lost with them
+                summary = ran.summary.where(ran.finite()[:, None], torch.nan)
+                ran = Outputs(cls=summary, logits=ran.logits)
+            self._store.add([keys[index] for index in unknown], ran.to_maps())
+            if len(unknown) == len(keys):
+                return ran
+            for index, each in zip(unknown, unstacked(ran.to_maps()), strict=True):
+                rows[index] = each.arrays
+        known = [row for row in rows if row is not None]
+        return Outputs.from_maps(stacked(known, known[0], model.device))
 
 
 def _canary_answers(model: Model) -> list[Outputs]:
@@ -141,10 +138,6 @@ def _canary_answers(model: Model) -> list[Outputs]:
     except (ModelError, RuntimeError):  # it takes one image at a time, or only one fits in memory
         return [model.canary]
     return [both.take([0]), both.take([1])]
-
-
-def packed(arrays: Arrays) -> bytes:
-    return safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in arrays.items()})
 
 
 def _checksum(content: bytes) -> bytes:

@@ -11,8 +11,6 @@ from PIL import Image
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, rows_of
-from vitcheck.checks.base.ratchet import RatchetCheck, RatchetOptions
-from vitcheck.checks.support import pairs
 from vitcheck.core.options import Images, Text
 from vitcheck.core.outputs import Outputs
 from vitcheck.core.spec import Probe
@@ -22,6 +20,9 @@ from vitcheck.errors import ImageError, UsageError
 from vitcheck.lazy import torch
 from vitcheck.metrics import dense, health
 from vitcheck.metrics.basics import patch_colours, resample
+from vitcheck.scoring.metric import Metric
+from vitcheck.tasks import _patch_pairs as pairs
+from vitcheck.tasks.base.task import Task, TaskOptions, named_teacher
 
 Score = Literal[
     "place_match",
@@ -57,7 +58,7 @@ def zoomed_and_recoloured(image: Image.Image) -> Image.Image:
     return Image.merge("HSV", shifted).convert("RGB")
 
 
-class QualityOptions(RatchetOptions):
+class QualityOptions(TaskOptions):
     images: Images | None = None
     """Its own images, in place of the model's: it wants 48 or more that were not trained on."""
     teacher: Text | None = None
@@ -66,9 +67,45 @@ class QualityOptions(RatchetOptions):
     """The scores that can fail. The others are only reported."""
 
 
-class QualityCheck(RatchetCheck[QualityOptions]):
+class QualityTask(Task[QualityOptions]):
     Settings = QualityOptions
     order = 7
+    metrics = (
+        *pairs.METRICS,
+        Metric(
+            "coherence",
+            "Mean cosine between adjacent patches; near 0, the grid is noise or scrambled.",
+        ),
+        Metric(
+            "place_match",
+            "Share of the patches of a zoomed, recoloured copy whose nearest patch in the "
+            "original is at the right place.",
+            title="place match",
+            any_architecture=False,
+            priority=51,
+        ),
+        Metric(
+            "image_match",
+            "Share of the patches of a zoomed, recoloured copy whose nearest patch, among about"
+            " 16 images, is in the right image.",
+            title="image match",
+            any_architecture=False,
+            priority=50,
+        ),
+        Metric(
+            "rank_share",
+            "Effective rank of the patch features, as a share of the highest possible.",
+        ),
+        Metric("inlier_share", "Share of patches whose norm is at most three times the median."),
+        Metric(
+            "mask_separation",
+            "How well the features tell the mask's object from the background; 0.5 is chance.",
+        ),
+        Metric(
+            "boundary_sharpness",
+            "Share of the change from object to background that happens right at the mask's edge.",
+        ),
+    )
     ranks_by = GATES
     needs = "features"
 
@@ -76,8 +113,7 @@ class QualityCheck(RatchetCheck[QualityOptions]):
     def teacher_of(
         cls, options: QualityOptions, checks: Mapping[str, Mapping[str, Any]]
     ) -> str | None:
-        named = options.teacher or checks.get("teacher", {}).get("model")
-        return named if isinstance(named, str) else None
+        return named_teacher(options.teacher, checks)
 
     def start(self) -> None:
         super().start()

@@ -13,10 +13,34 @@ from vitcheck.data.images import View
 from vitcheck.lazy import torch
 from vitcheck.metrics import similarity
 from vitcheck.metrics.basics import patch_colours, resample
+from vitcheck.scoring.metric import Metric
 
 MAX_SIDE = 32
 """Patch-to-patch matrices grow with the grid's fourth power, so finer grids are resampled."""
 GROUP = 16
+METRICS = (
+    Metric(
+        "content_cka",
+        "Similarity (centred kernel alignment) of the patch features to the teacher's, "
+        "beyond position and colour: 0 is unrelated, 1 the same.",
+        title="content CKA",
+        column=False,
+        relative=True,
+        any_architecture=False,
+        priority=40,
+    ),
+    Metric(
+        "similarity_agreement",
+        "Correlation between the model's and the teacher's patch-to-patch similarities "
+        "within an image; 1 is the same.",
+        title="similarity agreement",
+        column=False,
+        relative=True,
+        any_architecture=False,
+        priority=41,
+    ),
+)
+"""Those of `StudentTeacherPatches.scores`."""
 
 
 def teachers_region(own: Recipe, teacher: TeacherInfo) -> View:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Mapping
 
 from vitcheck.metrics import fidelity
 
@@ -21,23 +20,6 @@ class FidelityVerdict:
         self.scores = {name: score for name, score in named.items() if score and enough}
 
     @property
-    def metrics(self) -> dict[str, float]:
-        return {
-            name + suffix: value
-            for name, score in self.scores.items()
-            for suffix, value in (("", score.value), ("_low", score.low), ("_high", score.high))
-        } | ({"distinct_images": len(self.found.distinct)} if self.scores else {})
-
-    def per_image(self, ids: Sequence[str]) -> dict[str, dict[str, float]]:
-        """Spread as widely as the intervals assume, so that a paired test is no surer than they."""
-        distinct, found = [ids[position] for position in self.found.distinct], {}
-        for name, score in self.scores.items():
-            mean = fmean(score.per_image)
-            values = (mean + fidelity.INTERVAL_WIDENING * (v - mean) for v in score.per_image)
-            found[name] = dict(zip(distinct, values, strict=True))
-        return found
-
-    @property
     def default_limits(self) -> dict[str, float]:
         judged, least = self.found.judged, fidelity.MIN_IMAGE_FIDELITY
         excused = judged and judged.value < least and self.found.band != "broken"
@@ -48,10 +30,7 @@ class FidelityVerdict:
     @property
     def _why_not_judged(self) -> str:
         if self.found.band == "too few images":
-            return (
-                f"it needs {fidelity.MIN_IMAGES} distinct images, and has "
-                f"{len(self.found.distinct)}"
-            )
+            return f"it needs {fidelity.MIN_IMAGES} distinct images, and has {self.found.images}"
         return "raw pixels find alike images here nearly as well as the teacher; add varied images"
 
     @property

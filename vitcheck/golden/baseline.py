@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitcheck.core.names import file_name
-from vitcheck.golden import GoldenEntry, GoldenStore
+from vitcheck.golden.manifest import GoldenEntry
+from vitcheck.golden.store import GoldenStore
 
 SIMILAR_SHARE = 0.8
 """Two sets of images are similar where this share of each is in the other."""
@@ -50,13 +51,17 @@ class PairedScores:
     """For each place in `new.values`, that of the same image in `old.values`."""
     shared: float
     """The share of the images that are in common, of whichever set has more."""
+    sign: int
+    """-1 where lower is better."""
 
     @classmethod
-    def of(cls, new: ImageScores, old: ImageScores, *, same_images: bool) -> PairedScores:
+    def of(
+        cls, new: ImageScores, old: ImageScores, sign: int, *, same_images: bool
+    ) -> PairedScores:
         """Without identities, only the `same_images` in the same order can be paired."""
         if new.images is None or old.images is None:
-            count = len(new.values) * (same_images and len(new.values) == len(old.values))
-            return cls(new, old, {row: row for row in range(count)}, float(count > 0))
+            count = len(new.values) if same_images and len(new.values) == len(old.values) else 0
+            return cls(new, old, {row: row for row in range(count)}, float(count > 0), sign)
         # The earliest place wins, since the scored images come first.
         places = {key: row for row, image in reversed([*enumerate(old.images)]) for key in image}
         found = {
@@ -67,7 +72,7 @@ class PairedScores:
         }
         scored = {b: a for a, b in found.items() if a < len(new.values) and b < len(old.values)}
         shared = len(set(found.values())) / max(len(set(new.images)), len(set(old.images)))
-        return cls(new, old, {a: b for b, a in scored.items()}, shared)
+        return cls(new, old, {a: b for b, a in scored.items()}, shared, sign)
 
     @property
     def now(self) -> list[float]:
@@ -79,7 +84,7 @@ class PairedScores:
 
     @property
     def gain(self) -> float:
-        return (sum(self.now) - sum(self.before)) / len(self.rows)
+        return self.sign * (sum(self.now) - sum(self.before)) / len(self.rows)
 
     @property
     def distance(self) -> float:
@@ -111,7 +116,6 @@ def add_files(goldens: GoldenStore, check: str, scores: dict[str, ImageScores]) 
 
 
 def read(goldens: GoldenStore, entry: GoldenEntry) -> dict[str, ImageScores]:
-    """The first release stored the values alone."""
     arrays = goldens.arrays(entry.files["images"]) if "images" in entry.files else {}
     images = {name: [(a, b) for a, b in rows.tolist()] for name, rows in arrays.items()}
     return {

@@ -1,0 +1,125 @@
+"""From models to cards, for `grade`, `compare`, `sweep`, the watcher and `Evaluator`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, TypedDict, Unpack
+
+from vitcheck.commands.grade.profile import ModelProfiler
+from vitcheck.core.spec import CheckSpec, ModelSpec, Precision, Suite
+from vitcheck.errors import UsageError, suggest
+from vitcheck.results import Card, ModelInfo, Report, Result, Role, Score
+from vitcheck.runner import Progress, Runner, Settings, SharedInputs, plan
+from vitcheck.scoring import cards, conclusion, ranking
+from vitcheck.scoring.metric import of_score
+
+Command = Literal["run", "sweep", "compare", "grade"]
+
+
+class Conditions(TypedDict, total=False):
+    device: str
+    precision: Precision
+    batch_size: int | None
+    pictures: bool
+    progress: Progress | None
+
+
+def student(suite: Suite, model: str) -> ModelSpec:
+    """A suite's model, with the checks that can judge new weights: those differ from any golden."""
+    if model not in suite.models:
+        raise UsageError(f"unknown model {model!r}. {suggest(model, suite.models)}")
+    spec = suite.models[model]
+    checks = tuple(
+        check for check in spec.checks if check.kind == "absolute" or not check.per_image
+    )
+    if not checks:
+        raise UsageError(f"{model} has only golden checks; give it health, teacher, quality or knn")
+    return replace(spec, checks=checks, required=True, checkpoint_given=False, golden_of=None)
+
+
+def scoring_checks(spec: ModelSpec) -> tuple[CheckSpec, ...]:
+    return tuple(check for check in spec.checks if check.implementation.ranks_by)
+
+
+def score(
+    command: Command,
+    suite: Suite,
+    students: Sequence[ModelSpec],
+    baselines: Sequence[ModelSpec] = (),
+    *,
+    inputs: SharedInputs | None = None,
+    **conditions: Unpack[Conditions],
+) -> Report:
+    """A card for each student, for the models that they are set beside, and for `baselines`.
+
+    `suite` holds their teachers and starting weights. With `inputs`, those are scored only in the
+    first call, and no model is timed.
+    """
+    checks = scoring_checks(students[0])
+    models = {name: replace(spec, checks=(), required=False) for name, spec in suite.models.items()}
+    models |= {spec.name: spec for spec in students}
+    models |= {spec.name: replace(spec, checks=checks, reference=True) for spec in baselines}
+    suite = replace(suite, models=models, path=None)
+    shown = students[0].checks[0].probes if conditions.get("pictures") else ()
+    profiler = ModelProfiler(suite.name, shown)
+    settings = Settings("score", opener=None if inputs else profiler.open, **conditions)
+    with Runner([suite], plan(suite), settings, inputs) as runner:
+        report = runner.run()
+    infos = {info.name: profiler.with_costs(info) for info in report.models}
+    scorecard = _scorecard(report, infos, students, baselines)
+    graded = [card for card in scorecard if card.role == "student"]
+    main, best = ranking.main_score(graded), ranking.best(graded)
+    order = [card.model for card in scorecard]
+    start_of = {spec.name: spec.started_from for spec in students}
+    panels = [panel for panel in profiler.panels if panel.model in order]
+    return report.model_copy(
+        update={
+            "command": command,
+            "models": tuple(infos.values()),
+            "scorecard": tuple(scorecard),
+            "main_score": main and main.key,
+            "best": best and best.model,
+            "conclusion": tuple(conclusion.sentences(scorecard, start_of)),
+            "panels": tuple(sorted(panels, key=lambda panel: order.index(panel.model))),
+            "notes": (*report.notes, *_unscored(scorecard, report.reference_results)),
+        }
+    )
+
+
+def _scorecard(
+    report: Report,
+    infos: Mapping[str, ModelInfo],
+    students: Sequence[ModelSpec],
+    baselines: Sequence[ModelSpec],
+) -> list[Card]:
+    def card(name: str, role: Role) -> Card:
+        results = [r for r in (*report.results, *report.reference_results) if r.model == name]
+        return cards.card(name, results, infos.get(name), role)
+
+    def without(card: Card, keys: Collection[str]) -> Card:
+        scores = {key: score for key, score in card.scores.items() if key not in keys}
+        return card.model_copy(update={"scores": scores})
+
+    graded = [card(spec.name, "student") for spec in students]
+    starts = dict.fromkeys(spec.started_from for spec in students if spec.started_from)
+    others = [card(name, "baseline") for name in starts]
+    others += [card(spec.name, "untrained" if spec.untrained else "baseline") for spec in baselines]
+    others = [each for each in others if each.scores or each.role == "baseline"]
+    relative = [key for each in graded for key in each.scores if of_score(key).relative]
+    teachers = {name for spec in students for name in spec.teachers} - {s.name for s in students}
+    if not teachers:  # a student may stand in for one, to say how far the two agree
+        return [*ranking.placed([without(each, relative) for each in graded]), *others]
+    teacher = card(min(teachers), "teacher")
+    ones = dict.fromkeys(relative, Score(value=1, low=1, high=1))
+    teacher = teacher.model_copy(update={"scores": ones | teacher.scores})
+    return [without(teacher, ["mean_patch_fidelity"]), *ranking.placed(graded), *others]
+
+
+def _unscored(scorecard: Sequence[Card], results: Sequence[Result]) -> list[str]:
+    why = {result.model: result.finding for result in reversed(results)}
+    return [
+        f"{card.model} could not be scored: {why[card.model]}"
+        for card in scorecard
+        if card.role == "baseline" and not card.scores and card.model in why
+    ]

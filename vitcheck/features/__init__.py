@@ -1,0 +1,1 @@
+"""Where a model's features are held: in memory, in a temporary file, or in the cache."""

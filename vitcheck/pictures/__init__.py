@@ -1,0 +1,1 @@
+"""Features, images and labels in the small forms that reports draw."""

@@ -1,0 +1,91 @@
+"""What a scorecard shows, in a few sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from vitcheck.results import Card
+from vitcheck.scoring import ranking
+from vitcheck.scoring.metric import of_score
+
+_IN_FULL = 3
+"""With more students, only the best is described."""
+
+
+def sentences(scorecard: Sequence[Card], start_of: Mapping[str, str | None]) -> Iterator[str]:
+    """`start_of` names each student's starting weights."""
+    students = [card for card in scorecard if card.role == "student"]
+    teacher = next((card for card in scorecard if card.role == "teacher"), None)
+    ordered = ranking.order(students)
+    if len(students) > 1 and ordered:
+        yield _order(ordered, teacher)
+    several = len(students) > _IN_FULL or ranking.one_architecture(students)
+    for card in (ordered or students)[:1] if several else students:
+        yield _verdict(card, teacher)
+        for other in scorecard:
+            if other.role == "baseline":
+                yield from _against(card, other, own_start=other.model == start_of[card.model])
+
+
+def _order(ordered: Sequence[Card], teacher: Card | None) -> str:
+    first, main = ordered[0], ranking.main_score(ordered)
+    tied = [card.model for card in ordered[1:] if card.tied]
+    if [card for card in ordered if card.passed] == [first]:
+        return f"Only {first.model} passes."
+    if main is None and teacher:
+        return "There is no winner: these images are too few to rank different architectures."
+    if main is None:
+        return "There is no winner: ranking different architectures needs a teacher, or labels."
+    if not tied:
+        return f"{first.model} is the best by {main.title}."
+    return (
+        f"There is no clear winner: {first.model} has the best {main.title}, but these images "
+        f"cannot separate it from {tied[0] if len(tied) == 1 else f'{len(tied)} others'}."
+    )
+
+
+def _verdict(card: Card, teacher: Card | None) -> str:
+    problem = (card.problem or "").partition("\n")[0].rstrip(".")
+    if card.verdict == "error":
+        return f"{card.model} could not be graded. {problem}."
+    verdict = f"{card.model} passes" if card.passed else f"{card.model} fails {problem}"
+    if card.passed and card.caveat:
+        verdict += f", but {card.caveat}"
+    facts = []
+    main = ranking.main_score([card])
+    if main and main.relative:
+        facts.append(f"scores {card.scores[main.key].value:.2f} in {main.title}")
+    elif main and (kept := card.scores.get(f"{main.key.removesuffix('_accuracy')}_retention")):
+        facts.append(f"keeps {kept.value:.0%} of the teacher's {main.title} above chance")
+    if teacher and teacher.parameters and card.parameters:
+        facts.append(f"has {card.parameters / teacher.parameters:.0%} of the teacher's parameters")
+    if teacher and teacher.seconds_per_image and card.seconds_per_image:
+        speed = teacher.seconds_per_image / card.seconds_per_image
+        facts.append(f"is {max(speed, 1 / speed):.1f} times {'faster' if speed >= 1 else 'slower'}")
+    return f"{verdict}. It {_joined(facts)}." if facts else f"{verdict}."
+
+
+def _joined(parts: list[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
+
+
+def _against(card: Card, other: Card, *, own_start: bool) -> Iterator[str]:
+    alike = ranking.one_architecture([card, other])
+    shown = sorted(map(of_score, card.scores), key=lambda metric: metric.priority)
+    leads = {
+        metric.title: ranking.lead(card, other, metric)
+        for metric in shown
+        if metric.column and (metric.any_architecture or alike)
+    }
+    tolerated = ", though not by enough to fail" if own_start and card.passed else ""
+    parts = [
+        words.format(_joined(titles))
+        for lead, words in (
+            (1, "better {}"),
+            (-1, "worse {}" + tolerated),
+            (0, "these images show no difference in {}"),
+        )
+        if (titles := [title for title, found in leads.items() if found == lead])
+    ]
+    if parts:
+        yield f"Against {'its starting weights' if own_start else other.model}: {'; '.join(parts)}."

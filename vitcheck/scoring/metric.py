@@ -1,0 +1,72 @@
+"""What a check declares of each number that it measures, and how reports find that."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vitcheck.core.registry import CHECKS
+from vitcheck.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    """Its name in a result, and in the limits `min_<name>` and `max_<name>`."""
+    meaning: str = ""
+    """One sentence, for the glossary."""
+    title: str = ""
+    """With a title it is a score: it stands on the model's card, and so in a history."""
+    key: str = ""
+    """Its name on a card; by default `<check>.<name>`."""
+    higher_is_better: bool = True
+    margin: float = 0.02
+    """A smaller change is of no account."""
+    column: bool = True
+    """False: a scorecard shows it only where it ranks the models."""
+    percent: bool = False
+    relative: bool = False
+    """It is measured against the teacher, who scores 1 by definition."""
+    any_architecture: bool = True
+    """False: it compares only the checkpoints of one architecture."""
+    priority: int = 35
+    """Of the scores that rank, the lowest decides: 10 is near the user's task, and 50 far."""
+    ranks: bool = False
+    """Filled in from the check's `ranks_by`."""
+    check: str = ""
+    """Filled in with the check's name."""
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+
+def of_check(check: str) -> dict[str, Metric]:
+    """A check's metrics by name; none for a check whose package is not installed here."""
+    with suppress(UsageError):
+        return _declared(check, CHECKS.load(check))
+    return {}
+
+
+@functools.cache
+def _declared(check: str, implementation: Any) -> dict[str, Metric]:
+    found = {metric.name: metric for metric in implementation.metrics}
+    for name in implementation.ranks_by:
+        metric = found.get(name) or Metric(name)
+        found[name] = replace(metric, title=metric.title or name.replace("_", " "), ranks=True)
+    return {
+        name: replace(metric, check=check, key=metric.key or f"{check}.{name}")
+        for name, metric in found.items()
+    }
+
+
+def of_score(key: str) -> Metric:
+    """The metric behind one of a card's scores."""
+    check, dot, name = key.rpartition(".")
+    checks = [check] if dot else CHECKS.names()
+    known = itertools.chain.from_iterable(of_check(each).values() for each in checks)
+    unknown = Metric(name, title=key, key=key, check=check)
+    return next((metric for metric in known if metric.key == key), unknown)

@@ -1,0 +1,41 @@
+"""Means over images with their intervals, and whether scores on the same images went up or down."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+CONFIDENCE = 0.99
+"""One-sided. Several scores are tested at once, so 95% would raise false alarms."""
+
+
+@dataclass(frozen=True)
+class PairedDifference:
+    mean: float
+    reach: float
+    """How far each one-sided confidence bound lies from the mean."""
+
+
+def reach(values: Collection[float], confidence: float = 0.975) -> float:
+    """From the mean to Student's one-sided bound; by default half of the 95% interval."""
+    from scipy.special import stdtrit
+
+    error: float = statistics.stdev(values) / len(values) ** 0.5
+    return float(stdtrit(len(values) - 1, confidence)) * error
+
+
+def difference(new: Sequence[float], old: Sequence[float], sign: int = 1) -> PairedDifference:
+    """The mean of `sign * (new - old)` with its paired Student's t interval."""
+    changes = [sign * (a - b) for a, b in zip(new, old, strict=True)]
+    return PairedDifference(statistics.fmean(changes), reach(changes, CONFIDENCE))
+
+
+def by_image(
+    new: Mapping[str, float], old: Mapping[str, float], sign: int = 1
+) -> PairedDifference | None:
+    """The same over the images that both have; None if those are fewer than two."""
+    both = [image for image in new if image in old]
+    if len(both) < 2:
+        return None
+    return difference([new[i] for i in both], [old[i] for i in both], sign)

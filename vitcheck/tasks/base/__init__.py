@@ -1,0 +1,1 @@
+"""The base classes of tasks: any task, one on labels, and one on image classes."""

@@ -1,0 +1,133 @@
+"""What `knn` and `linear` share: image classes, embeddings, and misclassified examples."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from vitcheck.checks.base.check import Batch
+from vitcheck.core.options import Fraction
+from vitcheck.core.spec import Probe
+from vitcheck.data import datasets
+from vitcheck.data.datasets import Sample, class_folders
+from vitcheck.errors import ImageError
+from vitcheck.features.store import FeatureStore
+from vitcheck.lazy import torch
+from vitcheck.metrics import task_scores
+from vitcheck.metrics.basics import unit
+from vitcheck.pictures import thumbnails
+from vitcheck.results import Example
+from vitcheck.tasks.base import labelled
+from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement
+
+
+class ClassificationOptions(LabelledOptions):
+    min_accuracy: Fraction | None = None
+    """An absolute floor. Without any floor, the check is a ratchet."""
+
+
+C = TypeVar("C", bound=ClassificationOptions)
+
+
+class ClassificationTask(LabelledTask[C]):
+    dense = False
+    score_name = class_score_name = "accuracy"
+    unit = "image"
+
+    @classmethod
+    def choose(cls, options: C, given: tuple[Probe, ...], base: Path) -> tuple[Probe, ...]:
+        chosen = datasets.splits(class_folders.read, options.folder, options.train, base)
+        cls.verify(chosen)
+        return chosen
+
+    @staticmethod
+    def verify(samples: Sequence[Sample]) -> None:
+        labelled.verify_classes({sample: sample.target.classes for sample in samples})
+        sizes = Counter(each.target.classes[0] for each in samples if each.split == "train")
+        if lonely := [name for name, size in sizes.items() if size < 2]:
+            raise ImageError(labelled.one_image(lonely))
+
+    def predict(
+        self, train: torch.Tensor, classes: torch.Tensor, queries: torch.Tensor | None
+    ) -> torch.Tensor:
+        """Each query's class; without queries, each training row's, from the other rows."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        super().start()
+        self.store = FeatureStore()
+
+    def label_of(self, sample: Sample) -> str:
+        return sample.target.classes[0]
+
+    def annotation(self, probe: Probe) -> str:
+        return f"{self.samples[probe.id].target.classes!a} "
+
+    def update(self, batch: Batch) -> None:
+        self.store.add([probe.id for probe in batch.probes], {"summary": batch.outputs.summary})
+
+    def basis(self) -> dict[str, Any]:
+        labels = [self.label_of(self.samples[name]) for name in self.files]
+        classes = hashlib.sha256(json.dumps(labels).encode()).hexdigest()
+        return {"classes": classes, **super().basis()}
+
+    def _embeddings(self, store: FeatureStore, samples: Sequence[Sample]) -> torch.Tensor:
+        return store.get([sample.id for sample in samples], self.model.device)["summary"]
+
+    def _numbers(self, samples: Sequence[Sample]) -> task_scores.Classes:
+        numbers = {name: number for number, name in enumerate(self.names)}
+        return np.array([numbers[self.label_of(sample)] for sample in samples])
+
+    def measure(self) -> Measurement:
+        self.names = sorted(set(map(self.label_of, self.kept)))
+        # By id: the order of arrival depends on the model's other checks, and folds must not.
+        train = sorted(filter(self.learns_from, self.kept), key=lambda sample: sample.id)
+        found = self.predict(
+            self._embeddings(self.store, train),
+            torch.from_numpy(self._numbers(train)).to(self.model.device),
+            self._embeddings(self.store, self.queries) if self.options.train else None,
+        )
+        said = dict(zip(self.queries if self.options.train else train, found.tolist(), strict=True))
+        predicted = np.array([said[sample] for sample in self.queries])
+        score = task_scores.accuracy(self._numbers(self.queries), predicted, len(self.names))
+        return Measurement(score, (predicted, self.store), {})
+
+    def examples(self, own: Measurement, teachers: Measurement | None) -> Iterator[Example]:
+        """One mistake of each kind: first those that the teacher avoids, then the commonest."""
+        models = {"student": own, "teacher": teachers} if teachers else {"model": own}
+        truth, said = self._numbers(self.queries), own.predictions[0]
+        theirs = (teachers or own).predictions[0]
+        mistakes = sorted(
+            np.flatnonzero(said != truth).tolist(),
+            key=lambda i: (theirs[i] != truth[i], -own.score.confusion[truth[i], said[i]]),
+        )
+        kinds: dict[tuple[int, int], int] = {}
+        for index in mistakes:
+            kinds.setdefault((truth[index], said[index]), index)
+        for index in list(kinds.values())[: labelled.EXAMPLES]:
+            query = self.queries[index]
+            rows = {"image": [query]}
+            for who, measured in models.items():
+                predicted, store = measured.predictions
+                name = self.names[predicted[index]]
+                others = (s for s in self.kept if self.learns_from(s) and s is not query)
+                alike = [sample for sample in others if self.label_of(sample) == name]
+                embeddings = unit(self._embeddings(store, [query, *alike]))
+                order = (embeddings[1:] @ embeddings[0]).argsort(descending=True)
+                rows[f"the {who} says {name}, like these"] = [alike[i] for i in order[:3].tolist()]
+            yield Example(
+                image=query.id,
+                rows={
+                    title: tuple(
+                        thumbnails.photo(each.path, self.model.recipe, self.label_of(each))
+                        for each in shown
+                    )
+                    for title, shown in rows.items()
+                },
+            )

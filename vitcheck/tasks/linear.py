@@ -1,0 +1,38 @@
+"""`linear`: the accuracy of logistic regression on frozen features."""
+
+from __future__ import annotations
+
+from statistics import median_low
+
+from vitcheck.lazy import torch
+from vitcheck.metrics import classifiers
+from vitcheck.scoring.metric import Metric
+from vitcheck.tasks.base.classification import ClassificationOptions, ClassificationTask
+from vitcheck.tasks.base.labelled import relative_metrics
+
+
+class LinearTask(ClassificationTask[ClassificationOptions]):
+    Settings = ClassificationOptions
+    order = 9
+    metrics = (
+        Metric(
+            "accuracy",
+            "The accuracy of logistic regression on the frozen features.",
+            title="linear accuracy",
+            key="linear_accuracy",
+            priority=21,
+        ),
+        *relative_metrics("linear", "linear"),
+        Metric("c", "The regression's inverse regularisation strength, as scikit-learn's C."),
+    )
+
+    def predict(
+        self, train: torch.Tensor, classes: torch.Tensor, queries: torch.Tensor | None
+    ) -> torch.Tensor:
+        predicted, chosen = classifiers.linear_predictions(
+            train.cpu().double().numpy(),
+            classes.cpu().numpy(),
+            None if queries is None else queries.cpu().double().numpy(),
+        )
+        self.exact["c"] = median_low(chosen)
+        return torch.from_numpy(predicted)
