@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vitcheck.lazy import torch
+from vitcheck.metrics import logistic
 from vitcheck.metrics.basics import unit
-
-Features: TypeAlias = NDArray[np.float64]
-Classes: TypeAlias = NDArray[np.int64]
 
 FOLDS = 5
 C_VALUES = (0.001, 0.01, 0.1, 1.0, 10.0)
@@ -43,48 +38,48 @@ def knn_predictions(
 
 
 def linear_predictions(
-    known: Features, classes: Classes, queries: Features | None = None
-) -> tuple[Classes, list[float]]:
+    train: torch.Tensor,
+    classes: torch.Tensor,
+    queries: torch.Tensor | None = None,
+    groups: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, list[float]]:
     """Logistic regression on standardised features: each query's class, and the `C` of each fit.
 
-    `C` has the lowest cross-validated log loss on the known rows. Without queries, each fold of
-    the known rows is predicted from the others, which alone choose its `C`.
+    `C` has the lowest cross-validated log loss on the training rows. Without queries, each fold of
+    those is predicted from the others, which alone choose its `C`. Rows with one number in
+    `groups` `(M,)` stay in one fold.
     """
-    if queries is None:
-        predicted, chosen = np.empty_like(classes), []
-        for held in _folds(classes):
-            predicted[held], used = linear_predictions(known[~held], classes[~held], known[held])
-            chosen += used
-        return predicted, chosen
-    losses, folds = np.zeros(len(C_VALUES)), list(_folds(classes))
-    for held in folds:
-        for index, probe in enumerate(_fits(known[~held], classes[~held], C_VALUES)):
-            right = probe.predict_proba(known[held])[np.arange(held.sum()), classes[held]]
-            losses[index] -= np.log(right.clip(1e-12)).sum()
-    best = C_VALUES[int(losses.argmin())] if folds else 1.0
-    (probe,) = _fits(known, classes, [best])
-    return probe.predict(queries), [best]
+    groups = torch.arange(len(train), device=train.device) if groups is None else groups
+    if queries is not None:
+        best = _best_c(train, classes, groups)
+        everything, c = train.new_ones(1, len(train)), train.new_tensor([[best]])
+        logs = logistic.log_probabilities(train, classes, everything, c, queries)
+        return logs[0, 0].argmax(1), [best]
+    held = folds(classes, groups)
+    chosen = [_best_c(train[~rows], classes[~rows], groups[~rows]) for rows in held]
+    c = train.new_tensor(chosen)[:, None]
+    guesses = logistic.log_probabilities(train, classes, ~held, c, train)[:, 0].argmax(2)
+    return (guesses * held).sum(0).where(held.any(0), -1), chosen
 
 
-def _folds(classes: Classes) -> Iterator[NDArray[np.bool_]]:
-    """The rows that each fold holds out. Each class is dealt out in turn; a lone row never is."""
-    fold = classes.argsort(kind="stable").argsort() % FOLDS
-    fold[np.bincount(classes)[classes] == 1] = -1
-    return (fold == index for index in range(FOLDS) if index in fold)
+def _best_c(train: torch.Tensor, classes: torch.Tensor, groups: torch.Tensor) -> float:
+    held = folds(classes, groups)
+    if not len(held):
+        return 1.0
+    c = train.new_tensor(C_VALUES).expand(len(held), -1)
+    logs = logistic.log_probabilities(train, classes, ~held, c, train)
+    right = logs.take_along_dim(classes[None, None, :, None], 3)[..., 0].clamp_min(math.log(1e-12))
+    return C_VALUES[int((right * held[:, None]).sum((0, 2)).argmax())]
 
 
-def _fits(features: Features, classes: Classes, values: Sequence[float]) -> Iterator[Any]:
-    """A fitted scikit-learn pipeline for each `C`, each starting from the one before."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+def folds(classes: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+    """`(F, M)`: the rows that each fold holds out.
 
-    regression = LogisticRegression(max_iter=1000, warm_start=True)
-    probe = make_pipeline(StandardScaler(), regression)
-    for value in values:
-        regression.C = value
-        with warnings.catch_warnings():
-            # Of few images in a class, or slow convergence: the accuracy shows any harm.
-            warnings.simplefilter("ignore", UserWarning)
-            probe.fit(features, classes)
-        yield probe
+    Each class's groups are dealt out in turn, but a class's only group never is.
+    """
+    _, first, group_of = np.unique(groups.cpu().numpy(), return_index=True, return_inverse=True)
+    own = classes.cpu().numpy()[first]
+    fold = own.argsort(kind="stable").argsort() % FOLDS
+    fold[np.bincount(own)[own] == 1] = -1
+    held = fold[group_of] == np.unique(fold[fold >= 0])[:, None]
+    return torch.from_numpy(held).to(classes.device)

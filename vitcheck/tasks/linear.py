@@ -29,10 +29,6 @@ class LinearTask(ClassificationTask[ClassificationOptions]):
     def predict(
         self, train: torch.Tensor, classes: torch.Tensor, queries: torch.Tensor | None
     ) -> torch.Tensor:
-        predicted, chosen = classifiers.linear_predictions(
-            train.cpu().double().numpy(),
-            classes.cpu().numpy(),
-            None if queries is None else queries.cpu().double().numpy(),
-        )
+        predicted, chosen = classifiers.linear_predictions(train, classes, queries)
         self.exact["c"] = median_low(chosen)
-        return torch.from_numpy(predicted)
+        return predicted
