@@ -79,7 +79,7 @@ class Scored:
     measurement: Any = None
 
 
-Reference = Literal["teacher", "start"]
+Reference = Literal["teacher", "start", "untrained"]
 
 
 @dataclass(eq=False)

@@ -12,11 +12,25 @@ Split = Literal["train", "val"]
 
 
 @dataclass(frozen=True)
+class Box:
+    label: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+    """All four as shares of the image's width or height."""
+    ignored: Literal["crowd", "difficult"] | None = None
+    """Such a box need not be found, and finding it is no mistake."""
+
+
+@dataclass(frozen=True)
 class Target:
     """What a model should find in an image. A data set fills in the parts that it has."""
 
     classes: tuple[str, ...] = ()
     mask: Path | None = None
+    boxes: tuple[Box, ...] | None = None
+    """Empty for a background image."""
 
 
 @dataclass(frozen=True)

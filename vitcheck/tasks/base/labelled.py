@@ -18,6 +18,8 @@ from vitcheck.errors import ImageError, ModelError, UsageError
 from vitcheck.metrics import task_scores
 from vitcheck.metrics.task_scores import TaskScore
 from vitcheck.results import ClassScore, Evidence, Example, Result
+from vitcheck.scoring.cards import score_of
+from vitcheck.scoring.gain import gain
 from vitcheck.scoring.metric import Metric
 from vitcheck.tasks.base.task import Task, TaskOptions, named_teacher
 
@@ -37,6 +39,12 @@ class LabelledOptions(TaskOptions):
     """By default the model of the `teacher` check, if there is one."""
     min_retention: Annotated[float, Field(ge=0, le=10)] | None = None
     """An absolute floor on `(student - chance) / (teacher - chance)`."""
+    min_gain: Annotated[float, Field(ge=-10, le=10)] | None = None
+    """An absolute floor on `(student - untrained) / (teacher - untrained)`."""
+
+    def relative_floors(self) -> list[str]:
+        """The stated floors that are shares of the teacher's score."""
+        return [name for name in self.limits() if name in ("min_retention", "min_gain")]
 
 
 L = TypeVar("L", bound=LabelledOptions)
@@ -56,6 +64,15 @@ class Measurement:
 def relative_metrics(title: str, key: str) -> tuple[Metric, ...]:
     """The metrics that set a labelled score beside the teacher's."""
     return (
+        Metric(
+            "gain",
+            "How far the student has come, from the same network with random weights (0%) to the "
+            "teacher (100%).",
+            title=f"{title} gain",
+            key=f"{key}_gain",
+            percent=True,
+            relative=True,
+        ),
         Metric(
             "retention",
             "The student's score above chance, as a share of the teacher's score above chance.",
@@ -110,13 +127,13 @@ class LabelledTask(Task[L]):
 
     @classmethod
     def needs_teacher(cls, options: L) -> bool:
-        return options.teacher is not None or options.min_retention is not None
+        return options.teacher is not None or bool(options.relative_floors())
 
     def start(self) -> None:
         super().start()
-        if self.options.min_retention is not None and not self.spec.teacher:
+        if (floors := self.options.relative_floors()) and not self.spec.teacher:
             raise UsageError(
-                f"min_retention needs a teacher; give {self.spec.name} the option `teacher`"
+                f"{floors[0]} needs a teacher; give {self.spec.name} the option `teacher`"
             )
         given = (*self.spec.probes, *self.spec.copies)
         self.samples = {each.id: each for each in given if isinstance(each, Sample)}
@@ -179,7 +196,7 @@ class LabelledTask(Task[L]):
     def compute(self) -> None:
         metric, own = self.metrics[0].name, self.measure()
         self.measurement = own
-        self.put(metric, own.score.by_image([sample.id for sample in self.queries]))
+        self.put(metric, score := own.score.by_image([sample.id for sample in self.queries]))
         self.exact |= {"chance": own.score.chance, **own.figures}
         self.teachers: Measurement | None = None
         self.retention = None
@@ -196,6 +213,12 @@ class LabelledTask(Task[L]):
         )
         if self.retention:
             self.exact |= self.retention.metrics("retention")
+        random = self.references.get("untrained")
+        best, zero = (each and score_of([each.result], metric) for each in (taught, random))
+        if best and zero:
+            found = gain(score, best, zero)
+            self.exact |= zero.metrics(f"untrained_{metric}")
+            self.exact |= found.metrics("gain") if found else {}
 
     def explain(self, verdict: Result) -> Result:
         own, metric = self.measurement.score, self.metrics[0].name
@@ -207,12 +230,15 @@ class LabelledTask(Task[L]):
                 update["metrics"] = verdict.metrics | {"retention_change": change / margin}
             if verdict.ok:
                 update["finding"] = f"{verdict.finding}, retention {self.retention.value:.3f}"
-        elif self.options.min_retention is not None and verdict.status not in ("fail", "error"):
+        unjudged = [name for name in self.options.relative_floors() if name[4:] not in self.exact]
+        if unjudged and verdict.status not in ("fail", "error"):
+            zero = "an untrained network" if unjudged[0] == "min_gain" else "chance"
             why = (
-                f"min_retention cannot be judged: on these images {self.spec.teacher!r} "
-                "is not clearly better than chance"
+                f"{unjudged[0]} cannot be judged: on these images {self.spec.teacher!r} "
+                f"is not clearly better than {zero}"
             )
             verdict = verdict.overruled("error", "teacher_error", why)
+            update.pop("finding", None)
         if copies := self._copies:
             count = counted(len(copies), "repeated image")
             caveat = f"{self.spec.name} left out {count} ({listed(copies, _NAMED)})"
