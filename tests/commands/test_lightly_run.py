@@ -48,6 +48,7 @@ def pretrain(tmp_path_factory):
         lightly_train.pretrain(out=out, **defaults | settings)
         return Path(out).resolve()
 
+    pretrain.photos = photos
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
         patch.setenv("LIGHTLY_TRAIN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
@@ -94,7 +95,7 @@ def loaded(model, checkpoint):
         return opened.canary.features
 
 
-def test_a_run_gives_its_models_size_and_each_epoch_once_in_order(project):
+def test_a_run_gives_its_models_size_and_each_epoch_once_in_order(project, pretrain):
     folder = project / "out/run"
     epochs = [folder / f"checkpoints/epoch={n}-step={n + 1}.ckpt" for n in range(10)]
     assert is_run(folder)
@@ -105,6 +106,7 @@ def test_a_run_gives_its_models_size_and_each_epoch_once_in_order(project):
         teacher=resnet(project / "teacher.pt"),
         start=resnet(project / "start.pt"),
         image_size=(28, 42),
+        data=(pretrain.photos,),
     )
 
 

@@ -26,6 +26,7 @@ _SOURCE_OF_PACKAGE = {
     "timm": "timm",
     "torchvision": "torchvision",
     "lightly_train": "lightly",
+    "ultralytics": "ultralytics",
 }
 NOT_ZERO_SHOT = "only CLIP and SigLIP models from hf:, with both towers, take labels"
 
@@ -74,8 +75,9 @@ def _load(
     try:
         if spec.labels and not takes_labels(spec):
             raise ModelError(NOT_ZERO_SHOT)
+        weights = _with_checkpoint(spec) if spec.module is None else spec
         network = (
-            SOURCES.load(spec.prefix).load(spec) if spec.module is None else _adopt(spec, device)
+            SOURCES.load(spec.prefix).load(weights) if spec.module is None else _adopt(spec, device)
         )
         recipe = network.recipe or Recipe()
         notes += [Note(reason="model", text=text) for text in network.notes]
@@ -92,12 +94,12 @@ def _load(
                 recipe = replace(recipe, mean=Recipe.mean, std=Recipe.std)
             note("model", f"preprocessing as {spec.golden_of}")
             assumed = False
-        if spec.checkpoint and spec.module is None:
+        if weights.checkpoint and spec.module is None:
             from vitcheck.models.checkpoints import load_into
 
             loaded = load_into(
                 network.module,
-                spec.checkpoint,
+                weights.checkpoint,
                 key=spec.checkpoint_key,
                 convert=network.convert,
                 architectures=network.siblings,
@@ -128,6 +130,12 @@ def _load(
     if assumed and not {"mean", "std"} <= spec.preprocess.keys():
         note("assumed_preprocessing", f"preprocessing assumed: {recipe}")
     return Model(spec, network, recipe, device, precision, tuple(notes), file)
+
+
+def _with_checkpoint(spec: ModelSpec) -> ModelSpec:
+    """A source such as `ultralytics:best.pt` names its own."""
+    find = getattr(SOURCES.load(spec.prefix), "checkpoint", None)
+    return replace(spec, checkpoint=find(spec)) if find and not spec.checkpoint else spec
 
 
 def _precision_of(module: torch.nn.Module) -> Precision:

@@ -349,8 +349,18 @@ def test_a_plain_pickle_is_refused_unread(tmp_path):
 
 
 @each_format
-def test_a_pickled_model_asks_for_its_state_dict(save, options):
-    assert "Save model.state_dict()" in refusal(save(Net(), **options))
+@pytest.mark.parametrize("wrap", [lambda net: net, lambda net: {"model": net, "epoch": 3}])
+def test_a_pickled_model_gives_its_state_dict(save, options, wrap):
+    saved, module = Net(), Net()
+    saved.register_buffer("cache", torch.ones(2), persistent=False)
+    load_into(module, save(wrap(saved), **options))
+    torch.testing.assert_close(module.state_dict(), saved.state_dict())
+
+
+def test_a_pickled_model_that_holds_itself_is_refused(save):
+    net = Net()
+    net._modules["again"] = net
+    assert "holds itself" in refusal(save(net))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

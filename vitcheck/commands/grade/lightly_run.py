@@ -11,12 +11,14 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
+from vitcheck.models.checkpoints.files import read
 from vitcheck.models.checkpoints.formats import CheckpointFormat, sniff
 from vitcheck.models.checkpoints.unpickle import entries, unpickle
 
@@ -60,6 +62,8 @@ class LightlyRun:
     start: RecordedModel | Literal["untrained"] | None = None
     image_size: tuple[int, int] | None = None
     """Height and width."""
+    data: tuple[Path, ...] = ()
+    """The folders and files that it trained on. They may no longer exist."""
 
 
 class _MethodArgs(BaseModel):
@@ -89,6 +93,7 @@ class _Call(BaseModel):
     """Where the output folder is now."""
     original_folder: Path
     out: str
+    data: str | list[str] = []
     model: str
     model_args: dict[str, Any] | None = None
     method: str
@@ -96,6 +101,15 @@ class _Call(BaseModel):
     transform_args: _TransformArgs
     callbacks: _Callbacks
     checkpoint: str | None = None
+
+    @property
+    def time(self) -> datetime:
+        """When it began, by the training machine's clock and zone."""
+        return datetime.fromisoformat(self.log[1:24])
+
+    @property
+    def resumed(self) -> bool:
+        return "] Restoring states from" in self.log
 
     def find(self, recorded: str) -> Path:
         """Where a recorded path is now. It may be relative, or have moved with the folder."""
@@ -124,11 +138,9 @@ def read_run(folder: Path) -> LightlyRun:
     if not calls:
         return LightlyRun(_checkpoints(folder / "checkpoints", folder / _EXPORT, "", finished=True))
 
-    # The weights began with the last call that restored nothing. It overwrote any before it.
-    fresh = [n for n, call in enumerate(calls) if "] Restoring states from" not in call.log]
-    begin = max(fresh, default=0)
+    begin = _beginning(calls)
     first, last = calls[begin], calls[-1]
-    since = first.log[1:24].replace(" ", "T").replace(",", ".") if begin else ""
+    since = first.time.isoformat() if begin else ""
     exported = not begin or any("] Exporting model to" in call.log for call in calls[begin:])
     saver = last.callbacks.model_checkpoint
     return LightlyRun(
@@ -141,9 +153,25 @@ def read_run(folder: Path) -> LightlyRun:
         method=last.method,
         student=_architecture(last, last.model, last.model_args or {}),
         teacher=_teacher(last),
-        start=_start(first) if fresh else None,
+        start=None if first.resumed else _start(first),
         image_size=last.transform_args.image_size,
+        data=tuple(map(last.find, [last.data] if isinstance(last.data, str) else last.data)),
     )
+
+
+def earlier_runs_before(folder: Path) -> float | None:
+    """When the current run began, as a timestamp, if it overwrote another in `folder`.
+
+    lightly-train deletes nothing, so a file written before then is an earlier run's.
+    """
+    calls = _read_calls(folder.resolve())
+    begin = _beginning(calls)
+    return calls[begin].time.timestamp() if begin else None
+
+
+def _beginning(calls: list[_Call]) -> int:
+    """The weights began with the last call that restored nothing. It overwrote any before it."""
+    return max((n for n, call in enumerate(calls) if not call.resumed), default=0)
 
 
 def _read_calls(folder: Path) -> list[_Call]:
@@ -171,6 +199,9 @@ def _architecture(call: _Call, name: str, given: Mapping[str, Any]) -> RecordedM
         if model.startswith(("vit", "eva", "deit")):
             args.setdefault("dynamic_img_size", True)  # as lightly-train builds them
         return RecordedModel(f"timm:{model}", args)
+    if package == "ultralytics":
+        local = call.find(model)
+        return RecordedModel(f"ultralytics:{local if local.is_file() else model}")
     if package == "torchvision":
         weights = given.get("weights") or ("IMAGENET1K_V1" if given.get("pretrained") else "")
         return RecordedModel(f"torchvision:{model}", args, str(weights).split(".")[-1] or None)
@@ -186,6 +217,8 @@ def _as_built(
         return None
     if model.source.startswith("torchvision:"):
         return model if model.weights else "untrained"
+    if model.source.startswith("ultralytics:"):
+        return model if name.endswith(".pt") else "untrained"
     if model.source.startswith("timm:"):
         if file := given.get("checkpoint_path"):
             return replace(model, checkpoint=call.find(str(file)))
@@ -241,21 +274,23 @@ def _checkpoints(
     files = [by_step[step] for step in sorted(by_step)]
     if not (export and export.is_file()) or (files and not finished):
         return tuple(files)
-    weights = {key: value for key, value in _read(export).items() if isinstance(value, Tensor)}
-    if files and not weights:  # some libraries export a pickled model
-        return tuple(files)
+    contents = read(export)
+    weights = {
+        name.removeprefix(contents.containers.get(name, "")): tensor
+        for name, tensor in contents.tensors.items()
+        if name in contents.exported or not contents.exported
+    }
     # The export is the file to ship, so it stands for the last checkpoint. It follows it where
     # training went on, as with `every_n_epochs`.
     return (*(files[:-1] if files and _holds(files[-1], weights) else files), export)
 
 
-def _holds(checkpoint: Path, weights: Mapping[object, Tensor]) -> bool:
+def _holds(checkpoint: Path, weights: Mapping[str, Tensor]) -> bool:
     """Whether the checkpoint has these weights, under any prefix. It may lack a classifier."""
-    saved = entries(_read(checkpoint).get("state_dict"))
+    saved = read(checkpoint).tensors
     for name, tensor in weights.items():
-        same_name = [value for key, value in saved.items() if str(key).endswith(f".{name}")]
-        held = [value for value in same_name if isinstance(value, Tensor)]
-        if held and not any(_equal(tensor, each) for each in held):
+        held = [value for key, value in saved.items() if key.endswith(f".{name}")]
+        if held and not any(_equal(tensor, each.to(tensor.dtype)) for each in held):
             return False
     return True
 

@@ -16,9 +16,8 @@ from torch import Tensor
 from vitcheck.errors import CheckpointError, describe
 from vitcheck.models.checkpoints.distributed import DistributedCheckpoint
 from vitcheck.models.checkpoints.formats import CheckpointFormat, sniff, truncated
+from vitcheck.models.checkpoints.pickled_modules import PickledModule
 from vitcheck.models.checkpoints.unpickle import PicklePlaceholder, entries, unpickle
-
-_MODULE_DICTS = re.compile(r"\b_(modules|parameters|buffers)\.")
 
 
 @dataclass(frozen=True)
@@ -28,11 +27,13 @@ class CheckpointContents:
     tensors: dict[str, Tensor]
     # The start of each name that is such a path, as "state_dict.".
     containers: dict[str, str] = field(default_factory=dict)
-    # From lightly-train: the names of the weights that it exports, and its mean and std.
+    # The names of the weights that lightly-train exports, or that ultralytics would load.
     exported: frozenset[str] = frozenset()
     normalize_args: dict[object, object] = field(default_factory=dict)
     # From a distributed checkpoint, whose `tensors` have no values until this reads them.
     fetch: Callable[[Iterable[str]], dict[str, Tensor]] | None = None
+    # The pickled model, where the file has one that its library would load.
+    model: PickledModule | None = None
 
 
 def read(file: Path) -> CheckpointContents:
@@ -56,13 +57,7 @@ def _read_single(file: Path, kind: CheckpointFormat) -> CheckpointContents:
         except SafetensorError as error:
             raise truncated(file, str(error)) from error
     else:
-        tree = unpickle(file, zipped=kind is CheckpointFormat.TORCH_ZIP)
-        contents = _flatten(tree)
-        if not contents.tensors and any(_walk(tree, into_objects=True)):
-            raise CheckpointError(
-                f"{file} holds a pickled model and no state dict, and rebuilding it would run "
-                "its code. Save model.state_dict() instead."
-            )
+        contents = _flatten(unpickle(file, zipped=kind is CheckpointFormat.TORCH_ZIP))
     if not contents.tensors:
         raise CheckpointError(f"{file} holds no weights.")
     return contents
@@ -93,33 +88,62 @@ def _read_shards(index: Path) -> CheckpointContents:
 
 
 def _flatten(tree: object) -> CheckpointContents:
-    tensors, containers = {}, {}
-    for container, key, tensor in _walk(tree):
-        tensors[container + key] = tensor
-        containers[container + key] = container
-
-    # lightly-train pickles the model that it exports. Sharing memory with that model tells the
-    # export from its teacher or student, whichever method trained them.
-    lightly = entries(entries(tree).get("lightly_train"))
-    model = entries(lightly.get("models")).get("model")
-    pickled = {path + key: tensor for path, key, tensor in _walk(model, into_objects=True)}
-    addresses = {tensor.data_ptr() for tensor in pickled.values()}
-    exported = frozenset(name for name, tensor in tensors.items() if tensor.data_ptr() in addresses)
+    top = entries(tree)
+    lightly = entries(top.get("lightly_train"))
+    found = list(_walk(tree))
+    plain = {path + key: (path, value) for path, key, value in found if isinstance(value, Tensor)}
+    tensors = {name: tensor for name, (_, tensor) in plain.items()}
+    containers = {name: path for name, (path, _) in plain.items()}
     saved = {tensor.data_ptr() for tensor in tensors.values()}
-    if any("_parameters." in name and t.data_ptr() not in saved for name, t in pickled.items()):
-        # It trained a part of that model, such as a torchvision ResNet's layers before `fc`.
-        place = "lightly_train.models.model."
-        whole = {place + _MODULE_DICTS.sub("", name): tensor for name, tensor in pickled.items()}
-        tensors |= whole
-        containers |= dict.fromkeys(whole, place)
-        exported = frozenset(whole)
-    fine_tuning = entries(entries(tree).get("model_init_args"))
+
+    place, model = _main_model(tree)
+    others = {
+        f"{path}{key}.": value
+        for path, key, value in found
+        if isinstance(value, PickledModule) and not lightly
+    }
+    for prefix, module in (others | ({place: model} if model else {})).items():
+        # Where its weights are all in a state dict too, it is no further network.
+        weights = module.state_dict(("_parameters",)).values()
+        if any(weight.data_ptr() not in saved for weight in weights):
+            whole = {prefix + name: tensor for name, tensor in module.state_dict().items()}
+            tensors |= whole
+            containers |= dict.fromkeys(whole, prefix)
+
+    exported: frozenset[str] = frozenset()
+    if model and (lightly or model.kind.startswith("ultralytics.")):
+        # Sharing memory with the pickled model tells the export from its teacher or student,
+        # whichever method trained them. The state dict may hold only the part that was trained.
+        addresses = {tensor.data_ptr() for tensor in model.state_dict().values()}
+        sharing = (name for name, tensor in tensors.items() if tensor.data_ptr() in addresses)
+        exported = frozenset(name for name in tensors if name.startswith(place))
+        exported = exported or frozenset(sharing)
+    fine_tuning = entries(top.get("model_init_args"))
     normalize_args = lightly.get("normalize_args") or fine_tuning.get("image_normalize")
-    return CheckpointContents(tensors, containers, exported, entries(normalize_args))
+    return CheckpointContents(tensors, containers, exported, entries(normalize_args), model=model)
 
 
-def _walk(tree: object, *, into_objects: bool = False) -> Iterator[tuple[str, str, Tensor]]:
-    """(path of the container, key, tensor) for every tensor. A pickle may hold cycles."""
+def _main_model(tree: object) -> tuple[str, PickledModule | None]:
+    """The model that lightly-train exports, or that ultralytics loads, and its path."""
+    top = entries(tree)
+    places = {
+        "lightly_train.models.model.": entries(entries(top.get("lightly_train")).get("models")).get(
+            "model"
+        ),
+        "ema.": top.get("ema"),
+        "model.": top.get("model"),
+        "": tree,
+    }
+    for place, value in places.items():
+        if model := PickledModule.of(value):
+            if model.kind.startswith("ultralytics.models."):  # a `YOLO`, around the network
+                return place, model.children.get("model")
+            return place, model
+    return "", None
+
+
+def _walk(tree: object) -> Iterator[tuple[str, str, Tensor | PickledModule]]:
+    """(path of the container, key, value) of each tensor and module. A pickle may hold cycles."""
     queue: deque[tuple[str, object, frozenset[int]]] = deque([("", tree, frozenset())])
     visits: Counter[int] = Counter()
     while queue:
@@ -129,10 +153,10 @@ def _walk(tree: object, *, into_objects: bool = False) -> Iterator[tuple[str, st
         if id(node) in ancestors or visits[id(node)] > 8:
             continue
         ancestors |= {id(node)}
-        if into_objects and isinstance(node, PicklePlaceholder):
-            queue.append((path, node.state, ancestors))
         for key, value in entries(node).items():
             if isinstance(value, Tensor):
                 yield path, str(key), value
+            elif module := PickledModule.of(value):
+                yield path, str(key), module
             elif isinstance(value, dict | list | tuple | PicklePlaceholder):
                 queue.append((f"{path}{key}.", value, ancestors))

@@ -26,6 +26,8 @@ from vitcheck.models.checkpoints.formats import truncated
 class PicklePlaceholder:
     """Stands for any pickled class, function or object. It keeps data and does nothing."""
 
+    kind = ""
+    """The name that it stands for, with its module."""
     state: object = None
     entries: dict[object, object]
 
@@ -77,6 +79,8 @@ _BUILDERS: dict[tuple[str, str], Callable[..., object]] = {
     ("torch._utils", "_rebuild_parameter_with_state"): lambda data, *_: data,
     ("torch._tensor", "_rebuild_from_type_v2"): _rebuild_subclass,
     ("torch", "Size"): tuple,
+    ("builtins", "set"): set,
+    ("__builtin__", "set"): set,
     # Before protocol 4, a class inside a class is pickled as a call of getattr.
     ("builtins", "getattr"): lambda *_: PicklePlaceholder,
     ("__builtin__", "getattr"): lambda *_: PicklePlaceholder,
@@ -94,7 +98,7 @@ class _Unpickler(pickle.Unpickler):
             return SimpleNamespace(dtype=torch.uint8)  # all that torch.load asks of it
         if module.startswith("torch.distributed.") and name in ("DTensor", "ShardedTensor"):
             return _SHARDED
-        return PicklePlaceholder
+        return type("PicklePlaceholder", (PicklePlaceholder,), {"kind": f"{module}.{name}"})
 
 
 class _StorageUnpickler(_Unpickler):

@@ -1,0 +1,192 @@
+"""`ultralytics:<name>`: YOLO and RT-DETR, from an architecture's `.yaml` or a model's `.pt`."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from PIL import Image
+
+from vitcheck.core.spec import ModelSpec, Recipe, parse_size
+from vitcheck.data.probes import resolve
+from vitcheck.errors import ModelError, UnavailableError, describe, suggest
+from vitcheck.models.checkpoints.files import read
+from vitcheck.models.checkpoints.locate import locate
+from vitcheck.models.checkpoints.pickled_modules import PickledModule
+from vitcheck.models.checkpoints.unpickle import entries
+from vitcheck.models.network import Network, Raw, downloading
+from vitcheck.models.sources._ultralytics_pickle import rebuild
+
+_QUIET = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
+_FAMILIES = ("yolov5", "yolov6", "yolov8", "yolov9", "yolov10", "yolo1", "yolo26", "rtdetr")
+_MODEL_OF_TASK = {
+    "detect": "DetectionModel",
+    "segment": "SegmentationModel",
+    "semantic": "SemanticSegmentationModel",
+    "classify": "ClassificationModel",
+    "pose": "PoseModel",
+    "obb": "OBBModel",
+    "depth": "DepthModel",
+}
+_RECIPE = Recipe(crop_fraction=1.0, interpolation="bilinear", mean=(0, 0, 0), std=(1, 1, 1))
+
+
+@functools.cache
+def _library() -> Any:
+    """It reads its switches as it is imported. It also changes the environment, and makes Pillow
+    install a package on meeting a damaged image; both are undone."""
+    with mock.patch.dict(os.environ, _QUIET), mock.patch.object(Image, "open", Image.open):
+        try:
+            import ultralytics.nn.tasks
+        except ImportError as error:
+            raise ModelError(
+                f"ultralytics cannot be imported: {describe(error)}. It comes with "
+                "`pip install 'vitcheck[ultralytics]'`, and needs the system's libGL."
+            ) from error
+    return ultralytics
+
+
+def names() -> list[str]:
+    assets = _library().utils.downloads.GITHUB_ASSETS_NAMES
+    return sorted(name for name in assets if name.startswith(_FAMILIES) and "world" not in name)
+
+
+def checkpoint(spec: ModelSpec) -> Path:
+    """The file that a source with no `checkpoint:` names: the user's, or a published one."""
+    if not spec.target.endswith((".pt", ".ckpt")):
+        raise ModelError(
+            f"{spec.target} is no file of weights. Name a .pt file, as in ultralytics:yolo11n.pt, "
+            "or an architecture's .yaml with your `checkpoint:`"
+        )
+    if (own := resolve(spec.target, spec.base)).exists():
+        return own
+    if spec.target not in names():
+        raise UnavailableError(f"{own} does not exist. {suggest(spec.target, names())}")
+    cached = Path(torch.hub.get_dir(), "checkpoints", spec.target)
+    with downloading("ultralytics"):
+        return Path(_library().utils.downloads.attempt_download_asset(cached, progress=False))
+
+
+def load(spec: ModelSpec) -> Network:
+    assert spec.checkpoint
+    _library()
+    file = locate(spec.checkpoint)
+    pickled = read(file).model
+    if pickled and pickled.kind.startswith("ultralytics."):
+        return _from_pickle(spec, file, pickled)
+    config = _config(spec)
+    if config is None:
+        raise ModelError(
+            f"{file} holds no ultralytics model, and ultralytics has no architecture "
+            f"{spec.target!r}. Name one, as in ultralytics:yolo11n.yaml={file.name}"
+        )
+    return replace(adopt(_build(config), spec), recipe_assumed=True)
+
+
+def _from_pickle(spec: ModelSpec, file: Path, pickled: PickledModule) -> Network:
+    if spec.args:
+        raise ModelError(f"{file} holds its own architecture, so `args:` cannot apply")
+    module = rebuild(pickled)
+    own = Path(str(module.yaml.get("yaml_file", "its own architecture"))).name
+    named = _config(spec) if spec.target.endswith((".yaml", ".yml")) else None
+    if named and _widths(_build(named)) != _widths(module):
+        raise ModelError(
+            f"{file} holds another backbone than {spec.target}'s; it was built from {own}. Name "
+            f"that, or the file alone, as in ultralytics:{file.name}"
+        )
+    return adopt(module, spec)
+
+
+def _widths(module: Any) -> list[int]:
+    layers = backbone(module).modules()
+    return [layer.out_channels for layer in layers if isinstance(layer, torch.nn.Conv2d)]
+
+
+def _config(spec: ModelSpec) -> dict[str, Any] | None:
+    """The architecture that the source names. A published `.pt` stands for its `.yaml`."""
+    name = Path(spec.target).with_suffix(".yaml") if spec.target.endswith(".pt") else spec.target
+    local = resolve(str(name), spec.base)
+    try:
+        config = _library().nn.tasks.yaml_model_load(local if local.is_file() else Path(name).name)
+    except FileNotFoundError:
+        return None
+    return {**config, **spec.args}
+
+
+def _build(config: dict[str, Any]) -> Any:
+    tasks = _library().nn.tasks
+    if not {"backbone", "head"} <= config.keys():
+        raise ModelError(f"{config['yaml_file']} is no architecture: it lacks `backbone` or `head`")
+    # ultralytics would evaluate the one, and call any function of its own that the others name.
+    activation = config.get("activation")
+    if activation and not re.fullmatch(r"(torch\.)?nn\.[A-Z]\w*\([\w\s.,=-]*\)", activation):
+        raise ModelError(f"its activation, {activation!r}, is no layer of torch.nn")
+    for _, _, name, _ in config["backbone"] + config["head"]:
+        layer = vars(torch.nn).get(name[3:]) if name.startswith("nn.") else vars(tasks).get(name)
+        if not (isinstance(layer, type) and issubclass(layer, torch.nn.Module)):
+            raise ModelError(f"its layer {name!r} is not one of ultralytics' or torch.nn's")
+    if config["head"][-1][2] == "RTDETRDecoder":
+        kind = tasks.RTDETRDetectionModel
+    else:
+        kind = getattr(tasks, _MODEL_OF_TASK[tasks.guess_model_task(config)])
+    return kind(config, ch=config.get("channels", 3), verbose=False)
+
+
+def adopt(module: Any, spec: ModelSpec) -> Network:
+    if not hasattr(module, "yaml"):  # a `YOLO`, whose `train` starts a training run
+        raise ModelError("pass the network that this object holds, its `.model`")
+    classifies = _classifies(module)
+    size = entries(getattr(module, "args", None)).get("imgsz") or (224 if classifies else 640)
+    recipe = replace(_RECIPE, rounding="round") if classifies else replace(_RECIPE, fit="squash")
+    padding = "preprocessing differs from ultralytics': an image is squashed, and not padded"
+    first = next(layer for layer in module.modules() if isinstance(layer, torch.nn.Conv2d))
+    return Network(
+        module,
+        _forward,
+        recipe=recipe.with_shape(*parse_size(size)),
+        labels=list(entries(getattr(module, "names", None)).values()) or None,  # type: ignore[arg-type]
+        libraries=("ultralytics",),
+        channels=first.in_channels,
+        notes=() if classifies else (padding,),
+    )
+
+
+def backbone(module: Any) -> torch.nn.Sequential:
+    """The layers that lightly-train trains. It stops before an SPPF that no C2PSA follows."""
+    layers = module.model[: len(module.yaml["backbone"])]
+    kinds = [type(layer).__name__ for layer in layers]
+    end = kinds.index("SPPF") if "SPPF" in kinds and "C2PSA" not in kinds else len(kinds)
+    trained: torch.nn.Sequential = layers[:end]
+    return trained
+
+
+def features(module: Any, images: torch.Tensor) -> torch.Tensor:
+    """`(B, D, h, w)`: the backbone alone, which takes any size."""
+    maps: list[Any] = []
+    hidden = images
+    for layer in backbone(module):
+        source: Any = layer.f
+        if isinstance(source, int):
+            hidden = layer(hidden if source == -1 else maps[source])
+        else:
+            hidden = layer([maps[index] for index in source])
+        maps.append(hidden)
+    return hidden
+
+
+def _classifies(module: Any) -> bool:
+    return type(module.model[-1]).__name__ == "Classify"
+
+
+def _forward(module: Any, images: torch.Tensor) -> Raw:
+    raw = {"features": features(module, images)}
+    if _classifies(module):
+        hidden = module.model[len(backbone(module)) :](raw["features"])
+        raw["logits"] = hidden[1] if isinstance(hidden, tuple) else hidden  # after probabilities
+    return raw
