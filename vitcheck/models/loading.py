@@ -15,6 +15,8 @@ from vitcheck.core.registry import SOURCES
 from vitcheck.core.spec import ModelSpec, Precision, Recipe, Shape, size_text
 from vitcheck.core.text import counted
 from vitcheck.errors import ModelError, VitcheckError, describe
+from vitcheck.models.checkpoints import LoadedCheckpoint
+from vitcheck.models.fitting import load_checkpoint
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
 from vitcheck.results import Note, NoteReason
@@ -75,10 +77,7 @@ def _load(
     try:
         if spec.labels and not takes_labels(spec):
             raise ModelError(NOT_ZERO_SHOT)
-        weights = _with_checkpoint(spec) if spec.module is None else spec
-        network = (
-            SOURCES.load(spec.prefix).load(weights) if spec.module is None else _adopt(spec, device)
-        )
+        network, loaded = _build(spec) if spec.module is None else (_adopt(spec, device), None)
         recipe = network.recipe or Recipe()
         notes += [Note(reason="model", text=text) for text in network.notes]
         assumed = network.recipe is None or network.recipe_assumed
@@ -94,16 +93,7 @@ def _load(
                 recipe = replace(recipe, mean=Recipe.mean, std=Recipe.std)
             note("model", f"preprocessing as {spec.golden_of}")
             assumed = False
-        if weights.checkpoint and spec.module is None:
-            from vitcheck.models.checkpoints import load_into
-
-            loaded = load_into(
-                network.module,
-                weights.checkpoint,
-                key=spec.checkpoint_key,
-                convert=network.convert,
-                architectures=network.siblings,
-            )
+        if loaded:
             note("checkpoint", loaded.note)
             file = loaded.file
             if loaded.mean and loaded.std:
@@ -132,10 +122,11 @@ def _load(
     return Model(spec, network, recipe, device, precision, tuple(notes), file)
 
 
-def _with_checkpoint(spec: ModelSpec) -> ModelSpec:
-    """A source such as `ultralytics:best.pt` names its own."""
-    find = getattr(SOURCES.load(spec.prefix), "checkpoint", None)
-    return replace(spec, checkpoint=find(spec)) if find and not spec.checkpoint else spec
+def _build(spec: ModelSpec) -> tuple[Network, LoadedCheckpoint | None]:
+    source = SOURCES.load(spec.prefix)
+    if not spec.checkpoint and hasattr(source, "checkpoint"):  # as `ultralytics:best.pt` names one
+        spec = replace(spec, checkpoint=source.checkpoint(spec))
+    return load_checkpoint(spec) if spec.checkpoint else (source.load(spec), None)
 
 
 def _precision_of(module: torch.nn.Module) -> Precision:

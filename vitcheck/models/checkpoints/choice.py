@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vitcheck.errors import CheckpointError, suggest
 from vitcheck.models.checkpoints.matching import WeightMatch
+from vitcheck.models.checkpoints.names import is_head
 
 
 def choose(file: Path, matches: list[WeightMatch], key: str | None) -> WeightMatch:
@@ -37,7 +38,8 @@ def choose(file: Path, matches: list[WeightMatch], key: str | None) -> WeightMat
 def _is_incomplete_copy(match: WeightMatch, best: WeightMatch) -> bool:
     """To load the teacher in place of a half-saved student would pass what should fail."""
     inside = best.part.holds(match.part.prefix)
-    return not inside and not match.misshapen and 2 * len(match.found) >= len(best.found)
+    same_backbone = all(map(is_head, match.misshapen))
+    return not inside and same_backbone and 2 * len(match.found) >= len(best.found)
 
 
 def _is_same_network(match: WeightMatch, best: WeightMatch) -> bool:

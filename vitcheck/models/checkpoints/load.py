@@ -20,6 +20,7 @@ from vitcheck.models.checkpoints.matching import ExpectedWeights, WeightMatch
 from vitcheck.models.checkpoints.mismatch import Architectures, explain
 from vitcheck.models.checkpoints.names import serves_training
 from vitcheck.models.checkpoints.normalisation import Normalisation, find_normalisation
+from vitcheck.models.checkpoints.numbered_layout import named_in_order
 from vitcheck.models.checkpoints.partial_files import explain_partial
 from vitcheck.models.checkpoints.parts import (
     Convert,
@@ -28,6 +29,7 @@ from vitcheck.models.checkpoints.parts import (
     renamed,
     with_conversions,
 )
+from vitcheck.models.checkpoints.quantised import CURE, explain_quantised
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,14 @@ class LoadedCheckpoint(Normalisation):
 
     file: Path
     note: str
+
+
+class MismatchError(CheckpointError):
+    """A checkpoint is sound, and no part of it fits. `match` is the nearest."""
+
+    def __init__(self, message: str, match: WeightMatch) -> None:
+        super().__init__(message)
+        self.match = match
 
 
 def load_into(
@@ -65,16 +75,15 @@ def load_into(
 
     expected = ExpectedWeights.of(module)
     converters: list[Converter] = [partial(renamed, convert)] if convert else []
-    converters.append(DinoConverter(module))
+    converters += [DinoConverter(module), partial(named_in_order, module)]
     parts = find_parts(contents, len(expected.shapes), converters, key)
     match = choose(file, [expected.compare(part) for part in parts], key)
     if match.fits and contents.fetch:
         match = _with_values(match, contents, expected, converters)
     if not match.fits:
-        raise CheckpointError(
-            explain_partial(file, contents, match)
-            or explain(file, match, expected, parts, architectures)
-        )
+        if cause := explain_quantised(file, contents) or explain_partial(file, contents, match):
+            raise CheckpointError(cause)
+        raise MismatchError(explain(file, match, expected, parts, architectures), match)
 
     if untied := expected.untied(match):
         raise CheckpointError(
@@ -130,8 +139,7 @@ def _check_types(file: Path, state: dict[str, Tensor], module: nn.Module) -> Non
     for name, _ in module.named_parameters():
         if name in state and not (state[name].is_floating_point() or state[name].is_complex()):
             raise CheckpointError(
-                f"{file} stores {name} as {_type_name(state[name])}, so it looks quantised. "
-                "Save the weights as floating point, or check an export with an onnx: source."
+                f"{file} stores {name} as {_type_name(state[name])}, so it looks quantised. {CURE}"
             )
 
 

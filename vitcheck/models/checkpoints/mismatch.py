@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vitcheck.core.text import listed
 from vitcheck.models.checkpoints.matching import ExpectedWeights, WeightMatch
-from vitcheck.models.checkpoints.names import plain_names
+from vitcheck.models.checkpoints.names import POSITIONS, plain_names
 from vitcheck.models.checkpoints.parts import CheckpointPart
 
 Architectures = Callable[[], Iterable[tuple[str, Mapping[str, tuple[int, ...]]]]]
@@ -27,7 +27,7 @@ _SIZES = (
     ("the width", _PATCH, 4, 0),
     ("the number of input channels", _PATCH, 4, 1),
     ("the patch size", _PATCH, 4, 3),
-    ("the number of positions", re.compile(r"pos_embed|position_embed"), 3, 1),
+    ("the number of positions", POSITIONS, 3, 1),
     ("the number of register tokens", _FEATURES["register tokens"], 3, 1),
     ("the number of classes", _FEATURES["a classifier head"], 2, 0),
 )

@@ -19,6 +19,14 @@ _TRAINING = re.compile(
     r"|^(fc|logit_scale|n_averaged|center|local_cls_norm)$"
 )
 
+_HEAD = re.compile(r"heads?|head_dist|fc|last_linear|classif|(\w+_)?classifier")
+POSITIONS = re.compile(r"pos_embed|position_embed")
+
+
+def is_head(name: str) -> bool:
+    """Whether a weight or layer belongs to a network's classifier."""
+    return _HEAD.fullmatch(name.split(".")[0]) is not None
+
 
 def plain_names(names: Iterable[str]) -> dict[str, str]:
     """Each name, under a spelling that is the same however the network was wrapped or chunked."""

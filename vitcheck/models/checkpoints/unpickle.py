@@ -53,7 +53,17 @@ class ShardPlaceholder(torch.Tensor):
     """Stands for a DTensor or a ShardedTensor, of which a file holds one rank's part. Empty."""
 
 
+class QuantisedPlaceholder(torch.Tensor):
+    """Stands for a quantised tensor, of torch's own or torchao's. Empty."""
+
+
+def _rebuild_quantised(*_: object) -> object:
+    return torch.empty(0).as_subclass(QuantisedPlaceholder)
+
+
 def _rebuild_subclass(build: Any, kind: object, args: Any, _state: object) -> object:
+    if str(getattr(kind, "kind", "")).startswith(("torchao.", "optimum.quanto.")):
+        return _rebuild_quantised()
     return torch.empty(0).as_subclass(ShardPlaceholder) if kind is _SHARDED else build(*args)
 
 
@@ -78,6 +88,7 @@ _BUILDERS: dict[tuple[str, str], Callable[..., object]] = {
     ("torch._utils", "_rebuild_parameter"): lambda data, *_: data,
     ("torch._utils", "_rebuild_parameter_with_state"): lambda data, *_: data,
     ("torch._tensor", "_rebuild_from_type_v2"): _rebuild_subclass,
+    ("torch._utils", "_rebuild_qtensor"): _rebuild_quantised,
     ("torch", "Size"): tuple,
     ("builtins", "set"): set,
     ("__builtin__", "set"): set,
