@@ -182,13 +182,51 @@ def test_copies_count_once_and_are_named(project):
 
 @pytest.mark.parametrize(
     ("copy", "words"),
-    [("train/ant/copy.bmp", "in both splits"), ("val/bee/copy.png", "in two classes")],
+    [
+        ("train/ant/copy.bmp", "1 image, also in train, or nearly (ant/00.png)"),
+        ("val/bee/copy.png", "2 images, the same photo in two classes (ant/00.png, bee/copy.png)"),
+    ],
 )
-def test_a_copy_that_would_falsify_the_score_is_an_error(project, copy, words):
+def test_a_copy_that_would_falsify_the_score_is_left_out_and_named(project, copy, words):
     Image.open(VAL / "ant/00.png").save(copy)
-    result = run(project, "knn", SPLITS)
-    assert result.status == "error" and words in result.finding
-    assert "00.png" in result.finding and "copy." in result.finding
+    result = run(project, "knn", {**SPLITS, "min_accuracy": 0.5})
+    assert result.status == "pass" and words in result.caveat
+    assert len(result.per_image["accuracy"]) == 29
+    assert not {"ant/00.png", "bee/copy.png"} & result.per_image["accuracy"].keys()
+
+
+def frames(folder, shifts, photos=12):
+    """Slightly moved crops of textured photos, whose classes say nothing of their looks."""
+    random = np.random.default_rng(0)
+    for photo in range(photos):
+        grain = Image.fromarray(random.integers(0, 120, (24, 24), np.uint8)).resize((134, 134), 3)
+        pixels = np.asarray(grain)[..., None] + random.uniform(0, 130, 3)
+        for shift in shifts:
+            crop = pixels[shift : shift + 128, shift : shift + 128]
+            data.save(folder / data.NAMES[photo % 3] / f"{photo}-{shift}.jpg", crop)
+
+
+@pytest.mark.parametrize("check", ["knn", "linear"])
+def test_the_frames_of_one_photo_are_held_out_together_and_count_once(project, check):
+    frames(Path("frames"), range(4))
+    result = run(project, check, {"folder": "frames", "min_accuracy": 0})
+    metrics = result.metrics
+    assert len(result.per_image["accuracy"]) == 12 and "48 images as 12 pictures" in result.caveat
+    assert metrics["accuracy"] < 0.6 and metrics["accuracy_high"] - metrics["accuracy_low"] > 0.3
+
+
+def test_near_copies_of_training_images_are_not_scored(project):
+    frames(TRAIN, [0], photos=5)
+    frames(VAL, [2])
+    result = run(project, "knn", {**SPLITS, "min_accuracy": 0})
+    assert len(result.per_image["accuracy"]) == 30 + 7
+    assert "5 images, also in train" in result.caveat
+        len(result.per_image["accuracy"]) == 30 + 7 and "5 images, also in train" in result.caveat
+    )
+    frames(Path("first"), [0])
+    frames(Path("second"), [2])
+    result = run(project, "knn", {"folder": "second", "train": "first", "min_accuracy": 0})
+    assert result.status == "error" and "no labelled score is left" in result.finding
 
 
 def test_photos_that_differ_only_outside_the_crop_are_no_copies(project):
@@ -209,20 +247,34 @@ def test_a_teacher_check_changes_neither_the_accuracy_nor_the_baseline(project):
 def test_a_class_of_one_photo_and_its_copy_has_one_image(project):
     data.classes(VAL, (1,), seed=5, names=["dog"])
     shutil.copy(VAL / "dog/00.png", VAL / "dog/01.png")
-    result = run(project, "knn", {"folder": "val"})
-    assert result.status == "error" and "'dog' has one image" in result.finding
+    result = run(project, "knn", {"folder": "val", "min_accuracy": 0})
+    assert result.status == "pass" and "1 class with only one picture ('dog')" in result.caveat
 
 
 @pytest.mark.parametrize(
     ("extra", "options", "words"),
     [
-        ("val/dog", {"folder": "val"}, "'dog' has one image"),
-        ("train/dog", SPLITS, "'dog' has one image"),
-        ("val/dog", SPLITS, "'dog' is missing from `train`"),
-        ("val", SPLITS, "is in no class folder"),
+        ("val/dog", {"folder": "val"}, "1 class with only one picture ('dog')"),
+        ("val/dog", SPLITS, "1 class missing from train ('dog')"),
+        ("val", SPLITS, "1 image, in no class folder (00.png)"),
+    ],
+)
+def test_a_flaw_in_the_data_is_named_and_removes_no_gate(project, extra, options, words):
+    suite = data.suite(project, {"knn": {**options, "min_accuracy": 0.99}})
+    (before,) = vitcheck.run(suite).results
+    data.classes(Path(), (1,), seed=5, names=[extra])
+    report = vitcheck.run(suite)
+    (after,) = report.results
+    assert after.status == "fail" and after.per_image == before.per_image
+    assert words in " ".join([after.caveat or "", *report.notes])
+
+
+@pytest.mark.parametrize(
+    ("extra", "options", "words"),
+    [
         ("one/ant", {"folder": "one"}, "at least two class folders"),
         ("other", {"folder": "val", "train": "val"}, "is in both splits"),
-        ("other", {"folder": "val", "train": "absent"}, "no such folder"),
+        ("other", {"folder": "val", "train": "absent"}, "no such file or folder"),
     ],
 )
 def test_a_bad_folder_is_refused_before_any_model_loads(project, extra, options, words):

@@ -6,6 +6,7 @@ from pathlib import Path
 import labelled_data as data
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 from scipy.ndimage import binary_dilation, zoom
@@ -110,11 +111,60 @@ def test_every_kind_of_mask_gives_the_same_scores(project, convert, ignore):
     assert run(project, {"ignore_index": ignore}).metrics == pytest.approx(before)
 
 
-def test_an_unlabelled_value_that_is_not_named_or_not_there_is_remarked_on(project):
-    for path in Path().glob("*/masks/*.png"):
-        Image.open(path).point(lambda value: 255 if value == 3 else value).save(path)
-    message = run(project).message
-    assert "255 is scored as a class" in message and "No mask holds the value 3" in message
+def recode(change, suffix=".png"):
+    for path in sorted(Path().glob("*/masks/*.png")):
+        labels = change(np.array(Image.open(path)))
+        path.unlink()
+        (tifffile.imwrite if suffix == ".tif" else data.save)(path.with_suffix(suffix), labels)
+
+
+def report_of(project, **options):
+    return vitcheck.run(data.suite(project, {"segmentation": OPTIONS | options}))
+
+
+def test_255_is_unlabelled_unless_another_value_is_named_and_the_report_says_which(project):
+    before = run(project).metrics
+    recode(lambda labels: np.where(labels == 3, 255, labels))
+    report = report_of(project, ignore_index=None)
+    assert report.results[0].metrics == before
+    assert "255 is taken for unlabelled" in " ".join(report.notes)
+    notes = " ".join(report_of(project).notes)
+    assert "255 is scored as a class" in notes and "No mask holds the value 3" in notes
+
+
+def test_white_is_a_class_in_black_and_white_masks(project):
+    recode(lambda labels: np.where(labels == 0, 255, 0))
+    result = run(project, {"ignore_index": None})
+    assert [each.name for each in result.evidence.classes] == ["0", "255"]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_signed_and_wide_tiffs_give_the_same_scores(project, dtype):
+    before = run(project).metrics
+    recode(lambda labels: np.where(labels == 3, -1, labels.astype(dtype)), ".tif")
+    assert run(project, {"ignore_index": -1}).metrics == before
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (8, 3)])
+def test_a_mask_matches_the_stored_pixels_of_a_photo_that_exif_turns(project, orientation, turns):
+    data.scenes(VAL, 6, tiles=(4, 6))
+    before = run(project).metrics
+    exif = Image.Exif()
+    exif[274] = orientation
+    for path in VAL.glob("*/*.png"):
+        stored = Image.fromarray(np.rot90(np.array(Image.open(path)), turns))
+        stored.save(path, exif=exif if path.parent.name == "images" else b"")
+    assert run(project).metrics == before
+
+
+def test_masks_that_were_resized_smoothly_are_refused(project):
+    def smoothed(labels):
+        small = Image.fromarray(labels[::2, ::2] * 80)
+        return np.array(small.resize((32, 32), Image.Resampling.BILINEAR))
+
+    recode(smoothed)
+    with pytest.raises(vitcheck.SuiteError, match="has blurred edges"):
+        run(project)
 
 
 def test_the_whole_image_is_scored_unless_the_suite_asks_for_a_crop(project):
@@ -159,7 +209,7 @@ def test_chance_is_what_guessing_by_the_classes_shares_scores():
 
 
 def test_a_ratchet_fails_a_worse_model_and_goes_stale_with_other_labels(project):
-    data.scenes(VAL, 16)
+    data.scenes(VAL, 20)
     options = {"min_miou": None}
     assert run(project, options, vitcheck.record).change == "new"
     assert run(project, options).status == "pass"
@@ -185,7 +235,7 @@ def test_a_search_in_blocks_finds_the_nearest_of_the_whole_bank(device):
         bank.add(image, patches[image].to(device), shares[image])
     knn = KNeighborsClassifier(30, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.02))
     knn.fit(patches[::2].flatten(0, 1), shares[::2].argmax(2).flatten())
-    votes = bank.votes(patches[1, :1100].to(device), 30, without=1)
+    votes = bank.votes(patches[1, :1100].to(device), 30, without=[1])
     assert np.abs(votes.cpu().numpy() - knn.predict_proba(patches[1, :1100])).max() < 5e-3
     winners = patch_knn.pixel_classes(votes, (11, 100), (11, 100))
     assert torch.equal(winners.flatten(), votes.argmax(1))
@@ -202,40 +252,53 @@ def test_a_copy_counts_once(project):
 MASK = VAL / "masks/00.png"
 
 
+def photo_as_mask():
+    Image.open(images.sample_path("coffee")).resize((32, 32)).save(MASK)
+
+
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
         (lambda: Image.new("L", (32, 30)).save(MASK), "32 x 30, which is not the shape of its"),
-        (lambda: Image.new("L", (32, 32), 7).save(MASK), "'7' is missing from `train`"),
         (lambda: Image.new("L", (32, 32)).save(MASK, "JPEG"), "JPEG blurs"),
         (lambda: MASK.write_text("text"), "cannot read the mask"),
         (lambda: MASK.write_bytes(MASK.read_bytes()[:60]), "cannot read the mask"),
-        (lambda: shutil.copy(images.sample_path("coffee"), MASK), "too many to be classes"),
-        (lambda: shutil.copy(TRAIN / "images/01.png", VAL / "images"), "in both splits"),
-        (lambda: shutil.copy(VAL / "images/00.png", VAL / "images/01.png"), "two different masks"),
-        (lambda: [Image.new("L", (32, 32), 3).save(p) for p in VAL.glob("masks/*")], "two classes"),
-    ],
-)
-def test_bad_masks_are_an_error_that_names_the_fault(project, spoil, words):
-    spoil()
-    result = run(project)
-    assert result.status == "error" and words in result.finding
-
-
-def test_without_train_a_class_needs_two_images(project):
-    Image.new("L", (32, 32), 7).save(MASK)
-    assert "'7' has one image" in run(project, {"train": None}).finding
-
-
-@pytest.mark.parametrize(
-    ("spoil", "words"),
-    [
-        (MASK.unlink, "00.png has no mask"),
+        (photo_as_mask, "too many to be classes"),
+        (lambda: [Image.new("L", (32, 32), 3).save(p) for p in VAL.glob("masks/*")], "no labelled"),
         (lambda: shutil.copy(MASK, MASK.with_suffix(".bmp")), "has two masks"),
         (lambda: shutil.rmtree(MASK.parent), "images/ and masks/"),
     ],
 )
-def test_an_image_without_its_one_mask_is_refused_before_any_model_loads(project, spoil, words):
+def test_bad_masks_are_refused_before_any_model_loads(project, spoil, words):
     spoil()
     with pytest.raises(vitcheck.SuiteError, match=words):
-        run(project)
+        vitcheck.load_suite(data.suite(project, {"segmentation": OPTIONS}))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words", "scored"),
+    [
+        (MASK.unlink, "no mask (00.png)", 5),
+        (lambda: shutil.copy(TRAIN / "images/01.png", VAL / "images"), "also in train", 5),
+        (lambda: shutil.copy(VAL / "images/00.png", VAL / "images/01.png"), "different masks", 4),
+    ],
+)
+def test_an_image_that_cannot_be_scored_is_left_out_and_named(project, spoil, words, scored):
+    spoil()
+    report = report_of(project)
+    (result,) = report.results
+    assert result.status == "pass" and len(result.per_image["miou"]) == scored
+    assert words in " ".join([result.caveat or "", *report.notes])
+
+
+@pytest.mark.parametrize("train", ["train", None])
+def test_a_class_too_rare_to_learn_counts_as_unlabelled(project, train):
+    labels = np.array(Image.open(MASK))
+    labels[:8] = 3
+    data.save(MASK, labels)
+    before = run(project, {"train": train})
+    labels[:8] = 7
+    data.save(MASK, labels)
+    after = run(project, {"train": train})
+    assert "('7')" in after.caveat and after.evidence.classes[-1].value is None
+    assert after.metrics["miou"] == pytest.approx(before.metrics["miou"], abs=0 if train else 0.05)

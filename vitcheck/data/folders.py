@@ -27,6 +27,10 @@ def matches(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
                 yield from matches(path, rest) if rest else [path]
 
 
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in _entries(folder) if _is_folder(entry)]
+
+
 def _below(root: Path) -> Iterator[Path]:
     """`root` and each folder within it once, under its own name where a link leads there too."""
     waiting, seen = deque([root]), {real := os.path.realpath(root)}

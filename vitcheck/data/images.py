@@ -9,7 +9,7 @@ import io
 import math
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, TypeAlias
@@ -69,6 +69,18 @@ class DecodedImage:
     """How the model's view of it may not be what the user meant."""
 
 
+@dataclass(frozen=True)
+class Header:
+    stored: tuple[int, int]
+    """The width and height of a file's pixels."""
+    orientation: int
+    """EXIF's number for how a viewer turns them."""
+
+    @property
+    def upright(self) -> tuple[int, int]:
+        return self.stored[::-1] if self.orientation in (5, 6, 7, 8) else self.stored
+
+
 def sample_path(name: str) -> Path:
     """The file behind `sample:<name>`, found without importing scikit-image."""
     package = importlib.util.find_spec("skimage")
@@ -116,6 +128,29 @@ def read(path: Path, recipe: Recipe, *, background: str = "white") -> DecodedIma
     raise ImageError(f"cannot read the image {path}: {why}")
 
 
+def header(path: Path) -> Header:
+    try:
+        with Image.open(path) as image:
+            # Pillow gives a TIFF's size upright, and turns its pixels itself.
+            return Header(image.size, 1 if image.format == "TIFF" else orientation_of(image))
+    except Exception as error:  # the decoders raise many kinds on damaged files
+        raise ImageError(f"cannot read the image {path}: {describe(error)}") from error
+
+
+def fault(path: Path) -> str | None:
+    """Why a file cannot be read. A sound JPEG is decoded only at an eighth of its size."""
+    with suppress(Exception), Image.open(path) as image:
+        if image.width * image.height <= MAX_PIXELS:
+            image.draft(None, (1, 1))
+            image.load()
+            return None
+    try:
+        read(path, Recipe(bands=(0,)))
+    except ImageError as error:
+        return str(error)
+    return None
+
+
 def _layers(file: IO[bytes], recipe: Recipe, background: str) -> _Decoded:
     file.seek(0)
     is_tiff = file.read(4) in bands.TIFF_STARTS
@@ -133,9 +168,9 @@ def _layers(file: IO[bytes], recipe: Recipe, background: str) -> _Decoded:
     if recipe.bands or scaled or grey:
         stated = replace(recipe, max_value=65535) if grey and not deep else recipe
         samples = bands.samples_of(image, file, deep=deep)
-        layers, warning = _from_samples(samples, stated, _orientation(image))
+        layers, warning = _from_samples(samples, stated, orientation_of(image))
     else:
-        layers, warning = (_to_rgb(_turned(image, _orientation(image)), background),), None
+        layers, warning = (_to_rgb(turned(image, orientation_of(image)), background),), None
         if deep:  # Pillow's 8 bits serve, if the file uses its whole range
             samples = (tiff.samples() if tiff else bands.samples_of(image, file, deep=True))[
                 ..., :3
@@ -165,7 +200,7 @@ def _from_samples(samples: bands.Samples, recipe: Recipe, orientation: int) -> _
     chosen = bands.choose(samples, recipe.bands)
     levels = bands.to_levels(chosen, recipe.max_value)
     layers = tuple(
-        _turned(Image.fromarray(channels(levels[..., first : first + 3], 3)), orientation)
+        turned(Image.fromarray(channels(levels[..., first : first + 3], 3)), orientation)
         for first in range(0, levels.shape[2], 3)
     )
     return layers, None if chosen.dtype.itemsize == 1 else bands.range_warning(chosen, levels)
@@ -176,7 +211,7 @@ def channels(pixels: Pixels, count: int) -> Pixels:
     return pixels if pixels.shape[2] == count else pixels.take(range(count), 2, mode="wrap")
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     """`ImageOps.exif_transpose` also writes the tags back, and fails on a camera's odd ones."""
     try:
         found: int = image.getexif().get(ExifTags.Base.Orientation, 1)
@@ -185,7 +220,7 @@ def _orientation(image: Image.Image) -> int:
     return found
 
 
-def _turned(image: Image.Image, orientation: int) -> Image.Image:
+def turned(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 

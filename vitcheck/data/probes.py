@@ -20,11 +20,14 @@ from vitcheck.errors import ImageError, did_you_mean
 # ruff: noqa: PTH111, PTH113, PTH207
 
 MAX_IMAGES = 100_000
-_TOO_MANY = f"this passes the limit of {MAX_IMAGES:,} images"
 _OTHER_FORMATS = frozenset(
     {".heic", ".heif", ".hif", ".jxl", ".jp2", ".j2k", ".jpe", ".exr", ".hdr", ".tga", ".psd"}
     | {".svg", ".dcm", ".pbm", ".pnm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf"}
 )
+
+
+class NoImagesError(ImageError):
+    """A folder or a glob holds no image."""
 
 
 class EntryError(ImageError):
@@ -42,6 +45,10 @@ class ListedProbe(Probe):
     passed_over: tuple[Path, ...] = ()
 
 
+def too_many(limit: int) -> str:
+    return f"this passes the limit of {limit:,} images"
+
+
 def resolve(text: str, base: Path) -> Path:
     """A path as typed on any system, made absolute. Links keep their names."""
     return Path(os.path.normpath(base.absolute() / os.path.expanduser(text.replace("\\", "/"))))
@@ -52,7 +59,7 @@ def find(text: str, base: Path) -> list[Path]:
     return search(text, base)[0]
 
 
-def search(text: str, base: Path) -> tuple[list[Path], list[Path]]:
+def search(text: str, base: Path, most: int | None = None) -> tuple[list[Path], list[Path]]:
     """What `find` gives, and the images among them that are in a format that is not read."""
     if sample := _sample(text):
         return [sample_path(sample)], []
@@ -74,10 +81,10 @@ def search(text: str, base: Path) -> tuple[list[Path], list[Path]]:
             files[real] = min(files.get(real, match), match, key=_through_links)
         elif match.suffix.lower() in _OTHER_FORMATS:
             others.append(match)
-        if len(files) > MAX_IMAGES:
-            raise ImageError(_TOO_MANY)
+        if len(files) > (most or MAX_IMAGES):
+            raise ImageError(too_many(most or MAX_IMAGES))
     if not files:
-        raise ImageError(
+        raise NoImagesError(
             f"{text!r} matches no image (looked in {root} for {' '.join(sorted(SUFFIXES))})"
         )
     # A camera's raw file beside its JPEG is no loss.
@@ -88,14 +95,6 @@ def search(text: str, base: Path) -> tuple[list[Path], list[Path]]:
 
 def _through_links(path: Path) -> tuple[int, str]:
     return sum(map(os.path.islink, (path, *path.parents))), path.as_posix()
-
-
-def below(folder: Path) -> dict[Path, Path]:
-    """Each image file under a folder, with its path from there."""
-    root = resolve(str(folder), Path())
-    if not root.is_dir():
-        raise ImageError(f"no such folder: {root}")
-    return {path: path.relative_to(root) for path in find(str(root), root)}
 
 
 def _sample(text: str) -> str | None:
@@ -145,7 +144,7 @@ def collect(entries: Sequence[ImageEntry], base: Path) -> tuple[Probe, ...]:
         for path in paths:
             drafts[path] = _refined(drafts[path], path, mask, entry, index)
         if len(drafts) > MAX_IMAGES:
-            raise EntryError(index, _TOO_MANY)
+            raise EntryError(index, too_many(MAX_IMAGES))
     found = _told_apart([draft for each in drafts.values() for draft in each])
     if passed_over := [path for path in passed_over if path not in drafts]:
         return ListedProbe(**vars(found[0]), passed_over=tuple(passed_over)), *found[1:]

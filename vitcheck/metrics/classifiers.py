@@ -17,21 +17,26 @@ _QUERIES_AT_ONCE = 256
 
 
 def knn_predictions(
-    known: torch.Tensor, classes: torch.Tensor, k: int, queries: torch.Tensor | None = None
+    known: torch.Tensor,
+    classes: torch.Tensor,
+    k: int,
+    queries: torch.Tensor | None = None,
+    groups: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """The class that each query's k nearest known rows vote for: `(M, D), (M,), (Q, D) -> (Q,)`.
 
-    Without queries, each known row is one, and is left out of its own vote. Votes are weighted by
-    `exp(cosine / 0.07)`, as in DINO (Caron et al., arXiv 2104.14294).
+    Without queries, each known row is one, and the rows with its number in `groups` `(M,)` do not
+    vote on it. Votes are weighted by `exp(cosine / 0.07)`, as in DINO (arXiv 2104.14294).
     """
     bank, count = unit(known), int(classes.max()) + 1
     asked = bank if queries is None else unit(queries)
+    groups = torch.arange(len(bank), device=bank.device) if groups is None else groups
     predicted = classes.new_empty(len(asked))
     for rows in torch.arange(len(asked), device=bank.device).split(_QUERIES_AT_ONCE):
         cosines = asked[rows] @ bank.T
         if queries is None:
-            cosines.scatter_(1, rows[:, None], -2)
-        cosines, nearest = cosines.topk(min(k, len(bank) - (queries is None)))
+            cosines.masked_fill_(groups[rows, None] == groups, -torch.inf)
+        cosines, nearest = cosines.topk(min(k, len(bank)))
         votes = bank.new_zeros(len(rows), count)
         predicted[rows] = votes.scatter_add(1, classes[nearest], (cosines / 0.07).exp()).argmax(1)
     return predicted
@@ -75,11 +80,13 @@ def _best_c(train: torch.Tensor, classes: torch.Tensor, groups: torch.Tensor) ->
 def folds(classes: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
     """`(F, M)`: the rows that each fold holds out.
 
-    Each class's groups are dealt out in turn, but a class's only group never is.
+    Each class's groups are dealt out in turn, but a class's only group never is. A group of
+    several classes goes by that of its first row.
     """
     _, first, group_of = np.unique(groups.cpu().numpy(), return_index=True, return_inverse=True)
     own = classes.cpu().numpy()[first]
     fold = own.argsort(kind="stable").argsort() % FOLDS
-    fold[np.bincount(own)[own] == 1] = -1
+    labels, holders = np.unique(np.stack([classes.cpu().numpy(), group_of]), axis=1)
+    fold[holders[np.bincount(labels)[labels] == 1]] = -1
     held = fold[group_of] == np.unique(fold[fold >= 0])[:, None]
     return torch.from_numpy(held).to(classes.device)

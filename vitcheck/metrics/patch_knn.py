@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from vitcheck.lazy import torch
 from vitcheck.metrics.basics import unit
 
@@ -46,19 +48,20 @@ class MemoryBank:
         self.shares[place], self.owners[place] = shares[rows], image
         self.size += len(rows)
 
-    def votes(self, patches: torch.Tensor, k: int, without: int | None = None) -> torch.Tensor:
+    def votes(self, patches: torch.Tensor, k: int, without: Sequence[int] = ()) -> torch.Tensor:
         """The classes of each patch's k nearest, softmax-weighted: `(N, D) -> (N, K)`.
 
-        `without` is an image whose own entries may not vote.
+        `without` are the images whose entries may not vote.
         """
         votes = []
+        barred = torch.isin(self.owners[: self.size], self.owners.new_tensor(without))
         for queries in unit(patches).split(_QUERIES_AT_ONCE):
             best, nearest = queries[:, :0], self.owners.new_empty(len(queries), 0)
             for start in range(0, self.size, _ENTRIES_AT_ONCE):
                 block = slice(start, min(start + _ENTRIES_AT_ONCE, self.size))
                 cosines = queries @ self.patches[block].T
-                if without is not None:
-                    cosines.masked_fill_(self.owners[block] == without, -torch.inf)
+                if without:
+                    cosines.masked_fill_(barred[block], -torch.inf)
                 cosines, rows = cosines.topk(min(k, cosines.shape[1]))
                 best, nearest = torch.cat([best, cosines], 1), torch.cat([nearest, rows + start], 1)
                 best, kept = best.topk(min(k, best.shape[1]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -44,16 +44,30 @@ def confusion_of(truth: Classes, predicted: Classes, classes: int) -> Counts:
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
-def accuracy(truth: Classes, predicted: Classes, classes: int) -> TaskScore:
-    """With Wilson's interval. Chance is the share of the largest class."""
+def mean(values: Mapping[str, float], *, hits: bool) -> Score:
+    """A score from 0 to 1. Its interval is Wilson's for hits and misses, and else Student's."""
     from scipy.stats import binomtest
 
+    each, count = np.array([*values.values()]), len(values)
+    value = float(each.mean())
+    if hits:
+        low, high = binomtest(round(each.sum()), count).proportion_ci(method="wilson")
+    else:
+        reach = _reach(float(np.square(each - value).sum()), count) if count > 1 else 1
+        low, high = value - reach, value + reach
+    low, value, high = np.clip([min(low, value), value, max(high, value)], 0, 1).tolist()
+    return Score(value=value, low=low, high=high, per_image=dict(values))
+
+
+def accuracy(
+    truth: Classes, predicted: Classes, classes: int, groups: Classes | None = None
+) -> TaskScore:
+    """Chance is the share of the largest class, where each of `groups` counts once."""
     hits, confusion = (truth == predicted).astype(float), confusion_of(truth, predicted, classes)
-    count, sizes = len(hits), confusion.sum(1)
-    low, high = binomtest(int(hits.sum()), count).proportion_ci(method="wilson")
-    overall = Score(value=hits.mean(), low=low, high=high)
-    per_class = _ratio(confusion.diagonal(), sizes)
-    return TaskScore(overall, hits, per_class, confusion, float(sizes.max() / count))
+    overall = mean({str(row): hit for row, hit in enumerate(hits.tolist())}, hits=True)
+    sizes = np.bincount(truth, None if groups is None else 1 / np.bincount(groups)[groups])
+    per_class = _ratio(confusion.diagonal(), confusion.sum(1))
+    return TaskScore(overall, hits, per_class, confusion, float(sizes.max() / sizes.sum()))
 
 
 def overlaps(confusion: Counts) -> Counts:

@@ -1,4 +1,4 @@
-"""What a suite no longer checks: goldens that nothing uses, and image files that are not read."""
+"""What a suite does not check: goldens that nothing uses, and images that are left out."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vitcheck.core.names import shortest
 from vitcheck.core.spec import Suite
 from vitcheck.core.storage import file_digest
 from vitcheck.core.text import counted, listed
-from vitcheck.data import probes
-from vitcheck.errors import GoldenError, ImageError
+from vitcheck.data import datasets, probes
+from vitcheck.errors import GoldenError
 from vitcheck.golden import ALL_IMAGES, GoldenStore, manifest
 from vitcheck.golden.store import Key
 from vitcheck.results import Result
@@ -26,12 +27,25 @@ class Unchecked:
     failures: list[Result] = field(default_factory=list)
 
     def add_passed_over(self, suites: list[Suite]) -> None:
+        self._add_data_sets([data for suite in suites for data in _data_sets(suite)])
         if files := sorted({path for suite in suites for path in _passed_over(suite)}):
             were = f"{counted(len(files), 'image file')} {'was' if len(files) == 1 else 'were'}"
             self.caveats.append(f"{were} ignored")
             self.notes.append(
                 f"{were} ignored, since vitcheck does not read that format "
                 f"({listed((path.name for path in files), 3)}). Convert to JPEG or PNG."
+            )
+
+    def _add_data_sets(self, found: list[datasets.DataSet]) -> None:
+        self.notes += [line for data in found for line in (data.summary, *data.remarks)]
+        if left_out := [each for data in found for each in data.left_out]:
+            self.caveats.append(f"it left out {counted(len(set(left_out)), 'image')}")
+            self.notes.append(datasets.describe(left_out))
+        if unread := [shortest(path) for data in found for path in data.unread]:
+            self.caveats.append(f"no labels were read from {listed(unread, 1)}")
+            self.notes.append(
+                f"No labels were read from {listed(unread, 3)}. If that is a table or a COCO "
+                "file, name it in place of its folder."
             )
 
     def add_unused(self, suite: Suite, *, prune: bool, strict: bool) -> None:
@@ -66,18 +80,20 @@ def _failure(suite: Suite, model: str, key: Key) -> Result:
     )
 
 
+def _data_sets(suite: Suite) -> list[datasets.DataSet]:
+    firsts = (
+        check.probes[0] for each in suite.models.values() for check in each.checks if check.probes
+    )
+    origins = (first.origin for first in firsts if isinstance(first, datasets.Sample))
+    return list(dict.fromkeys(filter(None, origins)))
+
+
 def _passed_over(suite: Suite) -> set[Path]:
-    found: set[Path] = set()
-    folders = set()
+    found = {path for data in _data_sets(suite) for path in data.passed_over}
     for model in suite.models.values():
         for check in model.checks:
             for probe in check.probes:
                 found.update(probe.passed_over if isinstance(probe, probes.ListedProbe) else ())
-            named = (getattr(check.options, key, None) for key in ("folder", "train"))
-            folders |= {(text, model.base) for text in named if isinstance(text, str)}
-    for text, base in folders:
-        with suppress(ImageError):  # its check says so
-            found.update(probes.search(text, base)[1])
     return found
 
 

@@ -32,9 +32,13 @@ class KnnTask(ClassificationTask[KnnOptions]):
     )
 
     def predict(
-        self, train: torch.Tensor, classes: torch.Tensor, queries: torch.Tensor | None
+        self,
+        train: torch.Tensor,
+        classes: torch.Tensor,
+        queries: torch.Tensor | None,
+        groups: torch.Tensor,
     ) -> torch.Tensor:
-        return classifiers.knn_predictions(train, classes, self.options.k, queries)
+        return classifiers.knn_predictions(train, classes, self.options.k, queries, groups)
 
     def basis(self) -> dict[str, Any]:
         return {"k": self.options.k, **super().basis()}

@@ -27,8 +27,13 @@ class LinearTask(ClassificationTask[ClassificationOptions]):
     )
 
     def predict(
-        self, train: torch.Tensor, classes: torch.Tensor, queries: torch.Tensor | None
+        self,
+        train: torch.Tensor,
+        classes: torch.Tensor,
+        queries: torch.Tensor | None,
+        groups: torch.Tensor,
     ) -> torch.Tensor:
-        predicted, chosen = classifiers.linear_predictions(train, classes, queries)
+        together = groups if queries is None else None  # otherwise the folds only choose `C`
+        predicted, chosen = classifiers.linear_predictions(train, classes, queries, together)
         self.exact["c"] = median_low(chosen)
         return predicted

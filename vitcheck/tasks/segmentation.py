@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,9 +17,9 @@ from vitcheck.checks.base.check import Batch
 from vitcheck.core.options import Fraction
 from vitcheck.core.spec import Probe
 from vitcheck.core.storage import file_digest
-from vitcheck.data import datasets, masks
-from vitcheck.data.datasets import Sample, mask_folders
-from vitcheck.data.masks import UNLABELLED, Labels, MaskSet
+from vitcheck.data import masks
+from vitcheck.data.datasets import Sample
+from vitcheck.data.masks import UNLABELLED, Labels
 from vitcheck.errors import ImageError
 from vitcheck.features.store import FeatureStore
 from vitcheck.lazy import torch
@@ -37,7 +40,7 @@ class SegmentationOptions(LabelledOptions):
     ignore_index: Annotated[int, Field(ge=-65535, le=65535)] | tuple[Level, Level, Level] | None = (
         None
     )
-    """The masks' value, or `[R, G, B]` colour, for unlabelled pixels."""
+    """The masks' value, or `[R, G, B]` colour, for unlabelled pixels. By default 255."""
     k: Annotated[int, Field(ge=1, le=1000)] = 30
     bank_size: Annotated[int, Field(ge=256, le=100_000_000)] = 65_536
     """The most patches that the memory bank keeps."""
@@ -55,6 +58,7 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
     order = 10
     needs = "features"
     whole_image = True
+    targets = "masks"
     score_name, class_score_name, unit = "mIoU", "IoU", "pixel"
     metrics = (
         Metric(
@@ -70,38 +74,24 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
         Metric("bank_patches", "How many labelled patches the votes come from."),
     )
 
-    @classmethod
-    def choose(
-        cls, options: SegmentationOptions, given: tuple[Probe, ...], base: Path
-    ) -> tuple[Probe, ...]:
-        return datasets.splits(mask_folders.read, options.folder, options.train, base)
-
     def start(self) -> None:
         super().start()
         samples = list(self.samples.values())
-        self.masks = MaskSet(map(_mask, samples), self.options.ignore_index)
-        self.names = [masks.name_of(value) for value in self.masks.values]
-        self.verify(samples)
+        assert samples[0].origin and samples[0].origin.masks
+        self.masks = samples[0].origin.masks
+        self.names = self.masks.names
         learnt = sorted(sample.id for sample in samples if self.learns_from(sample))
         self.places = {name: place for place, name in enumerate(learnt)}
         self.waiting = FeatureStore()
         """The scored images' patches, until the bank is complete."""
-
-    def label_of(self, sample: Sample) -> str:
-        return self.masks.masks[_mask(sample)].digest
+        self.truths: dict[str, tuple[tuple[int, ...], bytes]] = {}
+        """Their masks' shapes and compressed labels."""
 
     def annotation(self, probe: Probe) -> str:
         return f"() {file_digest(_mask(self.samples[probe.id]))}"
 
-    def verify(self, samples: Sequence[Sample]) -> None:
-        values = {sample: sorted(self.masks.masks[_mask(sample)].values) for sample in samples}
-        labelled.verify_classes(
-            {sample: [*map(masks.name_of, found)] for sample, found in values.items()},
-            ". If that value marks unlabelled pixels, give it as `ignore_index`",
-        )
-
     def basis(self) -> dict[str, Any]:
-        labels = [self.label_of(self.samples[name]) for name in self.files]
+        labels = [self.masks.masks[_mask(self.samples[name])].digest for name in self.files]
         return {
             **super().basis(),
             "k": self.options.k,
@@ -113,9 +103,16 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
     def _region(self, sample: Sample) -> masks.Region:
         return masks.seen_region(self.masks.masks[_mask(sample)].size, self.views()[0].recipe)
 
-    def _truth(self, sample: Sample, most: int = MAX_SCORED_PIXELS) -> Labels:
+    def _truth(self, sample: Sample) -> Labels:
         """The part of a mask that the model sees."""
-        return masks.cut(self.masks.labels(_mask(sample)), self._region(sample), most)
+        return masks.cut(self.masks.labels(_mask(sample)), self._region(sample), MAX_SCORED_PIXELS)
+
+    def _scored_truth(self, sample: Sample) -> Labels:
+        """The same, where the classes that could not be learnt are unlabelled."""
+        shape, packed = self.truths[sample.id]
+        truth = np.frombuffer(zlib.decompress(packed), np.int16).reshape(shape).astype(np.int32)
+        rare = [number for number, name in enumerate(self.names) if name in self.usable.rare]
+        return np.where(np.isin(truth, rare), UNLABELLED, truth) if rare else truth
 
     def update(self, batch: Batch) -> None:
         patches, classes = batch.outputs.patches, len(self.names)
@@ -123,28 +120,34 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
             self.grid = batch.outputs.grid
             size, images = self.options.bank_size, len(self.places)
             self.bank = patch_knn.MemoryBank(size, images, patches[0], classes)
-        for probe, image, own in zip(batch.probes, batch.images, patches, strict=True):
-            sample = self.samples[probe.id]
+        samples = [self.samples[probe.id] for probe in batch.probes]
+        with ThreadPoolExecutor() as pool:
+            truths = list(pool.map(self._truth, samples))
+        for sample, image, own, truth in zip(samples, batch.images, patches, truths, strict=True):
             if (shape := self.masks.masks[_mask(sample)].size) != image.size:
-                raise ImageError(
-                    f"the mask {_mask(sample)} is {shape[0]} x {shape[1]}, which is not the shape "
-                    f"of its image, {image.size[0]} x {image.size[1]}"
-                )
+                raise ImageError(masks.wrong_shape(_mask(sample), shape, image.size))
             if sample.id in self.places:
-                truth = torch.from_numpy(self._truth(sample))
-                shares = patch_knn.class_shares(truth, self.grid, classes)
+                shares = patch_knn.class_shares(torch.from_numpy(truth), self.grid, classes)
                 self.bank.add(self.places[sample.id], own, shares)
             if sample.split == "val":
                 self.waiting.add([sample.id], {"patches": own[None]})
+                self.truths[sample.id] = (
+                    truth.shape,
+                    zlib.compress(truth.astype(np.int16).tobytes(), 1),
+                )
 
     def measure(self) -> Measurement:
         classes, small = len(self.names), FeatureStore()
         whole, at_borders = np.zeros((2, classes, classes), np.int64)
         overlaps, right = [], {}
+        members = defaultdict(list)
+        for name in self.digests.keys() & self.places.keys():
+            members[self.groups.get(name)].append(self.places[name])
         for sample in self.queries:
+            barred = [*members[self.groups[sample.id]], *members[None]]  # None: left out
             (patches,) = self.waiting.get([sample.id], self.model.device)["patches"]
-            votes = self.bank.votes(patches, self.options.k, self.places.get(sample.id))
-            truth = self._truth(sample)
+            votes = self.bank.votes(patches, self.options.k, barred)
+            truth = self._scored_truth(sample)
             predicted = patch_knn.pixel_classes(votes, self.grid, truth.shape).int().cpu().numpy()
             confusion = task_scores.confusion_of(truth, predicted, classes)
             near = task_scores.near_borders(truth)
@@ -163,17 +166,11 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
 
     def compute(self) -> None:
         super().compute()
-        bank, ignore = self.bank, self.options.ignore_index
+        bank = self.bank
         if bank.size < bank.offered:
             self.remarks.append(
                 f"The memory bank holds {bank.size:,} of {bank.offered:,} labelled patches; "
                 "`bank_size` raises that."
-            )
-        if ignore is not None and not any(m.has_unlabelled for m in self.masks.masks.values()):
-            self.remarks.append(f"No mask holds the value {ignore} that `ignore_index` names.")
-        if 255 in self.masks.values and len(self.names) > 2:
-            self.remarks.append(
-                "255 is scored as a class. If it means unlabelled, set `ignore_index: 255`."
             )
         if self.teachers:
             if (near := self.teachers.figures.get("boundary_miou")) is not None:
@@ -189,7 +186,7 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
         theirs = teachers.predictions[0] if teachers else {}
         worst = sorted(self.queries, key=lambda s: own.predictions[0][s.id] - theirs.get(s.id, 0))
         for sample in worst[: labelled.EXAMPLES]:
-            truth = self._truth(sample, thumbnails.MASK_SIDE**2)
+            truth = masks.cut(self._scored_truth(sample), (0, 0, 1, 1), thumbnails.MASK_SIDE**2)
             maps = {"mask": truth}
             for role, measured in models.items():
                 right, small = measured.predictions

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vitcheck.core.spec import StrPath
-from vitcheck.data import probes
-from vitcheck.data.datasets import class_folders, mask_folders
+from vitcheck.data import datasets, probes
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.results import Report
 
@@ -26,15 +25,15 @@ def image_keys(
 ) -> tuple[str, dict[str, Any]]:
     """A suite's `images`, and the checks that its labels allow, with floors and so no baseline."""
     given = os.fspath(images)
-    folder = probes.resolve(given, Path.cwd())
+    kinds = datasets.kinds(datasets.Request(given), Path.cwd())
     split: dict[str, Any] = {"folder": given} | ({"train": os.fspath(train)} if train else {})
     kept = {"min_retention": MIN_RETENTION} if retention else None
-    if mask_folders.recognises(folder):
+    if "masks" in kinds:
         split |= {} if ignore_index is None else {"ignore_index": ignore_index}
         return str(Path(given, "images")), {"segmentation": split | (kept or {"min_miou": 0})}
     if ignore_index is not None:
         raise UsageError(f"--ignore-index applies to masks, and {images} has no images/ and masks/")
-    if class_folders.recognises(folder):
+    if "classes" in kinds:
         unlimited = {"min_accuracy": 0}
         return given, {"knn": split | (kept or unlimited), "linear": split | unlimited}
     if train:

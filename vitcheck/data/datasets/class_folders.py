@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
-from vitcheck.data import probes
-from vitcheck.data.datasets.sample import Sample, Target
-from vitcheck.errors import ImageError
+from vitcheck.core.names import normal
+from vitcheck.data.datasets.sample import DataSet, LeftOut, Sample, Target
 
 
-def recognises(folder: Path) -> bool:
-    try:
-        found = [name.parts for name in probes.below(folder).values()]
-    except ImageError:
-        return False
-    return all(len(parts) > 1 for parts in found) and len({parts[0] for parts in found}) > 1
-
-
-def read(folder: Path) -> list[Sample]:
-    files = probes.below(folder)
-    if loose := [path for path, name in files.items() if len(name.parts) == 1]:
-        raise ImageError(f"{loose[0]} is in no class folder; each class needs its own subfolder")
-    classes = {name.parts[0] for name in files.values()}
-    if classes == {"images", "masks"}:
-        raise ImageError(f"{folder} holds images and masks, not classes; use `segmentation` for it")
-    if len(classes) < 2:
-        raise ImageError(f"at least two class folders are needed, and {folder} has one")
-    return [
-        Sample(name.as_posix(), path, target=Target(classes=name.parts[:1]))
-        for path, name in files.items()
-    ]
+def read(images: Mapping[Path, Path]) -> DataSet | None:
+    """None with fewer than two subfolders, or if most images lie outside them."""
+    samples = tuple(
+        Sample(name.as_posix(), path, target=Target(classes=(normal(name.parts[0]),)))
+        for path, name in images.items()
+        if len(name.parts) > 1
+    )
+    loose = [name.name for name in images.values() if len(name.parts) == 1]
+    if len({sample.target for sample in samples}) < 2 or len(loose) > len(samples):
+        return None
+    left_out = tuple(LeftOut(name, "in no class folder") for name in loose)
+    return DataSet("class folders", "classes", samples, left_out)

@@ -1,14 +1,16 @@
-"""One labelled image of a data set."""
+"""A data set, and its labelled images."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from vitcheck.core.spec import Probe
+from vitcheck.data.masks import Legend, MaskSet
 
-Split = Literal["train", "val"]
+Split = Literal["train", "val", "test"]
+TargetKind = Literal["classes", "masks", "boxes"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Target:
     mask: Path | None = None
     boxes: tuple[Box, ...] | None = None
     """Empty for a background image."""
+    size: tuple[int, int] | None = field(default=None, compare=False)
+    """The width and height of the image that the boxes were drawn on, where their file says."""
 
 
 @dataclass(frozen=True)
@@ -40,3 +44,42 @@ class Sample(Probe):
     """A task learns on `train`, and scores `val`."""
     attributes: tuple[tuple[str, str], ...] = ()
     """What else is known of it, by name, such as the other columns of a table."""
+    origin: DataSet | None = field(default=None, compare=False, repr=False)
+    """The data set that it was chosen from."""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    name: str
+    why: str
+    """A phrase that fits many images, such as `in no class folder`."""
+
+
+@dataclass(frozen=True, eq=False)
+class DataSet:
+    """The images that have one kind of target, or (`kind` None) no labels."""
+
+    format: str
+    kind: TargetKind | None
+    samples: tuple[Sample, ...]
+    left_out: tuple[LeftOut, ...] = ()
+    remarks: tuple[str, ...] = ()
+    """Sentences on how it was read."""
+    unread: tuple[Path, ...] = ()
+    """Files that may hold labels, and were not used."""
+    passed_over: tuple[Path, ...] = ()
+    """Images in a format that is not read."""
+    from_table: bool = False
+    legend: Legend = field(default_factory=Legend)
+    masks: MaskSet | None = None
+    """The chosen samples' masks, checked."""
+    summary: str = ""
+    """What was read and chosen, in one line."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which columns of a table hold the classes and the slices."""
+
+    label: str | None = None
+    by: str | None = None

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,8 +12,7 @@ import numpy as np
 from vitcheck.checks.base.check import Batch
 from vitcheck.core.options import Fraction
 from vitcheck.core.spec import Probe
-from vitcheck.data import datasets
-from vitcheck.data.datasets import Sample, class_folders
+from vitcheck.data.datasets import Sample
 from vitcheck.errors import ImageError
 from vitcheck.features.store import FeatureStore
 from vitcheck.lazy import torch
@@ -39,24 +36,25 @@ class ClassificationTask(LabelledTask[C]):
     dense = False
     score_name = class_score_name = "accuracy"
     unit = "image"
+    targets = "classes"
+    one_class = True
 
     @classmethod
-    def choose(cls, options: C, given: tuple[Probe, ...], base: Path) -> tuple[Probe, ...]:
-        chosen = datasets.splits(class_folders.read, options.folder, options.train, base)
-        cls.verify(chosen)
-        return chosen
-
-    @staticmethod
-    def verify(samples: Sequence[Sample]) -> None:
-        labelled.verify_classes({sample: sample.target.classes for sample in samples})
-        sizes = Counter(each.target.classes[0] for each in samples if each.split == "train")
-        if lonely := [name for name, size in sizes.items() if size < 2]:
-            raise ImageError(labelled.one_image(lonely))
+    def verify_labels(cls, samples: Sequence[Sample]) -> None:
+        if odd := next((each for each in samples if len(each.target.classes) != 1), None):
+            raise ImageError(
+                f"{odd.id} has {len(odd.target.classes)} labels, and this check needs one an "
+                "image; use `multilabel`"
+            )
 
     def predict(
-        self, train: torch.Tensor, classes: torch.Tensor, queries: torch.Tensor | None
+        self,
+        train: torch.Tensor,
+        classes: torch.Tensor,
+        queries: torch.Tensor | None,
+        groups: torch.Tensor,
     ) -> torch.Tensor:
-        """Each query's class; without queries, each training row's, from the other rows."""
+        """Each query's class; without queries, each training row's, from the other groups."""
         raise NotImplementedError
 
     def start(self) -> None:
@@ -86,16 +84,18 @@ class ClassificationTask(LabelledTask[C]):
 
     def measure(self) -> Measurement:
         self.names = sorted(set(map(self.label_of, self.kept)))
-        # By id: the order of arrival depends on the model's other checks, and folds must not.
-        train = sorted(filter(self.learns_from, self.kept), key=lambda sample: sample.id)
+        train, device = [*filter(self.learns_from, self.kept)], self.model.device
         found = self.predict(
             self._embeddings(self.store, train),
-            torch.from_numpy(self._numbers(train)).to(self.model.device),
-            self._embeddings(self.store, self.queries) if self.options.train else None,
+            torch.from_numpy(self._numbers(train)).to(device),
+            None if self.cross_validated else self._embeddings(self.store, self.queries),
+            torch.tensor([self.groups[sample.id] for sample in train], device=device),
         )
-        said = dict(zip(self.queries if self.options.train else train, found.tolist(), strict=True))
-        predicted = np.array([said[sample] for sample in self.queries])
-        score = task_scores.accuracy(self._numbers(self.queries), predicted, len(self.names))
+        predicted = found.cpu().numpy()
+        groups = np.array([self.groups[sample.id] for sample in self.queries])
+        score = task_scores.accuracy(
+            self._numbers(self.queries), predicted, len(self.names), groups
+        )
         return Measurement(score, (predicted, self.store), {})
 
     def examples(self, own: Measurement, teachers: Measurement | None) -> Iterator[Example]:
@@ -116,7 +116,10 @@ class ClassificationTask(LabelledTask[C]):
             for who, measured in models.items():
                 predicted, store = measured.predictions
                 name = self.names[predicted[index]]
-                others = (s for s in self.kept if self.learns_from(s) and s is not query)
+                group = self.groups[query.id]
+                others = (
+                    s for s in self.kept if self.learns_from(s) and self.groups[s.id] != group
+                )
                 alike = [sample for sample in others if self.label_of(sample) == name]
                 embeddings = unit(self._embeddings(store, [query, *alike]))
                 order = (embeddings[1:] @ embeddings[0]).argsort(descending=True)

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import Field
 
+from vitcheck.checks.base.check import Batch
 from vitcheck.core.options import Text
-from vitcheck.core.text import counted, listed
-from vitcheck.data.datasets import Sample
+from vitcheck.core.spec import Probe
+from vitcheck.core.text import counted
+from vitcheck.data import datasets
+from vitcheck.data.datasets import Sample, TargetKind
+from vitcheck.data.datasets.usable import Usable, usable
+from vitcheck.data.duplicates import Fingerprint
 from vitcheck.errors import ImageError, ModelError, UsageError
 from vitcheck.metrics import task_scores
 from vitcheck.metrics.task_scores import TaskScore
-from vitcheck.results import ClassScore, Evidence, Example, Result
+from vitcheck.results import ClassScore, Evidence, Example, Result, Score
 from vitcheck.scoring.cards import score_of
 from vitcheck.scoring.gain import gain
 from vitcheck.scoring.metric import Metric
@@ -32,15 +39,30 @@ _NAMED = 3
 
 class LabelledOptions(TaskOptions):
     folder: Text
-    """The labelled images to score."""
+    """The data set to score: a folder, a YAML or COCO file, or a table."""
     train: Text | None = None
-    """A folder of the same form to learn from. Without one, `folder` is cross-validated."""
+    """A data set to learn from. By default `folder`'s training split, or else cross-validation."""
+    label: Text | None = None
+    """A table's column of classes, where several could serve."""
+    by: Text | None = None
+    """Another column of a table. The score is also given for each of its values."""
+    max_images: Annotated[int, Field(ge=2)] | None = None
+    """A larger split gives a seeded, stratified sample of this size."""
+    skip_unreadable: bool = False
+    """A few images that cannot be read are left out and named, and are no error."""
     teacher: Text | None = None
     """By default the model of the `teacher` check, if there is one."""
     min_retention: Annotated[float, Field(ge=0, le=10)] | None = None
     """An absolute floor on `(student - chance) / (teacher - chance)`."""
     min_gain: Annotated[float, Field(ge=-10, le=10)] | None = None
     """An absolute floor on `(student - untrained) / (teacher - untrained)`."""
+
+    def limits(self) -> dict[str, float]:
+        return {name: limit for name, limit in super().limits().items() if name != "max_images"}
+
+    def request(self) -> datasets.Request:
+        known = {field.name for field in fields(datasets.Request)}
+        return datasets.Request(**{name: value for name, value in self if name in known})
 
     def relative_floors(self) -> list[str]:
         """The stated floors that are shares of the teacher's score."""
@@ -85,33 +107,14 @@ def relative_metrics(title: str, key: str) -> tuple[Metric, ...]:
     )
 
 
-def verify_classes(classes: Mapping[Sample, Collection[str]], hint: str = "") -> None:
-    """Raise `ImageError` unless each image, given its classes, could be predicted correctly."""
-    scored = [sample for sample in classes if sample.split == "val"]
-    known = {name for sample in classes if sample.split == "train" for name in classes[sample]}
-    asked = Counter(name for sample in scored for name in classes[sample])
-    if len(scored) < len(classes):
-        if missing := [name for name in asked if name not in known]:
-            raise ImageError(
-                f"the class {listed(map(repr, missing))} is missing from `train`, so it could "
-                f"never be predicted{hint}"
-            )
-    elif lonely := [name for name, size in asked.items() if size < 2]:
-        raise ImageError(f"{one_image(lonely)}{hint}")
-    if len(asked) < 2:
-        raise ImageError(f"`folder` needs at least two classes, and has {len(asked)}")
-    if len(scored) < 2:
-        raise ImageError("`folder` needs at least two images, and has one")
-
-
-def one_image(classes: Iterable[str]) -> str:
-    return f"the class {listed(map(repr, classes))} has one image to learn from; each needs two"
-
-
 class LabelledTask(Task[L]):
     """Scores one model on labelled samples. Its teacher is scored apart, once for all students."""
 
     scores_teacher = True
+    targets: ClassVar[TargetKind]
+    """What it needs of a data set."""
+    one_class: ClassVar[bool] = False
+    """Each image is in exactly one class, and its score is a hit or a miss."""
     score_name: ClassVar[str]
     """The first metric, as a sentence spells it."""
     class_score_name: ClassVar[str]
@@ -120,6 +123,17 @@ class LabelledTask(Task[L]):
 
     names: Sequence[str]
     """The classes, in the order of their numbers."""
+
+    @classmethod
+    def choose(cls, options: L, given: tuple[Probe, ...], base: Path) -> tuple[Probe, ...]:
+        samples = datasets.read(options.request(), base, cls.targets).samples
+        cls.verify_labels(samples)
+        usable(samples, cls.targets, one_class=cls.one_class)
+        return samples
+
+    @classmethod
+    def verify_labels(cls, samples: Sequence[Sample]) -> None:
+        """Raise `ImageError` if it cannot take these labels. No model has loaded yet."""
 
     @classmethod
     def teacher_of(cls, options: L, checks: Mapping[str, Mapping[str, Any]]) -> str | None:
@@ -138,14 +152,14 @@ class LabelledTask(Task[L]):
         given = (*self.spec.probes, *self.spec.copies)
         self.samples = {each.id: each for each in given if isinstance(each, Sample)}
         self.remarks: list[str] = []
+        self.cross_validated = all(sample.split == "val" for sample in self.samples.values())
+        """There is no split to learn from. One of `groups` must then be held out as a whole."""
+        self._fingerprints: dict[str, Fingerprint] = {}
 
-    def label_of(self, sample: Sample) -> Hashable:
-        """What two copies of a photo must agree on."""
-        raise NotImplementedError
-
-    def verify(self, samples: Sequence[Sample]) -> None:
-        """Raise `ImageError` if these images' classes cannot be learnt."""
-        raise NotImplementedError
+    def feed(self, batch: Batch) -> Iterable[Result]:
+        for probe, image in zip(batch.probes, batch.images, strict=True):
+            self._fingerprints[probe.id] = image.fingerprint
+        return super().feed(batch)
 
     def measure(self) -> Measurement:
         """The model on the samples of `queries`."""
@@ -155,48 +169,70 @@ class LabelledTask(Task[L]):
         raise NotImplementedError
 
     def basis(self) -> dict[str, Any]:
-        return {"train": True} if self.options.train else {}
+        return {} if self.cross_validated else {"train": True}
 
     @functools.cached_property
-    def kept(self) -> list[Sample]:
-        """The samples that were read and are no copy, in the order seen."""
-        return [self.samples[name] for name in self.digests]
+    def usable(self) -> Usable:
+        """Known once every image has been seen."""
+        return usable(
+            [self.samples[name] for name in sorted(self.digests)],
+            self.targets,
+            one_class=self.one_class,
+            copies={self.samples[a.id]: self.samples[b.id] for a, b in self.spec.copies.items()},
+            fingerprints=self._fingerprints,
+        )
 
     @property
+    def kept(self) -> Sequence[Sample]:
+        """The samples to learn from or to score, in the order of their ids."""
+        return self.usable.samples
+
+    @property
+    def groups(self) -> Mapping[str, int]:
+        """By id, a number that near-copies share."""
+        return self.usable.groups
+
+    @functools.cached_property
     def queries(self) -> list[Sample]:
         return [sample for sample in self.kept if sample.split == "val"]
 
     def learns_from(self, sample: Sample) -> bool:
-        return sample.split == "train" or not self.options.train
-
-    @property
-    def _copies(self) -> list[str]:
-        return [f"{copy.id} = {first.id}" for copy, first in self.spec.copies.items()]
+        return sample.split == "train" or self.cross_validated
 
     def finish(self) -> Iterable[Result]:
-        for pair in self.spec.copies.items():
-            copy, first = (self.samples[probe.id] for probe in pair)
-            both = f"{first.path} and {copy.path}"
-            if first.split != copy.split:
-                raise ImageError(
-                    f"the same photo is in both splits, which inflates the score: {both}; "
-                    "remove one"
-                )
-            if self.label_of(first) != self.label_of(copy):
-                where = "has two different masks" if copy.target.mask else "is in two classes"
-                raise ImageError(f"the same photo {where}: {both}; remove one")
         try:
             if self.finite:
-                self.verify(self.kept)
+                self.remarks += self.usable.remarks
         except ImageError as error:
-            once = f". Copies count once: {listed(self._copies, _NAMED)}" if self._copies else ""
-            return [self.result(None, "error", f"{error}{once}", reason="too_few_images")]
+            return [self.result(None, "error", str(error), reason="too_few_images")]
         return super().finish()
+
+    def put(self, name: str, score: Score) -> None:
+        super().put(name, self._by_picture(score))
+
+    def _by_picture(self, score: Score) -> Score:
+        """Near-copies give one value, since a test takes its values for independent."""
+        members = defaultdict(list)
+        for name in score.per_image:
+            members[self.groups[name]].append(name)
+        if len(members) == len(score.per_image):
+            return score
+        values = {
+            names[0]: fmean(score.per_image[name] for name in names) for names in members.values()
+        }
+        return task_scores.mean(values, hits=self.one_class)
+
+    def _of_pictures(self, measured: Measurement) -> TaskScore:
+        found = self._by_picture(measured.score.by_image([sample.id for sample in self.queries]))
+        return replace(
+            measured.score, overall=found, per_image=np.array([*found.per_image.values()])
+        )
 
     def compute(self) -> None:
         metric, own = self.metrics[0].name, self.measure()
-        self.measurement = own
-        self.put(metric, score := own.score.by_image([sample.id for sample in self.queries]))
+        pictures = self._of_pictures(own)
+        self.measurement = replace(own, score=replace(own.score, overall=pictures.overall))
+        self.put(metric, score := pictures.overall)
         self.exact |= {"chance": own.score.chance, **own.figures}
         self.teachers: Measurement | None = None
         self.retention = None
@@ -208,9 +244,8 @@ class LabelledTask(Task[L]):
                 f"the teacher ({self.spec.teacher}) cannot be used: {taught.result.finding}"
             )
         self.exact |= self.teachers.score.overall.metrics(f"teacher_{metric}")
-        self.retention = task_scores.retention(
-            own.score, self.teachers.score, hits=self.unit == "image"
-        )
+        theirs = self._of_pictures(self.teachers)
+        self.retention = task_scores.retention(pictures, theirs, hits=self.one_class)
         if self.retention:
             self.exact |= self.retention.metrics("retention")
         random = self.references.get("untrained")
@@ -239,11 +274,8 @@ class LabelledTask(Task[L]):
             )
             verdict = verdict.overruled("error", "teacher_error", why)
             update.pop("finding", None)
-        if copies := self._copies:
-            count = counted(len(copies), "repeated image")
-            caveat = f"{self.spec.name} left out {count} ({listed(copies, _NAMED)})"
-            update["caveat"] = "; ".join(filter(None, (verdict.caveat, caveat)))
-            causes.append(f"Copies count once: {listed(copies)}.")
+        if told := self.usable.caveat:
+            update["caveat"] = "; ".join(filter(None, (verdict.caveat, told)))
         return verdict.model_copy(update=update | {"causes": tuple(causes)})
 
     def _scores(self, own: TaskScore) -> Iterator[str]:
@@ -251,7 +283,7 @@ class LabelledTask(Task[L]):
         learnt = f"fitted on {len(self.kept) - count:,} others"
         yield (
             f"Its {self.score_name} is {own.overall} on {counted(count, 'image')}, "
-            f"{learnt if self.options.train else 'cross-validated'}; chance is {own.chance:.3f}."
+            f"{'cross-validated' if self.cross_validated else learnt}; chance is {own.chance:.3f}."
         )
         if self.teachers:
             yield f"The teacher scores {self.teachers.score.overall}" + (

@@ -1,0 +1,141 @@
+"""Which samples can be learnt from and scored honestly, once their pictures are known."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from vitcheck.core.text import counted, listed
+from vitcheck.data import duplicates
+from vitcheck.data.datasets import describe
+from vitcheck.data.datasets.sample import LeftOut, Sample, TargetKind
+from vitcheck.data.duplicates import Fingerprint
+from vitcheck.errors import ImageError
+
+_NAMED = 3
+_LEAKED = "also in train, or nearly"
+
+
+@dataclass(frozen=True)
+class Usable:
+    samples: tuple[Sample, ...]
+    groups: Mapping[str, int]
+    """By id, a number that near-copies share."""
+    rare: frozenset[str]
+    """The classes that are too rare to learn, and so are not scored."""
+    remarks: tuple[str, ...]
+    caveat: str
+    """The same in short, as a clause."""
+
+
+def usable(
+    samples: Sequence[Sample],
+    kind: TargetKind,
+    *,
+    one_class: bool,
+    copies: Mapping[Sample, Sample] | None = None,
+    fingerprints: Mapping[str, Fingerprint] | None = None,
+) -> Usable:
+    """Raise `ImageError` if no score would be left.
+
+    `copies` has, for each copy that is not among `samples`, its original. With `one_class`, the
+    images of a rare class are left out.
+    """
+    has_train = any(sample.split == "train" for sample in (*samples, *(copies or ())))
+    repeated, why = _of_copies(copies or {}, kind)
+    groups = _groups(samples, fingerprints)
+    learnt = {
+        groups[each.id] for each in samples if each.split == "train" or why.get(each) == _LEAKED
+    }
+    why |= {each: _LEAKED for each in samples if each.split == "val" and groups[each.id] in learnt}
+    kept = [sample for sample in samples if sample not in why]
+    pictures = defaultdict(set)
+    for sample in kept:
+        if sample.split == "train" or not has_train:
+            for name in _classes(sample, kind):
+                pictures[name].add(groups[sample.id])
+    asked = {name for each in kept if each.split == "val" for name in _classes(each, kind)}
+    rare = frozenset(name for name in asked if len(pictures[name]) < (1 if has_train else 2))
+    if one_class:
+        kept = [sample for sample in kept if rare.isdisjoint(sample.target.classes)]
+    scored = [groups[sample.id] for sample in kept if sample.split == "val"]
+
+    left_out = [LeftOut(sample.id, cause) for sample, cause in why.items()]
+    told: dict[str, str] = {}
+    if repeated:
+        count = counted(len(repeated), "repeated image")
+        told[f"left out {count} ({listed(repeated, _NAMED)})"] = (
+            f"Copies count once: {listed(repeated)}."
+        )
+    if left_out:
+        clause = describe(left_out, _NAMED).removeprefix("Left out: ").removesuffix(".")
+        told[f"left out {clause}"] = describe(left_out)
+    if rare:
+        cause = "missing from train" if has_train else "with only one picture"
+        names = [repr(name) for name in sorted(rare)]
+        told[f"left out {counted(len(rare), 'class')} {cause} ({listed(names, _NAMED)})"] = (
+            f"Left out as too rare to learn: {counted(len(rare), 'class')} {cause} "
+            f"({listed(names, 20)})."
+        )
+    if len(set(scored)) < len(scored):
+        count = f"{len(scored):,} images as {counted(len(set(scored)), 'picture')}"
+        told[f"counted {count}, since the others are near-copies"] = (
+            f"Near-copies are held out together and count once, which takes {count}."
+        )
+    fewest = 2 if one_class or kind == "masks" else 1
+    if len(asked - rare) < fewest or len(set(scored)) < 2:
+        lacks = (
+            "two images" if len(set(scored)) < 2 <= len(asked - rare) else counted(fewest, "class")
+        )
+        raise ImageError(
+            " ".join(
+                [f"no labelled score is left: it needs at least {lacks} to score.", *told.values()]
+            )
+        )
+    caveat = f"the labelled scores {' and '.join(told)}" if told else ""
+    return Usable(tuple(kept), {s.id: groups[s.id] for s in kept}, rare, (*told.values(),), caveat)
+
+
+def _of_copies(
+    copies: Mapping[Sample, Sample], kind: TargetKind
+) -> tuple[list[str], dict[Sample, str]]:
+    """The copies that merely repeat an image, and why each other one, or its original, must go."""
+    repeated, why = [], {}
+    for copy, first in copies.items():
+        if copy.split != first.split:
+            why[copy if copy.split == "val" else first] = _LEAKED
+        elif _labels(copy, kind) != _labels(first, kind):
+            cause = "in two classes" if kind == "classes" else f"with different {kind}"
+            why |= dict.fromkeys((first, copy), f"the same photo {cause}")
+        else:
+            repeated.append(f"{copy.id} = {first.id}")
+    return repeated, why
+
+
+def _groups(
+    samples: Sequence[Sample], fingerprints: Mapping[str, Fingerprint] | None
+) -> dict[str, int]:
+    # Training images come first, so that each scored one is compared with them.
+    ids = [each.id for each in sorted(samples, key=lambda each: (each.split == "val", each.id))]
+    if not fingerprints:
+        return {name: number for number, name in enumerate(ids)}
+    return dict(zip(ids, duplicates.near_copies(tuple(fingerprints[i] for i in ids)), strict=True))
+
+
+def _classes(sample: Sample, kind: TargetKind) -> set[str]:
+    target = sample.target
+    if kind == "masks":
+        assert sample.origin and sample.origin.masks and target.mask
+        return sample.origin.masks.classes_in(target.mask)
+    if kind == "boxes":
+        return {box.label for box in target.boxes or () if not box.ignored}
+    return set(target.classes)
+
+
+def _labels(sample: Sample, kind: TargetKind) -> Hashable:
+    """What two copies of a photo must agree on."""
+    if kind == "masks":
+        assert sample.origin and sample.origin.masks and sample.target.mask
+        return sample.origin.masks.masks[sample.target.mask].digest
+    return frozenset(sample.target.boxes or ()), sample.target.classes
