@@ -221,8 +221,6 @@ def test_near_copies_of_training_images_are_not_scored(project):
     result = run(project, "knn", {**SPLITS, "min_accuracy": 0})
     assert len(result.per_image["accuracy"]) == 30 + 7
     assert "5 images, also in train" in result.caveat
-        len(result.per_image["accuracy"]) == 30 + 7 and "5 images, also in train" in result.caveat
-    )
     frames(Path("first"), [0])
     frames(Path("second"), [2])
     result = run(project, "knn", {"folder": "second", "train": "first", "min_accuracy": 0})
