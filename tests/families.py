@@ -345,6 +345,114 @@ HF = {
 }
 
 
+def hf_whole(kind, config, read, folder, *, own):
+    """`read` gives the backbone's last map, and `own` names the model's outputs."""
+    architecture = getattr(transformers, kind)
+    module = randomise(architecture(architecture.config_class(**config)))
+    module.save_pretrained(folder)
+
+    def output(batch):
+        return [module(pixel_values=batch)[name] for name in own]
+
+    def expected(batch):
+        return read(module, batch) | {"others": dict(zip(own, output(batch), strict=True))}
+
+    return Family(f"hf:{folder}", {"size": 64}, module, expected, output)
+
+
+def inside(name, pick, extra=0):
+    """The output of the part `name`, as `pick` finds it."""
+
+    def read(module, batch):
+        seen = []
+        with module.get_submodule(name).register_forward_hook(lambda *call: seen.append(call[2])):
+            module(batch)
+        return tokens(pick(seen[0]), extra)
+
+    return read
+
+
+def last_state(found):
+    return found.last_hidden_state
+
+
+RESNET = {"model_type": "resnet", "embedding_size": 8, "layer_type": "basic", "depths": [1] * 3}
+RESNET |= {"hidden_sizes": [8, 16, 16], "out_indices": [1, 2, 3]}
+DETR = {
+    "backbone_config": RESNET,
+    "d_model": 32,
+    "num_queries": 12,
+    "num_labels": 3,
+    **{f"{side}_layers": 1 for side in ("encoder", "decoder")},
+    **{f"{side}_attention_heads": 2 for side in ("encoder", "decoder")},
+    **{f"{side}_ffn_dim": 16 for side in ("encoder", "decoder")},
+}
+RT_DETR = DETR | {
+    "encoder_in_channels": [8, 16, 16],
+    "decoder_in_channels": [32] * 3,
+    "encoder_hidden_dim": 32,
+    "feat_strides": [4, 8, 16],
+}
+DEPTH = {
+    "backbone_config": VIT
+    | {"model_type": "dinov2", "out_indices": [1, 2], "reshape_hidden_states": False},
+    "patch_size": 16,
+    "reassemble_hidden_size": 32,
+    "reassemble_factors": [2, 1],
+    "neck_hidden_sizes": [8, 8],
+    "fusion_hidden_size": 16,
+    "head_hidden_size": 16,
+}
+BOXES = ("logits", "pred_boxes")
+HF |= {
+    "detr": partial(
+        hf_whole,
+        "DetrForObjectDetection",
+        DETR,
+        inside("model.backbone.model.encoder", last_state),
+        own=BOXES,
+    ),
+    "rt-detr": partial(
+        hf_whole,
+        "RTDetrForObjectDetection",
+        RT_DETR,
+        inside("model.backbone.model.encoder", last_state),
+        own=BOXES,
+    ),
+    "yolos": partial(
+        hf_whole,
+        "YolosForObjectDetection",
+        VIT | {"image_size": [64, 64], "num_detection_tokens": 6},
+        inside("vit", lambda found: found.last_hidden_state[:, :-6], 1),
+        own=BOXES,
+    ),
+    "segformer-segmenter": partial(
+        hf_whole,
+        "SegformerForSemanticSegmentation",
+        PYRAMID | {"decoder_hidden_size": 8},
+        inside("segformer", last_state),
+        own=("logits",),
+    ),
+    "depth-anything": partial(
+        hf_whole,
+        "DepthAnythingForDepthEstimation",
+        DEPTH,
+        inside("backbone", lambda found: found.feature_maps[-1], 1),
+        own=("predicted_depth",),
+    ),
+    "clip-projection": partial(
+        hf_whole,
+        "CLIPVisionModelWithProjection",
+        VIT,
+        lambda module, batch: (
+            tokens((found := module.vision_model(batch)).last_hidden_state, 1)
+            | {"cls": found.pooler_output}
+        ),
+        own=("image_embeds",),
+    ),
+}
+
+
 def from_timm(name, args, read, folder, *, size=None, stride=None, pooled=False):
     """`read` gives the features and CLS token from the model and a batch."""
     module = randomise(timm.create_model(name, **args))
@@ -481,9 +589,32 @@ def torchvision_vit(folder):
     )
 
 
+def torchvision_whole(name, args, part, folder):
+    module = randomise(torchvision.models.get_model(name, weights_backbone=None, **args))
+
+    def others(batch):
+        found = module(batch)
+        return (
+            {k: [own[k] for own in found] for k in found[0]} if isinstance(found, list) else found
+        )
+
+    return Family(
+        f"torchvision:{name}",
+        {"args": args, "size": 64, **checkpoint(module, folder)},
+        module,
+        lambda batch: node(part)(module, batch) | {"others": others(batch)},
+        lambda batch: [value[0] for value in others(batch).values()],
+    )
+
+
+FEW_BOXES = {"num_classes": 3, "min_size": 64, "max_size": 64, "rpn_post_nms_top_n_test": 10}
 RENORMALISED = {"transform_input": True, "init_weights": False}
 TORCHVISION = {
     "vit": torchvision_vit,
+    "faster-rcnn": partial(
+        torchvision_whole, "fasterrcnn_mobilenet_v3_large_320_fpn", FEW_BOXES, "backbone.body.16"
+    ),
+    "lraspp": partial(torchvision_whole, "lraspp_mobilenet_v3_large", {}, "backbone.16"),
     "resnet": partial(from_torchvision, "resnet18", {}, node("layer4"), size=56, stride=32),
     "mobilenet": partial(
         from_torchvision, "mobilenet_v3_small", {}, node("features"), size=56, stride=32

@@ -21,8 +21,9 @@ Reason = Literal[
     "unreadable_image", "damaged_golden", "model_error", "teacher_error", "check_error",  # error
 ]  # fmt: skip
 NoteReason = Literal[
-    "checkpoint", "assumed_preprocessing", "size", "own_size", "precision", "image", "model"
-]
+    "checkpoint", "assumed_preprocessing", "size", "own_size", "precision", "image", "model",
+    "not_checked",
+]  # fmt: skip
 
 Role = Literal["student", "teacher", "baseline", "untrained"]
 GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")

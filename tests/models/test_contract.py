@@ -1,17 +1,21 @@
 """Every family of every source, held to its library's own outputs and preprocessing."""
 
-import re
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 import families
 import pytest
 import torch
 from PIL import Image
 
+import vitcheck
+from vitcheck.checks.diagnosis import canary
 from vitcheck.core.registry import SOURCES
 from vitcheck.core.spec import ModelSpec
 from vitcheck.data import images
 from vitcheck.models.loading import open_model
+from vitcheck.reports import summary
+from vitcheck.runner import Runner, Settings, plan
 
 PARTS = ("features", "cls", "logits")
 TAKES_BGR = {"hf:mobilevit"}
@@ -41,6 +45,12 @@ def _no_gradients():
 
 def assert_same_outputs(family, model, batch):
     ours, theirs = model.forward(batch, "fp32"), family.expected(batch)
+    others = theirs.pop("others", {})
+    assert ("outputs" in ours.kinds) == bool(others)
+    for name, values in others.items():
+        torch.testing.assert_close(
+            [own[name] for own in ours.others], list(values), check_dtype=False
+        )
     assert {part for part in PARTS if getattr(ours, part) is not None} == theirs.keys()
     for part, value in theirs.items():
         assert not torch.equal(value[0], value[1]), "the library's output ignores its input"
@@ -91,32 +101,53 @@ def zeroed(weight):
     weight.copy_(kept)
 
 
-def test_zeroing_a_weight_that_the_library_uses_changes_our_outputs(pair, tmp_path):
+def judged(model, folder, mode="run"):
+    """The report of the default golden checks on a loaded model."""
+    entry = {"source": model.spec.source, "checks": {"health": False}}
+    suite = vitcheck.make_suite(
+        {"images": ["sample:chelsea"], "models": {"model": entry}}, base=folder
+    )
+    settings = Settings(mode=mode, device="cpu", opener=lambda *_: nullcontext(replace(model)))
+    with Runner([suite], plan(suite, recording=mode == "record"), settings) as runner:
+        return runner.run()
+
+
+def test_zeroing_a_weight_that_the_library_uses_fails_the_default_goldens(pair, tmp_path):
     name, family, model = pair
-    batch = noise(model.recipe.size, model.recipe.size, 1)
+    batch, held = model.canary_input(model.recipe), dict(model.network.module.named_parameters())
+    golden = canary.capture(model.canary) | canary.capture_others(model.canary, model.recipe.shape)
+    assert judged(model, tmp_path, "record").ok
+    sound = judged(model, tmp_path)
+    assert sound.ok
 
-    def ours(model):
-        raw = model.network.forward(model.network.module, batch)
-        return torch.cat([value.flatten() for value in raw.values()])
-
-    def theirs():
-        return torch.cat([value.flatten() for value in family.output(batch)])
-
-    def ours_without(key):
+    @contextmanager
+    def without(key):
         if name.startswith("onnx"):
             with zeroed(family.module.get_parameter(key)):
                 families.export(family.module, tmp_path / "zeroed.onnx")
-            return ours(load(f"onnx:{tmp_path / 'zeroed.onnx'}", **family.keys))
-        with zeroed(held.get(key, torch.empty(0))):
-            return ours(model)
+            yield load(f"onnx:{tmp_path / 'zeroed.onnx'}", **family.keys)
+        else:
+            with zeroed(held.get(key, torch.empty(0))):
+                yield replace(model)
 
-    held = dict(model.network.module.named_parameters())
-    our_before, their_before = ours(model), theirs()
-    not_checked = re.findall(r"\w+", " ".join(n for n in model.notes if "not checked" in n))
+    def canary_fails(changed):
+        """It is a tenth of the cost of a run, which compares the same numbers with this limit."""
+        errors = canary.errors(changed.canary, golden)
+        errors |= canary.output_errors(changed.canary, golden, canary.LIMITS["exact"])
+        return max(errors.values()) > canary.LIMITS["exact"]
+
+    before, confirmed = family.output(batch), False
     weights = list(family.module.named_parameters())
     if sum(weight.numel() for _, weight in weights) > 1e6 or len(weights) > 120:
         weights = weights[:2] + weights[-10:]  # a misread loses one end of a network
-    for key, weight in weights:
-        if torch.equal(ours_without(key), our_before) and key.split(".")[0] not in not_checked:
-            with zeroed(weight):
-                assert torch.allclose(theirs(), their_before, atol=1e-6), key
+    for key, weight in reversed(weights):
+        with without(key) as changed:
+            if canary_fails(changed):
+                confirmed = confirmed or judged(changed, tmp_path).exit_code == 1
+                assert confirmed, key
+                continue
+        if key.split(".")[0] not in summary.headline(sound):
+            with zeroed(weight):  # so it must move the library's own output by little or nothing
+                for new, old in zip(family.output(batch), before, strict=True):
+                    assert (new - old).float().norm() <= 3e-3 * old.float().norm(), key
+    assert confirmed

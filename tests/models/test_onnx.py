@@ -1,5 +1,7 @@
 import warnings
+from pathlib import Path
 
+import detector
 import onnx
 import pytest
 import tiny
@@ -7,6 +9,9 @@ import torch
 from onnxruntime.quantization import quantize_dynamic
 
 import vitcheck
+from vitcheck.reports import summary
+
+DETECTOR = f"python:{Path(detector.__file__).as_posix()}:build"
 
 
 class Outputs(torch.nn.Module):
@@ -134,7 +139,7 @@ def bare(path, shape, pick=lambda images: images):
         (lambda path: bare(path, (1, 3, 64, 48)), "takes 64x48 px only"),
         (lambda path: export_tiny(path, dynamic_axes={"images": {3: "width"}}), "both sides fixed"),
         (lambda path: bare(path, (1, 3, 32, 32)), "takes 32 px only"),
-        (lambda path: bare(path, (1, 3, 64, 64), lambda x: x.mean((2, 3))), "{logits: output}"),
+        (lambda path: bare(path, (1, 3, 64, 64), lambda x: x.mean((2, 3))), "no classifier head"),
     ],
 )
 def test_a_bad_file_is_an_error_that_says_why(project, make, words):
@@ -180,3 +185,63 @@ def test_dinov2_passes_when_exported_well_and_fails_with_a_wrong_position_resize
     results = vitcheck.record(suite).results
     statuses = {name: {r.status for r in results if r.model == name} for name in copies}
     assert statuses == {"good": {"pass"}, "wrong": {"fail"}, "int8": {"fail"}, "declared": {"pass"}}
+
+
+def copy_of(project, original, **keys):
+    """The report on `model.onnx` under the default checks."""
+    copy = {"source": "onnx:../model.onnx", "golden_of": "tiny", **keys}
+    models = {"tiny": original, "copy": copy}
+    models = {name: entry | {"checks": {"health": False}} for name, entry in models.items()}
+    assert vitcheck.record(project.write(models=models, checks=None), k="tiny::").ok
+    return vitcheck.run(project.suite, k="copy")
+
+
+@pytest.mark.parametrize("name", ["output", "usual"])
+@pytest.mark.parametrize(("role", "check"), [("logits", "topk"), ("cls_token", "features")])
+def test_an_export_of_one_vector_is_checked_on_it_with_no_caveat(project, role, check, name):
+    names = [role if name == "usual" else name]
+    export(tiny.build(), lambda outputs: outputs[role], "model.onnx", names)
+    report = copy_of(project, {"source": project.tiny})
+    assert summary.verdict(report) == "Passed" and {r.check for r in report.results} == {check}
+    export(tiny.build(fault="nudge"), lambda outputs: outputs[role], "model.onnx", names)
+    assert copy_of(project, {"source": project.tiny}).exit_code == 1
+
+
+def test_an_export_of_the_pooled_map_is_held_to_the_mean_patch(project):
+    original = {"source": DETECTOR, "args": {"form": "depth"}}
+    for pool, code in ((torch.mean, 0), (torch.amax, 1)):
+        pick = lambda outputs, pool=pool: pool(outputs["features"], (2, 3))  # noqa: E731
+        export(detector.build("depth"), pick, "model.onnx", ["embedding"])
+        assert copy_of(project, original).exit_code == code
+
+
+def test_an_export_that_shares_no_output_is_an_error(project):
+    export(tiny.build(), lambda outputs: outputs["logits"][:, :3], "model.onnx", ["scores"])
+    report = copy_of(project, {"source": project.tiny})
+    assert report.exit_code == 2 and "{logits: scores}" in report.results[0].message
+
+
+@pytest.mark.parametrize(
+    ("form", "pick", "names"),
+    [
+        ("anchors", lambda found: found, ["output0"]),
+        ("depth", lambda found: found["depth"], ["output"]),
+    ],
+)
+def test_a_whole_models_export_is_held_to_its_outputs(project, form, pick, names):
+    original = {"source": DETECTOR, "args": {"form": form}}
+    export(detector.build(form), pick, "model.onnx", names)
+    assert summary.verdict(copy_of(project, original)) == "Passed"
+    export(detector.build(form, scaled="neck", by=1.02), pick, "model.onnx", names)
+    assert copy_of(project, original).exit_code == 1
+
+
+def test_an_export_may_give_any_number_of_detections(project):
+    class Found(torch.nn.Module):
+        def forward(self, images):
+            rows = images[0, 0, ::4, :4]
+            return rows[rows[:, 0] > rows.mean()]
+
+    export(Found(), lambda boxes: boxes, "model.onnx", ["boxes"])
+    suite = project.write({"source": "onnx:../model.onnx"}, checks=["outputs"])
+    assert vitcheck.record(suite).ok and vitcheck.run(suite, batch_size=1).counts["pass"] == 2

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from vitcheck.checks.base.check import rows_of
 from vitcheck.checks.base.golden import (
@@ -23,9 +22,6 @@ from vitcheck.metrics.basics import relative_error
 from vitcheck.pictures import maps
 from vitcheck.results import Evidence, PatchDeviation, Result
 from vitcheck.scoring.metric import Metric
-
-CANARY_ALWAYS_UP_TO = 448
-"""Past this size a pass costs seconds, so the canary runs only where the photos' limits widen."""
 
 
 class FeaturesOptions(Options):
@@ -59,9 +55,17 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
         "quantized": {"max_error": 0.5, "max_patch_error": 2.5, "max_cls_error": 0.4},
     }
 
+    @classmethod
+    def applies_to(cls, kinds: Collection[str]) -> bool:
+        """Where there are logits and no grid, `topk`'s canary covers the CLS token."""
+        return "features" in kinds or ("cls_token" in kinds and "logits" not in kinds)
+
     def capture(self, outputs: Outputs) -> list[GoldenData]:
-        values, scale = sketch.quantise(sketch.of_patches(outputs.patches))
-        arrays = {"patches": values, "scale": scale}
+        arrays = {}
+        if outputs.features is not None:
+            arrays["patches"], arrays["scale"] = sketch.quantise(
+                sketch.of_patches(outputs.features)
+            )
         if outputs.cls is not None:
             arrays["cls"] = sketch.project(outputs.cls, sketch.VECTOR_WIDTH)
         return unstacked(arrays)
@@ -77,28 +81,28 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
     def measure(
         self, outputs: Outputs, cases: Sequence[GoldenComparison]
     ) -> list[dict[str, float]]:
-        new, golden = self._sketches(outputs, cases)
-        columns = {
-            "error": relative_error(new.flatten(1), golden.flatten(1)),
-            "patch_error": sketch.patch_errors(new, golden).amax(1),
-        }
-        if outputs.cls is not None and all("cls" in case.arrays for case in cases):
-            stored = stacked([case.arrays for case in cases], ["cls"], new.device)["cls"]
-            columns["cls_error"] = relative_error(
-                sketch.project(outputs.cls, sketch.VECTOR_WIDTH), stored
-            )
+        columns, stored = {}, [case.arrays for case in cases]
+        if outputs.features is not None:
+            new, golden = self._sketches(outputs, cases)
+            columns["error"] = relative_error(new.flatten(1), golden.flatten(1))
+            columns["patch_error"] = sketch.patch_errors(new, golden).amax(1)
+        if (cls := outputs.cls) is not None and all("cls" in arrays for arrays in stored):
+            golden = stacked(stored, ["cls"], cls.device)["cls"]
+            columns["cls_error"] = relative_error(sketch.project(cls, sketch.VECTOR_WIDTH), golden)
+        elif cls is not None and outputs.features is None:  # an export of the pooled map
+            patches = stacked(stored, ("patches", "scale"), cls.device)
+            golden = (patches["patches"] * patches["scale"]).mean(1)
+            new = sketch.project(cls, golden.shape[1])
+            alike = new.shape == golden.shape
+            columns["cls_error"] = relative_error(new, golden) if alike else new[:, 0] + torch.inf
         rows = rows_of(columns)
         for metrics, case in zip(rows, cases, strict=True):
-            if (
-                math.prod(self.model.recipe.shape) <= CANARY_ALWAYS_UP_TO**2
-                or case.level != "exact"
-                or self.options.limits()
-            ):
+            if self.needs_canary(case):
                 metrics["canary_error"] = self.diagnoser(case.entry).canary_error
         return rows
 
     def illustrate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:
-        if result.status == "pass":
+        if result.status == "pass" or outputs.features is None:
             return result
         errors = sketch.patch_errors(*self._sketches(outputs, [case]))[0]
         worst = errors.topk(min(3, len(errors)))

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, TypeAlias
 
+from vitcheck.errors import ModelError
 from vitcheck.lazy import torch
+
+Tensors: TypeAlias = Mapping[str, "torch.Tensor"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Outputs:
     """`(B, 1 + blocks, 96)`: sketches of the embedding and of each block's output."""
     norms: torch.Tensor | None = None
     """`(B, N)`: the patches' lengths before the final norm, which would hide outliers."""
+    others: tuple[Tensors, ...] = ()
+    """For each image, the rest of the model's own output, such as boxes, masks or depth."""
+    blocks: tuple[int, ...] = ()
+    """For each stage after the embedding, which of the model's blocks gave it."""
 
     @property
     def patches(self) -> torch.Tensor:
@@ -37,6 +44,8 @@ class Outputs:
         """`(B, D)` for the whole image: the CLS token, else the mean patch, else the logits."""
         if self.cls is not None:
             return self.cls
+        if self.features is None and self.logits is None:
+            raise ModelError("this model gives no features, embedding or logits to score")
         return (
             self.logits
             if self.features is None and self.logits is not None
@@ -57,6 +66,11 @@ class Outputs:
             else {"features": [*self.grid, self.features.shape[-1]], **shapes}
         )
 
+    @property
+    def kinds(self) -> set[str]:
+        """What a check may need: the names in `shapes`, and `outputs` if there are `others`."""
+        return {*self.shapes, "outputs"} if self.others else set(self.shapes)
+
     def finite(self) -> torch.Tensor:
         """`(B,)`: whether all of an image's outputs are finite."""
         return self._finite
@@ -64,7 +78,10 @@ class Outputs:
     @functools.cached_property
     def _finite(self) -> torch.Tensor:
         given = [t for t in (self.features, self.cls, self.logits) if t is not None]
-        return torch.stack([t.flatten(1).abs().amax(1).isfinite() for t in given]).all(0)
+        found = [t.flatten(1).abs().amax(1).isfinite() for t in given]
+        for name in self.others[0] if self.others else ():
+            found.append(torch.stack([own[name].isfinite().all() for own in self.others]))
+        return torch.stack(found).all(0)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -84,16 +101,19 @@ class Outputs:
 
     def take(self, rows: Sequence[int]) -> Outputs:
         tensors = self.tensors()
-        if all(list(rows) == list(range(len(t))) for t in tensors.values()):
+        if list(rows) == list(range(max(map(len, (self.others, *tensors.values()))))):
             return self
-        return replace(self, **{name: take(t, rows) for name, t in tensors.items()})  # type: ignore[arg-type]
+        others = tuple(self.others[row] for row in rows) if self.others else ()
+        taken = {name: take(t, rows) for name, t in tensors.items()}
+        return replace(self, others=others, **taken)  # type: ignore[arg-type]
 
     @staticmethod
     def join(parts: Sequence[Outputs]) -> Outputs:
         if len(parts) == 1:
             return parts[0]
         joined = {name: torch.cat([getattr(p, name) for p in parts]) for name in parts[0].tensors()}
-        return replace(parts[0], **joined)  # type: ignore[arg-type]
+        others = tuple(own for part in parts for own in part.others)
+        return replace(parts[0], others=others, **joined)  # type: ignore[arg-type]
 
 
 def take(tensor: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:

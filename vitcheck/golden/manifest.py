@@ -85,6 +85,11 @@ class Manifest(_Record):
     checks: dict[str, dict[str, GoldenEntry]] = {}
     """After a git merge, an entry may name an origin that the other branch removed."""
 
+    @property
+    def kinds(self) -> list[str]:
+        """The model's `Outputs.kinds`, as far as they are recorded."""
+        return [*self.outputs, "outputs"] if "outputs" in self.checks else self.outputs
+
     def entries(self) -> dict[tuple[str, str], GoldenEntry]:
         return {
             (check, image): entry

@@ -33,6 +33,14 @@ def project(values: torch.Tensor, width: int) -> torch.Tensor:
     return values @ _signs(values.shape[-1], width, values.device).to(values.dtype)
 
 
+def fold(rows: torch.Tensor, width: int) -> torch.Tensor:
+    """`project` for long rows, with no large matrix (CountSketch): `(R, M) -> (R, width)`."""
+    if (length := rows.shape[1]) <= width:
+        return rows
+    signed = rows * _signs(length, 1, rows.device)[:, 0]
+    return torch.nn.functional.pad(signed, (0, -length % width)).unflatten(1, (-1, width)).sum(1)
+
+
 def of_patches(patches: torch.Tensor) -> torch.Tensor:
     """`(B, N, D) -> (B, N, 32)`; 16 on fine grids, where more patches share the estimate."""
     return project(patches, 32 if patches.shape[1] <= 400 else 16)

@@ -5,11 +5,29 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
 import torch
 from torch import nn
+
+Part = Literal["backbone", "neck", "head"]
+_HEAD = re.compile(r"(^|_)(heads?|classifier|predictor)$|^(class|bbox)_embed$")
+
+
+def parts(module: nn.Module, backbone: str | None) -> dict[str, Part]:
+    """A whole model's backbone, and the modules outside it that bear a head's usual name."""
+    found: dict[str, Part] = {backbone: "backbone"} if backbone else {}
+    for name, _ in module.named_modules(remove_duplicate=False):
+        if _HEAD.search(name.rpartition(".")[2]) and part_of(name, found) in (None, "neck"):
+            found[name] = "head"
+    return found
+
+
+def part_of(name: str, known: Mapping[str, Part]) -> Part | None:
+    """Where a module or a weight lies. What is neither backbone nor head lies between them."""
+    inside = (part for prefix, part in known.items() if f"{name}.".startswith(f"{prefix}."))
+    return next(inside, "neck" if "backbone" in known.values() else None)
 
 
 def blocks(module: nn.Module) -> list[nn.Module]:
@@ -45,6 +63,16 @@ def first_tensor(value: Any) -> torch.Tensor | None:
     while isinstance(value, list | tuple) and value:
         value = value[0]
     return value if isinstance(value, torch.Tensor) else None
+
+
+def feature_maps(value: Any) -> list[torch.Tensor]:
+    """The maps or tokens in what a backbone returned, from the finest to the last."""
+    if isinstance(value, torch.Tensor):
+        return [value] if value.is_floating_point() and value.ndim in (3, 4) else []
+    inner = value.values() if isinstance(value, Mapping) else value
+    if not isinstance(value, Mapping | list | tuple):
+        return []
+    return [found for each in inner for found in feature_maps(each)]
 
 
 def weight_digests(module: nn.Module) -> dict[str, str]:

@@ -6,7 +6,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,13 @@ from PIL import Image
 
 from vitcheck.core import devices
 from vitcheck.core.names import shortest
-from vitcheck.core.outputs import Outputs
+from vitcheck.core.outputs import Outputs, Tensors
 from vitcheck.core.spec import ModelSpec, Precision, Recipe, size_text
 from vitcheck.data import images
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.metrics import sketch
 from vitcheck.models import anatomy
-from vitcheck.models.network import Network
+from vitcheck.models.network import Network, Raw
 from vitcheck.results import ModelInfo, Note
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -42,6 +42,8 @@ class Model:
     render: Callable[[Image.Image, images.View], images.Pixels] = images.render
     most: int | None = None
     """The largest batch worth trying, once a larger one has run out of memory."""
+    original_shapes: Mapping[str, list[int]] = field(default_factory=dict)
+    """For a copy, its original's `Outputs.shapes`, by which an unnamed output is known."""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -91,6 +93,15 @@ class Model:
     @functools.cached_property
     def blocks(self) -> list[torch.nn.Module]:
         return anatomy.blocks(self.network.module)
+
+    @functools.cached_property
+    def block_names(self) -> list[str]:
+        names = {module: name for name, module in self.network.module.named_modules()}
+        return [names[block] for block in self.blocks]
+
+    def part_of(self, name: str) -> anatomy.Part | None:
+        """Whether a module or a weight of a whole model lies in its backbone, neck or head."""
+        return anatomy.part_of(name, self.network.parts)
 
     @functools.cached_property
     def parts(self) -> dict[str, str]:
@@ -145,6 +156,8 @@ class Model:
             try:
                 parts.append(self.forward(self.normalise(batch, self.recipe), self.precision))
                 start += len(batch)
+            except _NotABatchError:
+                self.most = 1
             except RuntimeError as error:
                 if not devices.out_of_memory(error):
                     raise
@@ -165,7 +178,7 @@ class Model:
             else ExitStack()
         )
         try:
-            with _Trace(self.blocks).listen() as trace, lower:
+            with _Trace(self.blocks, self._after_features).listen() as trace, lower:
                 raw = self.network.forward(self.network.module, batch)
         except Exception as error:
             if isinstance(error, VitcheckError) or (
@@ -175,15 +188,25 @@ class Model:
             raise ModelError(
                 f"the forward pass failed at {size_text(*batch.shape[2:])} px: {describe(error)}"
             ) from error
-        return _outputs(raw, trace, len(batch))
+        return _outputs(_with_roles(raw, self.original_shapes), trace, len(batch))
+
+    @functools.cached_property
+    def _after_features(self) -> set[int]:
+        names = enumerate(self.block_names)
+        return {index for index, name in names if self.part_of(name) in ("neck", "head")}
+
+
+class _NotABatchError(ModelError):
+    """An output cannot be divided among a batch's images, so they must be run one at a time."""
 
 
 class _Trace:
     """Sketches the embedding and each block's output as the forward pass goes by."""
 
-    def __init__(self, blocks: list[torch.nn.Module]) -> None:
-        self.blocks = blocks
-        self.sketches: list[torch.Tensor] = []
+    def __init__(self, blocks: list[torch.nn.Module], after_features: set[int]) -> None:
+        self.blocks, self.after_features = blocks, after_features
+        self.sketches: list[tuple[int, torch.Tensor]] = []
+        """Each with the index of its block."""
         self.last: torch.Tensor | None = None
         self.aligned = False
         """The first sketch is the embedding's, so the others count the blocks."""
@@ -191,36 +214,67 @@ class _Trace:
     @contextmanager
     def listen(self) -> Iterator[_Trace]:
         with ExitStack() as hooks:
-            for block in self.blocks:
+            for index, block in enumerate(self.blocks):
                 hooks.enter_context(block.register_forward_pre_hook(self._enter, with_kwargs=True))
-                hooks.enter_context(
-                    block.register_forward_hook(lambda _, __, output: self._add(output))
-                )
+                leave = functools.partial(self._leave, index)
+                hooks.enter_context(block.register_forward_hook(leave))
             yield self
 
     def _enter(self, _: torch.nn.Module, inputs: tuple[Any, ...], named: dict[str, Any]) -> None:
         if not self.sketches:
-            self._add(inputs or tuple(named.values()))
+            self._add(-1, inputs or tuple(named.values()))
             self.aligned = bool(self.sketches)
 
-    def _add(self, value: Any) -> None:
+    def _leave(self, index: int, _: torch.nn.Module, __: Any, output: Any) -> None:
+        self._add(index, output)
+
+    def _add(self, index: int, value: Any) -> None:
         tokens = anatomy.first_tensor(value)
         if tokens is not None and tokens.ndim in (3, 4) and tokens.is_floating_point():
-            self.last = tokens.flatten(2).mT if tokens.ndim == 4 else tokens
+            tokens = tokens.flatten(2).mT if tokens.ndim == 4 else tokens
+            if index not in self.after_features:
+                self.last = tokens
             with torch.autocast(tokens.device.type, enabled=False):
-                self.sketches.append(sketch.of_stage(self.last))
+                self.sketches.append((index, sketch.of_stage(tokens)))
 
 
-def _outputs(raw: object, trace: _Trace, count: int) -> Outputs:
-    if not isinstance(raw, Mapping) or all(
-        raw.get(name) is None for name in ("features", "logits")
-    ):
-        got = f"the keys {list(raw)}" if isinstance(raw, Mapping) else f"a {type(raw).__name__}"
+def _with_roles(raw: Raw, original: Mapping[str, list[int]]) -> Raw:
+    """An export's unnamed vector is the logits or the embedding if it is as long as just one."""
+    lengths = {role: original[role] for role in ("logits", "cls_token") if role in original}
+    if "features" in original and "features" not in raw:
+        lengths.setdefault("cls_token", original["features"][-1:])  # the mean patch
+    roles: dict[str, str] = {}
+    for name, value in raw.items():
+        shape = list(value.shape[1:]) if isinstance(value, torch.Tensor) else None
+        fitting = [role for role in lengths if lengths[role] == shape]
+        if name not in _RANKS and len(fitting) == 1 and fitting[0] not in (*raw, *roles.values()):
+            roles[name] = fitting[0]
+    return {roles.get(name, name): value for name, value in raw.items()}
+
+
+def _by_image(raw: Raw, count: int) -> tuple[Tensors, ...]:
+    """Integers keep their type. A batch of one may give tensors with no batch axis."""
+    split = {}
+    for name, value in raw.items():
+        if isinstance(value, list) or (value.ndim and len(value) == count):
+            split[name] = [own.float() if own.is_floating_point() else own for own in value]
+        elif count == 1:
+            split[name] = [value.float() if value.is_floating_point() else value]
+        else:
+            raise _NotABatchError(f"its output `{name}` does not have a row for each image")
+    return tuple(dict(zip(split, own, strict=True)) for own in zip(*split.values(), strict=True))
+
+
+def _outputs(raw: Raw, trace: _Trace, count: int) -> Outputs:
+    raw = {name: value for name, value in raw.items() if value is not None}
+    if not raw:
         raise ModelError(
-            "its forward must return a dict with `features` (B, D, h, w) and/or `logits` (B, C), "
-            f"but returned {got}"
+            "its forward returned no tensor. Return a dict with `features` (B, D, h, w), "
+            "`logits` (B, C), or other outputs under their own names"
         )
-    given = {name: raw[name] for name in _RANKS if raw.get(name) is not None}
+    given = {name: raw[name] for name in _RANKS if name in raw}
+    if isinstance(logits := given.get("logits"), list) or getattr(logits, "ndim", 0) > 2:
+        del given["logits"]  # for each query or pixel, and not for the image
     for name, value in given.items():
         rank, form = _RANKS[name]
         if (
@@ -236,16 +290,20 @@ def _outputs(raw: object, trace: _Trace, count: int) -> Outputs:
                 f"`{name}` must be a tensor of shape {form} with B = {count}, not {got}"
             )
     given = {name: value.float() for name, value in given.items()}
-    sketches = [each for each in trace.sketches if len(each) == count]
-    stages = torch.stack(sketches, 1) if sketches and trace.aligned else None
+    sketches = [each for each in trace.sketches if len(each[1]) == count and trace.aligned]
+    outputs = Outputs(
+        cls=given.get("cls_token"),
+        logits=given.get("logits"),
+        stages=torch.stack([values for _, values in sketches], 1) if sketches else None,
+        others=_by_image({name: raw[name] for name in raw if name not in given}, count),
+        blocks=tuple(index for index, _ in sketches[1:]),
+    )
     if "features" not in given:
-        return Outputs(cls=given.get("cls_token"), logits=given["logits"], stages=stages)
+        return outputs
     rows, columns = given["features"].shape[2:]
     features = given["features"].flatten(2).mT.contiguous()
     last = trace.last
     if last is None or len(last) != count or not 0 <= last.shape[1] - rows * columns <= 16:
         last = features
     norms = last[:, -rows * columns :].float().norm(dim=-1)
-    return Outputs(
-        features, (rows, columns), given.get("cls_token"), given.get("logits"), stages, norms
-    )
+    return replace(outputs, features=features, grid=(rows, columns), norms=norms)

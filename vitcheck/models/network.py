@@ -7,20 +7,51 @@ import math
 import urllib.error
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import torch
 
 from vitcheck.core.spec import Recipe
 from vitcheck.errors import ModelError, UnavailableError, describe
+from vitcheck.models.anatomy import Part
 
-Raw = Mapping[str, torch.Tensor]
-"""`features` `(B, D, h, w)` and/or `logits` `(B, C)`, and optionally `cls_token` `(B, D)`."""
+Raw = Mapping[str, Any]
+"""Any of `features` `(B, D, h, w)`, `cls_token` `(B, D)` and `logits` `(B, C)`, and other outputs
+under their own names: each a batch, or a list with a tensor for each image."""
 
 
-def _call(module: torch.nn.Module, images: torch.Tensor) -> Any:
-    return module(images)
+def _call(module: torch.nn.Module, images: torch.Tensor) -> Raw:
+    return named_outputs(module(images), len(images))
+
+
+def named_outputs(value: Any, count: int, name: str = "") -> dict[str, Any]:
+    """The tensors in whatever a model returned for `count` images, under dotted names."""
+    if isinstance(value, torch.Tensor):
+        return {name or "output": value}
+    if isinstance(value, list) and len(value) == count and _one_for_each_image(value):
+        each = [named_outputs(own, 0, name) for own in value]
+        return {key: [own[key] for own in each] for key in each[0]}
+    if is_dataclass(value) and not isinstance(value, Mapping):
+        value = vars(value)
+    if isinstance(value, list | tuple):
+        keys = getattr(value, "_fields", None)
+        value, name = (
+            dict(zip(keys or range(len(value)), value, strict=True)),
+            name or ("" if keys else "output"),
+        )
+    found: dict[str, Any] = {}
+    for key, inner in value.items() if isinstance(value, Mapping) else ():
+        found |= named_outputs(inner, count, f"{name}.{key}" if name else str(key))
+    return found
+
+
+def _one_for_each_image(values: list[Any]) -> bool:
+    """Detectors give a dict or an `(N, K)` table for each image; a pyramid is a list of batches."""
+    return bool(values) and all(
+        isinstance(own, Mapping) or (isinstance(own, torch.Tensor) and own.ndim <= 2)
+        for own in values
+    )
 
 
 @dataclass(frozen=True)
@@ -52,6 +83,10 @@ class Network:
     """Each class has a probability of its own, where a softmax would make them add up to 1."""
     finish: Callable[[Any], torch.nn.Module] | None = None
     """Makes the module that runs out of `module`, once that has its final weights."""
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    """For a whole model, its backbone and its heads by their modules' names. The rest is neck."""
+    unchecked: tuple[str, ...] = ()
+    """Parts of the published model that are not run, so that no golden vouches for them."""
 
 
 MAX_EXTRA_TOKENS = 16

@@ -16,7 +16,7 @@ from vitcheck.errors import UsageError, VitcheckError, suggest
 from vitcheck.pytest_plugin import messages, nodes, options, process_reports
 from vitcheck.pytest_plugin.session import SuiteSession
 from vitcheck.pytest_plugin.workers import WorkerResources
-from vitcheck.reports import summary
+from vitcheck.reports import summary, words
 from vitcheck.runner.plan import unmatched
 
 
@@ -140,6 +140,14 @@ class SessionHooks:
         if unused and session.exitstatus == pytest.ExitCode.OK:  # no test stands for these
             self._problems.append("With --vitcheck-strict, an unused golden is a failure.")
             status = pytest.ExitCode.TESTS_FAILED
+        for result in report.results:  # nor for these, which only running the model brings to light
+            if (result.check, result.image, result.status) == ("outputs", None, "missing"):
+                self._problems.append(
+                    words.printable(
+                        f"{result.model}: {result.finding}. Run pytest --vitcheck-record."
+                    )
+                )
+                status = pytest.ExitCode.TESTS_FAILED
         if any(part.skipped for part in parts) and not any(part.ran for part in parts):
             self._problems.append("Nothing ran: every selected check was skipped.")
             status = pytest.ExitCode(2)  # as `vitcheck run` exits; scripts often excuse pytest's 5

@@ -178,6 +178,13 @@ def caveats(report: Report) -> list[str]:
         for (checks, unrecorded), names in owners.items()
     )
     found += _first_few(r.caveat for r in report.results if r.caveat and r.status == "pass")
+    pinned = {(r.suite, r.model) for r in report.results if r.kind == "golden" and r.ok}
+    found += _first_few(
+        f"in {model.name}, {note.text}"
+        for model in report.models
+        for note in model.note_details
+        if note.reason == "not_checked" and (model.suite, model.name) in pinned
+    )
     if deselected := sum(report.deselected.values()):
         found.append(f"{deselected:,} deselected")
     found += report.caveats

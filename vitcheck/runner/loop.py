@@ -31,7 +31,11 @@ from vitcheck.scoring.verdict import against_start
 
 MAX_PANELS = 200
 """Images of one model that get a picture in the gallery. Failures carry their own maps."""
-_OUTPUT_WORDS = {"features": "patch grid", "logits": "classifier head"}
+_OUTPUT_WORDS = {
+    "features": "patch grid",
+    "logits": "classifier head",
+    "outputs": "output besides features and logits",
+}
 
 
 @dataclass
@@ -58,6 +62,9 @@ class EvaluationLoop:
         """The first collector is the one that is reported."""
         self.inputs, self.teachers = inputs, teachers
         self.context, self.model, self.collector = context, context.model, collectors[0]
+        if self.model.spec.golden_of:
+            origins = context.goldens.manifest.origins.values()
+            self.model.original_shapes = next((origin.outputs for origin in origins), {})
         self.tasks: list[_RunningCheck] = []
         self.digests: set[str] = set()
         self.warnings: dict[str, list[str]] = {}
@@ -163,7 +170,10 @@ class EvaluationLoop:
                 f"Copies count once in {listed(found)}, which leaves out "
                 f"{counted(len(dict(copies)), 'image')}: {names}."
             )
-        return [Note(reason="image", text=text) for text in texts]
+        notes = [Note(reason="image", text=text) for text in texts]
+        if unchecked := self.model.network.unchecked:
+            notes.append(Note(reason="not_checked", text=f"not checked: {listed(unchecked, 5)}"))
+        return notes
 
     def _step(
         self,
@@ -227,6 +237,8 @@ class EvaluationLoop:
         ]
         if not self._supported(task, views[0].outputs):
             return
+        if views[0].outputs.others and task.check.spec.kind == "golden":
+            self._miss_new_outputs(task)
         requests = [Request(path, task.check.whole_image) for path in paths]
         teacher = task.teacher.get(requests, self.model.device) if task.teacher else None
         task.fed = True
@@ -235,21 +247,46 @@ class EvaluationLoop:
         ):
             task.collector.add(result)
 
+    def _miss_new_outputs(self, task: _RunningCheck) -> None:
+        """The plan leaves `outputs` out where the goldens show none, yet the model now has some."""
+        spec, manifest = self.model.spec, self.context.goldens.manifest
+        if self.context.mode != "run" or spec.golden_of or not manifest.kinds:
+            return
+        for check in spec.checks:
+            if check.needs == "outputs" and check.implied and check.name not in manifest.checks:
+                item = replace(task.items[0], check=check, probe=None)
+                why = "no golden has been recorded for the outputs besides its features and logits"
+                task.collector.items[item.key] = task.collector.pending[item.key] = item
+                task.collector.add(item.result("missing", why, reason="no_golden"))
+
     def _supported(self, task: _RunningCheck, outputs: Outputs) -> bool:
-        spec = task.check.spec
-        if spec.needs is None or spec.needs in outputs.shapes:
+        spec, manifest = task.check.spec, self.context.goldens.manifest
+        original = self.model.spec.golden_of if spec.kind == "golden" else None
+        recorded = spec.name in manifest.checks
+        # A copy may give more than its original, as well as less.
+        surplus = original and manifest.kinds and not task.check.applies_to(manifest.kinds)
+        if task.check.applies_to(outputs.kinds) and not (surplus and spec.implied):
             return True
-        lacks = f"this model has no {_OUTPUT_WORDS.get(spec.needs, spec.needs)}"
-        recorded = spec.name in self.context.goldens.manifest.checks
+        lacks = f"this model has no {_OUTPUT_WORDS.get(spec.needs or '', spec.needs)}"
         verdict = functools.partial(task.collector.add_all, task.items)
-        if not spec.implied:
+        if original and recorded:
+            judged = any(
+                check.kind == "golden"
+                and check.name in manifest.checks
+                and check.implementation.applies_to(outputs.kinds)
+                for check in self.model.spec.checks
+            )
+            why = f"{lacks}, though {original} has one"
+            if outputs.others and "outputs" not in manifest.checks:
+                names = list(outputs.others[0])
+                hint = f"`args: {{{spec.needs}: {names[0]}}}`"
+                why += f". If that is among {listed(names)}, say so, as in {hint}"
+                verdict("skip" if judged else "error", "unsupported", why)
+            elif not judged:
+                verdict("error", "unsupported", why)
+        elif not spec.implied:
             cure = f"put `{spec.name}: false` in its checks"
             verdict("error", "unsupported", f"{lacks}, so {spec.name} cannot apply; {cure}")
-        elif recorded and (original := self.model.spec.golden_of):
-            # An export may leave out the head or the grid, but not all that its original gives.
-            shared = outputs.shapes.keys() & self.context.goldens.manifest.outputs
-            why = f"{lacks}, though {original} has one"
-            verdict("skip" if shared - {"cls_token"} else "error", "unsupported", why)
         elif recorded and self.context.mode == "run":
             why = f"{lacks}, but it had one when its golden was recorded"
             verdict("fail", "outputs_changed", why)

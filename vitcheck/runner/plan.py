@@ -58,7 +58,7 @@ def plan(suite: Suite, *, recording: bool = False) -> list[PlannedCheck]:
             else _recorded_outputs(suite, model)
         )
         for check in model.checks:
-            if check.implied and gives and check.needs not in (None, *gives):
+            if check.implied and gives and not check.implementation.applies_to(gives):
                 continue
             probes: Sequence[Probe | None] = (
                 check.probes if check.per_image and check.probes else [None]
@@ -69,7 +69,7 @@ def plan(suite: Suite, *, recording: bool = False) -> list[PlannedCheck]:
 
 def _recorded_outputs(suite: Suite, model: ModelSpec) -> list[str]:
     try:
-        return GoldenStore(suite, model.golden_owner).load().manifest.outputs
+        return GoldenStore(suite, model.golden_owner).load().manifest.kinds
     except GoldenError:  # the checks that need it will say so
         return []
 

@@ -16,7 +16,7 @@ from vitcheck.errors import ImageError, UsageError
 from vitcheck.suite.document import Key, SuiteDocument
 from vitcheck.suite.schema import ModelEntry, SuiteSchema, validate
 
-DEFAULT_CHECKS = ("topk", "pca", "features", "health")
+DEFAULT_CHECKS = ("topk", "pca", "features", "outputs", "health")
 _ON, _OFF = ("true", "yes", "on"), ("false", "no", "off")
 
 _Layer = dict[str, dict[str, Any] | None]

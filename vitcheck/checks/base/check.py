@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
@@ -124,7 +124,7 @@ class Check(Generic[S]):
     per_image: ClassVar[bool] = True
     """False: one result, for all the images. Copies are then given once."""
     needs: ClassVar[str | None] = None
-    """`features` or `logits`, if the model must give that."""
+    """`features`, `logits` or (other) `outputs`, if the model must give that."""
     whole_image: ClassVar[bool] = False
     """The model and its teacher see all of each image, where their recipes would crop it."""
     dense: ClassVar[bool] = True
@@ -153,6 +153,11 @@ class Check(Generic[S]):
     @classmethod
     def kind_of(cls, options: S) -> Kind:
         return cls.kind
+
+    @classmethod
+    def applies_to(cls, kinds: Collection[str]) -> bool:
+        """Whether it can judge a model with these `Outputs.kinds`."""
+        return cls.needs is None or cls.needs in kinds
 
     @classmethod
     def choose(cls, options: S, probes: tuple[Probe, ...], base: Path, /) -> tuple[Probe, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,6 +34,8 @@ CANARY_ERROR = Metric(
     "Relative error of the outputs for the canary, a fixed synthetic input. It is the same for "
     "every image.",
 )
+CANARY_ALWAYS_UP_TO = 448
+"""Past this size a pass costs seconds, so the canary runs only where the photos' limits widen."""
 _PIXELS = {
     "same": ("same pixels", "the input is identical to the golden's"),
     "noise": (
@@ -86,6 +89,14 @@ class GoldenCheck(Check[S]):
     def illustrate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:
         """Add evidence to one image's result, if it failed or pictures are wanted."""
         return result
+
+    def annotate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:
+        """Add to the words of one image's result, whatever its verdict."""
+        return result
+
+    def needs_canary(self, case: GoldenComparison) -> bool:
+        small = math.prod(self.model.recipe.shape) <= CANARY_ALWAYS_UP_TO**2
+        return small or case.level != "exact" or bool(self.options.limits())
 
     def outdated(self, entry: GoldenEntry, origin: RecordingConditions) -> str | None:
         """Why the entry does not answer what the suite now asks, if so."""
@@ -207,6 +218,14 @@ class GoldenCheck(Check[S]):
             else inputs.compare(pixels, self.model.recipe, arrays["pixels"], origin.preprocessing)
         )
         if why := self.mismatch(batch.outputs, origin):
+            if (
+                batch.outputs.others
+                and "outputs" not in goldens.manifest.checks
+                and not self.model.spec.golden_of
+                and self.model.network.parts
+            ):
+                part = "its golden was recorded from a part of the model, which now runs whole"
+                return self.result(probe, "stale", part, reason="settings_changed")
             changed = change.level == "changed"
             causes = [f"The change begins in the input: {change.how}."] if changed else []
             return self.result(
@@ -291,11 +310,13 @@ class GoldenCheck(Check[S]):
         elif result.ok and case.noisy and compares_input and self.context.recording:
             # Wide limits would leave this golden behind, while the model's others are replaced.
             diagnoser = self.diagnoser(case.entry)
-            if diagnoser.canary_error > diagnoser.limit:
+            if diagnoser.any_canary_error > diagnoser.limit:
                 failure = "limit", "the output for the canary, a fixed synthetic input, changed"
         if failure:
             update = {"status": "fail", "reason": failure[0], "finding": failure[1]}
             result = result.model_copy(update=update)
+        if finite:
+            result = self.annotate(outputs.take([row]), case, result)
         if finite and (result.status == "fail" or self.context.pictures):
             result = self.illustrate(outputs.take([row]), case, result)
         # Renamed labels are no change of any output, so there is no place where they begin.
@@ -317,9 +338,9 @@ class GoldenCheck(Check[S]):
     ) -> tuple[GoldenEntry, RecordingConditions]:
         goldens, memo = self.context.goldens, self.context.memo
         if RecordingConditions not in memo:
-            origin = self.context.origin(
-                batch.outputs, goldens.add_file("canary", canary.capture(self.model.canary))
-            )
+            answer, shape = self.model.canary, self.model.recipe.shape
+            arrays = canary.capture(answer) | canary.capture_others(answer, shape)
+            origin = self.context.origin(batch.outputs, goldens.add_file("canary", arrays))
             memo[RecordingConditions] = origin, origin.key
         origin, key = memo[RecordingConditions]
         pixels, stem = batch.views[0].host_pixels[row], file_name(batch.probes[row].id)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from vitcheck.core.outputs import Outputs
-from vitcheck.core.spec import Tolerance
+from vitcheck.core.spec import Shape, Tolerance
 from vitcheck.golden import Arrays
 from vitcheck.lazy import torch
-from vitcheck.metrics import sketch
+from vitcheck.metrics import output_sketch, sketch
 from vitcheck.metrics.basics import relative_error
 
 # Measured in docs/thresholds.md. Only a model's own `tolerance:` widens it.
@@ -33,12 +33,30 @@ def capture(outputs: Outputs) -> Arrays:
     return {name: value.cpu().numpy() for name, value in arrays.items()}
 
 
+def capture_others(outputs: Outputs, image: Shape) -> Arrays:
+    own = outputs.others[0] if outputs.others else {}
+    return output_sketch.to_arrays(output_sketch.capture(own, image))
+
+
 def errors(outputs: Outputs, golden: Arrays) -> dict[str, float]:
     """The relative error of each output that both have; infinite if it cannot be compared."""
     found = {}
-    for name, value in _sketches(outputs).items():
-        if name in golden:
-            stored = torch.from_numpy(golden[name] * golden[f"{name}_scale"])
+    stored_by_name = {
+        name: torch.from_numpy(golden[name] * golden[f"{name}_scale"])
+        for name in ("features", "cls_token", "logits")
+        if name in golden
+    }
+    sketches = _sketches(outputs)
+    if (
+        outputs.features is None
+        and outputs.cls is not None
+        and "cls_token" not in golden
+        and "features" in golden
+    ):
+        sketches["features"] = sketch.project(outputs.cls[0], 8)  # an export's pooled map
+        stored_by_name["features"] = stored_by_name["features"].mean(0)
+    for name, value in sketches.items():
+        if (stored := stored_by_name.get(name)) is not None:
             alike = stored.shape == value.shape and bool(value.isfinite().all())
             found[name] = (
                 float(relative_error(value.cpu().flatten(), stored.flatten()))
@@ -48,13 +66,25 @@ def errors(outputs: Outputs, golden: Arrays) -> dict[str, float]:
     return found
 
 
+def output_errors(outputs: Outputs, golden: Arrays, limit: float) -> dict[str, float]:
+    """The same for the model's other outputs."""
+    own, stored = outputs.others[0] if outputs.others else {}, output_sketch.from_arrays(golden)
+    pairs = output_sketch.paired(own, stored)
+    found = output_sketch.errors({key: own[name] for key, name in pairs.items()}, stored, limit)
+    return {pairs[key]: error for key, error in found.items()}
+
+
 def error(outputs: Outputs, golden: Arrays) -> float:
-    return max(errors(outputs, golden).values(), default=float("inf"))
+    """That of the features, CLS token and logits; for a model with none, of its other outputs."""
+    found = errors(outputs, golden) or output_errors(outputs, golden, LIMITS["exact"])
+    return max(found.values(), default=float("inf"))
 
 
 def drift(first: Outputs, second: Outputs) -> float:
     """The largest relative change of an output between two passes."""
     a, b = _sketches(first), _sketches(second)
-    return float(
-        torch.stack([relative_error(b[name].flatten(), a[name].flatten()) for name in a]).max()
-    )
+    found = [float(relative_error(b[name].flatten(), a[name].flatten())) for name in a]
+    for then, now in zip(first.others, second.others, strict=True):
+        stored = output_sketch.capture(then, (1, 1))
+        found += output_sketch.errors(now, stored, LIMITS["exact"]).values()
+    return float(torch.tensor(found).max())

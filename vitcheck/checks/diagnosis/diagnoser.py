@@ -90,6 +90,15 @@ class Diagnoser:
     def canary_error(self) -> float:
         return canary.error(self.model.canary, self.stored)
 
+    @functools.cached_property
+    def output_errors(self) -> dict[str, float]:
+        """On the canary, for each of the model's other outputs."""
+        return canary.output_errors(self.model.canary, self.stored, self.limit)
+
+    @property
+    def any_canary_error(self) -> float:
+        return max([self.canary_error, *self.output_errors.values()])
+
     def explain(
         self, change: InputChange, outputs: Outputs, stages: NDArray[Any] | None, noisy: bool
     ) -> Diagnosis:
@@ -107,7 +116,7 @@ class Diagnoser:
             return Diagnosis((*causes, self.context), begins="input")
         own = None if outputs.stages is None else outputs.stages[0]
         if (
-            self.canary_error > min(self.limit, CLEAR_CHANGE)
+            self.any_canary_error > min(self.limit, CLEAR_CHANGE)
             or self.model.spec.tolerance != "exact"
         ):
             found = self.by_canary
@@ -138,13 +147,36 @@ class Diagnoser:
         )
         errors = canary.errors(answer, self.stored)
         if body := [errors[name] for name in ("features", "cls_token") if name in errors]:
-            depth.append(_stage("features", max(body)))
-        if "logits" in errors:
-            depth.append(_stage("head", errors["logits"]))
+            later = sum(self._part(stage.name) in ("neck", "head") for stage in depth)
+            depth.insert(len(depth) - later, _stage("features", max(body)))
+        heads = [errors["logits"]] if "logits" in errors else []
+        if heads := [*heads, *self.output_errors.values()]:
+            depth.append(_stage("head", max(heads)))
         found = self._locate([stage.model_copy(update={"on_canary": True}) for stage in depth])
         if found.begins in ("embedding", None) and (how := self._input_experiment()):
             return Diagnosis((f"The change begins in the input: {how}.",), found.depth, "input")
         return found
+
+    def _block_name(self, stage: str) -> str | None:
+        """The module behind a stage such as `block 3`."""
+        ran = self.model.canary.blocks
+        names = {f"block {place}": self.model.block_names[index] for place, index in enumerate(ran)}
+        return names.get(stage)
+
+    def _part(self, stage: str) -> str | None:
+        name = self._block_name(stage) if self.model.network.parts else None
+        return name and self.model.part_of(name)
+
+    def _where(self, stage: str) -> str:
+        if part := self._part(stage):
+            return f"in the {part}, at {stage} ({self._block_name(stage)})"
+        if stage == "head" and "neck" in map(self.model.part_of, self.changed_parts):
+            return "in the neck"
+        return {
+            "embedding": "in the embedding",
+            "features": "after the last block, in the final norm or the choice of tokens",
+            "head": "in the head",
+        }.get(stage, f"in {stage}")
 
     def _locate(self, depth: list[LayerDeviation]) -> Diagnosis:
         exact = self.model.spec.tolerance == "exact"
@@ -176,15 +208,8 @@ class Diagnoser:
             matching = "The features"
         elif earlier:
             matching = f"Input and block{f's 0-{earlier[-1]}' if len(earlier) > 1 else ' 0'}"
-        where = {
-            "embedding": "in the embedding",
-            "features": "after the last block, in the final norm or the choice of tokens",
-            "head": "in the head",
-        }
         verb = "match the golden" if exact else "are within the tolerance"
-        causes = [
-            f"{matching} {verb}; the change begins {where.get(stage.name, f'in {stage.name}')}."
-        ]
+        causes = [f"{matching} {verb}; the change begins {self._where(stage.name)}."]
         now, then = self.model.canary.stages, self.stored.get("stages")
         if now is not None and then is not None and now.shape[1] != len(then):
             causes.append(f"{now.shape[1] - 1} blocks ran, where the golden has {len(then) - 1}.")
@@ -293,9 +318,11 @@ class Diagnoser:
                 f"The golden came from {origin.source}, whose weights are laid out differently."
             )
         elif len(parts) > 3:
+            regions = [model.part_of(part) for part in parts]
+            inside = f", in the {' and the '.join(dict.fromkeys(map(str, regions)))}"
             weights = (
                 f"The weights changed, in {len(parts)} of {max(len(model.parts), len(parts))} "
-                "parts."
+                f"parts{inside if all(regions) else ''}."
             )
         else:
             weights = f"The weights changed, in {', '.join(parts)}."

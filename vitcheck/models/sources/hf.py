@@ -1,10 +1,10 @@
-"""`hf:<repo or folder>`: transformers' classifiers and backbones."""
+"""`hf:<repo or folder>`: transformers' backbones, classifiers and whole models."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,15 +17,18 @@ from vitcheck.core.spec import ModelSpec, Recipe
 from vitcheck.core.text import listed
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, suggest
+from vitcheck.models import anatomy
 from vitcheck.models.hub import HubRevision
 from vitcheck.models.network import Network
-from vitcheck.models.sources import _hf_forward, _hf_recipe, _hf_zero_shot, _recipes
+from vitcheck.models.sources import _hf_forward, _hf_recipe, _hf_whole, _hf_zero_shot, _recipes
 
 if TYPE_CHECKING:
     from vitcheck.models.checkpoints.parts import Convert
 
-_UNCHECKED = ("pooler", "visual_projection", "lm_head")
-"""Layers after the features that the library runs and that no output of ours depends on."""
+_UNRUN = ("pooler", "lm_head")
+"""Layers after a backbone's features that no output of ours depends on."""
+_NO_WEIGHTS = ("mask_token", "_ids", "_index", "num_batches_tracked")
+"""What files hold that takes no part in inference."""
 
 
 def names() -> list[str]:
@@ -91,6 +94,8 @@ def load(spec: ModelSpec) -> Network:
         options: dict[str, Any] = {"dtype": torch.float32}
         if _has_head(config):
             auto = transformers.AutoModelForImageClassification
+        elif whole := _hf_whole.architecture(config):
+            auto = whole
         elif spec.labels:
             auto = transformers.AutoModel
         elif "BeitForMaskedImageModeling" in (config.architectures or ()):
@@ -111,13 +116,18 @@ def load(spec: ModelSpec) -> Network:
         )
         _verify(module, found, trimmed=bool(spec.args))
         network = _network(module, folder, spec)
-    parts = {
-        part for key in (*found["unexpected_keys"], *module.state_dict()) for part in key.split(".")
-    }
-    if network.labels is None and (unchecked := parts.intersection(_UNCHECKED)):
-        note = f"not checked: {listed(sorted(unchecked), 5)}, after the features"
-        return replace(network, notes=(*network.notes, note))
-    return network
+    return replace(network, unchecked=_unchecked(module, found["unexpected_keys"]))
+
+
+def _unchecked(module: Any, left_out: Collection[str]) -> tuple[str, ...]:
+    """The parts in a model's files that were not loaded, or that no output depends on."""
+    weights = (key for key in left_out if not key.endswith(_NO_WEIGHTS))
+    found = {key.removeprefix(f"{module.base_model_prefix}.").split(".")[0] for key in weights}
+    if not _hf_forward.classifies(module) and not _hf_whole.is_whole(type(module).__name__):
+        found |= {
+            name for name in _UNRUN if any(key.startswith(name) for key in module.state_dict())
+        }
+    return tuple(sorted(found))
 
 
 def _verify(module: Any, found: dict[str, Any], *, trimmed: bool) -> None:
@@ -133,7 +143,7 @@ def _verify(module: Any, found: dict[str, Any], *, trimmed: bool) -> None:
         key
         for key in found["unexpected_keys"]
         if key.removeprefix(f"{module.base_model_prefix}.").startswith(branches)
-        and not key.endswith(("mask_token", "_ids", "_index"))
+        and not key.endswith(_NO_WEIGHTS)
     ]
     if unused and not trimmed:
         raise ModelError(
@@ -206,14 +216,15 @@ def _network(
     # The models that must be asked to resize their position embedding are trained at one size.
     asked = module if config is module.config else _hf_forward.backbone(module)
     fixed = "interpolate_pos_encoding" in inspect.signature(asked.forward).parameters
-    side = config.image_size if fixed else None
+    side = getattr(config, "image_size", None) if fixed else None
     size = (side, side) if isinstance(side, int) else (side[0], side[-1]) if side else None
     published = (
         _hf_recipe.read(folder, size, channels or 3) if folder else _hf_recipe.Preprocessing()
     )
+    whole = _hf_whole.is_whole(type(module).__name__)
     network = Network(
         module,
-        functools.partial(_hf_forward.forward, bgr=published.bgr),
+        functools.partial(_hf_whole.forward if whole else _hf_forward.forward, bgr=published.bgr),
         recipe=published.recipe or (Recipe().with_shape(*size) if size else None),
         recipe_assumed=published.recipe is None,
         patch_size=patch if isinstance(patch, int) else None,
@@ -223,6 +234,7 @@ def _network(
         convert=convert,
         channels=channels,
         notes=published.notes,
+        parts=anatomy.parts(module, _hf_whole.backbone_name(module)) if whole else {},
     )
     if config.model_type == "timm_wrapper":
         return _as_timm(network)

@@ -13,13 +13,15 @@ from vitcheck.core.spec import ModelSpec, Recipe
 from vitcheck.core.storage import LFS_POINTER
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, describe, suggest
-from vitcheck.models.network import Network, Raw, grid_of, tokens_to_grid
+from vitcheck.models.network import MAX_EXTRA_TOKENS, Network, Raw, grid_of, tokens_to_grid
 
 _ROLES = {
     "features": ("features", "last_hidden_state", "x_norm_patchtokens"),
     "cls_token": ("cls_token", "x_norm_clstoken"),
     "logits": ("logits",),
 }
+_EMBEDDINGS = ("embedding", "embeddings", "pooler_output")
+"""As an export's only output, these stand for the CLS token."""
 _INPUT_TYPES = {
     "tensor(float)": torch.float32,
     "tensor(float16)": torch.float16,
@@ -30,13 +32,21 @@ _INPUT_TYPES = {
 class OnnxModule(torch.nn.Module):
     """An ONNX file behind the `python:` contract. It runs on ONNX Runtime's CPU provider."""
 
+    perhaps_features: str | None = None
+    """The only output of rank 3 or 4, which is the features if it looks like a patch grid."""
+
     def __init__(self, path: Path, chosen: dict[str, Any]) -> None:
         super().__init__()
         self.session = _open(path)
         self.input = _input(self.session.get_inputs())
-        self.outputs = _outputs(
-            {output.name: len(output.shape) for output in self.session.get_outputs()}, chosen
-        )
+        ranks = {
+            o.name: len(o.shape) for o in self.session.get_outputs() if o.type.startswith("tensor")
+        }
+        self.outputs = _roles(ranks, chosen)
+        grids = [name for name, rank in ranks.items() if rank in (3, 4)]
+        described = "task" in self.session.get_modelmeta().custom_metadata_map  # by ultralytics
+        if len(grids) == 1 and not ("features" in (*chosen, *self.outputs.values()) or described):
+            self.perhaps_features = grids[0]
         # The file stands for the weights wherever they are hashed.
         digest = hashlib.sha256()
         for part in sorted(path.parent.iterdir()):
@@ -50,6 +60,7 @@ class OnnxModule(torch.nn.Module):
         twin = type(self).__new__(type(self))
         torch.nn.Module.__init__(twin)
         twin.session, twin.input, twin.outputs = self.session, self.input, self.outputs
+        twin.perhaps_features = self.perhaps_features
         twin.register_buffer("file", self.get_buffer("file"))
         return twin
 
@@ -59,18 +70,43 @@ class OnnxModule(torch.nn.Module):
         fixed = self.input.shape[0] if isinstance(self.input.shape[0], int) else 1
         batch = images.cpu().to(_INPUT_TYPES[self.input.type])
         batch = torch.cat([batch, batch[:1].expand(-len(batch) % fixed, -1, -1, -1)])
-        names = list(self.outputs.values())
+        names = list(self.outputs)
         runs = [
             self.session.run(names, {self.input.name: part.numpy()}) for part in batch.split(fixed)
         ]
-        raw = {}
-        for index, role in enumerate(self.outputs):
-            joined = torch.cat([torch.from_numpy(run[index]) for run in runs])[: len(images)]
-            raw[role] = joined.float().to(images.device)  # MPS has no fp64
-        if "features" in raw and raw["features"].ndim == 3:
+        raw: dict[str, Any] = {}
+        for (name, role), *arrays in zip(self.outputs.items(), *runs, strict=True):
+            parts = [_tensor(array, images.device) for array in arrays]
+            if all(part.shape == (fixed, *parts[0].shape[1:]) for part in parts):
+                raw[role] = torch.cat(parts)[: len(images)]
+            elif fixed == 1:  # detections, in any number, with a batch axis or without
+                raw[role] = [part[0] if part.shape[:1] == (1,) else part for part in parts]
+            else:
+                raise ModelError(f"its output {name} mixes a batch's images; export a batch of 1")
+        if _is_grid(raw.get(self.perhaps_features or ""), images):
+            raw["features"] = raw.pop(self.perhaps_features or "")
+        if getattr(raw.get("features"), "ndim", 0) == 3:
             tokens = raw.pop("features")
             raw = tokens_to_grid(tokens, *grid_of(tokens.shape[1], images)) | raw
         return raw
+
+
+def _tensor(array: Any, device: torch.device) -> torch.Tensor:
+    tensor = torch.from_numpy(array)
+    return (tensor.float() if tensor.is_floating_point() else tensor).to(device)  # MPS has no fp64
+
+
+def _is_grid(value: Any, images: torch.Tensor) -> bool:
+    """Whether an output is a map or tokens with one cell to a patch, unlike boxes or a mask."""
+    if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+        return False
+    height, width = images.shape[2:]
+    if value.ndim == 4:
+        return 4 * value.shape[2] <= height + 3
+    counts = [(height // patch) * (width // patch) for patch in (4, 7, 8, 14, 16, 28, 32, 56, 64)]
+    tokens, channels = value.shape[1:]
+    fits = any(0 <= tokens - count <= MAX_EXTRA_TOKENS for count in counts if count)
+    return fits and channels > 7 and (tokens, channels) != (height, width)
 
 
 def _open(path: Path) -> Any:
@@ -112,27 +148,26 @@ def _input(inputs: list[Any]) -> Any:
     return inputs[0]
 
 
-def _outputs(ranks: dict[str, int], chosen: dict[str, Any]) -> dict[str, str]:
-    """Which output plays which role: as `args:` says, else by its usual name, else by its rank."""
+def _roles(ranks: dict[str, int], chosen: dict[str, Any]) -> dict[str, str]:
+    """Each output's role, as `args:` says, else by its usual name. The others keep their names."""
     for role, name in chosen.items():
         if role not in _ROLES:
             raise ModelError(f"args: unknown output role {role!r}. {suggest(role, _ROLES)}")
-        if not isinstance(name, str) or name not in ranks:
+        if name is not False and (not isinstance(name, str) or name not in ranks):
             raise ModelError(
                 f"args: the export has no output {name!r}. {suggest(str(name), ranks)}"
             )
-    found = {
-        role: name for role, usual in _ROLES.items() for name in usual if name in ranks
-    } | chosen
-    grids = [name for name, rank in ranks.items() if rank in (3, 4)]
-    if len(grids) == 1:
-        found.setdefault("features", grids[0])
-    if not found.keys() & {"features", "logits"}:
-        raise ModelError(
-            f"cannot tell what the outputs {', '.join(ranks)} are; say so, as in "
-            f"`args: {{logits: {next(iter(ranks))}}}` or `args: {{features: ...}}`"
-        )
-    return found
+    found = {role: name for role, usual in _ROLES.items() for name in usual if name in ranks}
+    if ranks.get("logits", 2) > 2 and found.get("features") == "last_hidden_state":
+        del found["features"]  # a detector's queries
+    if list(ranks.values()) == [2] and (only := next(iter(ranks))) in _EMBEDDINGS:
+        found["cls_token"] = only
+    roles = {name: role for role, name in (found | chosen).items() if name}
+    return {
+        name: roles.get(name, name)
+        for name in ranks
+        if name in roles or not (name in roles.values() or chosen.get(name) is False)
+    }
 
 
 def load(spec: ModelSpec) -> Network:

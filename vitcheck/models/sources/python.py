@@ -16,7 +16,10 @@ import torch
 from vitcheck.core.spec import ModelSpec
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, suggest
+from vitcheck.models import anatomy
 from vitcheck.models.network import Network
+
+_WHOLE_TORCHVISION_MODELS = ("torchvision.models.detection", "torchvision.models.segmentation")
 
 
 def load(spec: ModelSpec) -> Network:
@@ -30,6 +33,11 @@ def load(spec: ModelSpec) -> Network:
         module = getattr(code, name)(**spec.args)
     if not isinstance(module, torch.nn.Module):
         raise ModelError(f"{name}() must return a torch.nn.Module, not {type(module).__name__}")
+    owner = next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
+    if owner.__module__.startswith(_WHOLE_TORCHVISION_MODELS):
+        from vitcheck.models.sources import torchvision
+
+        return torchvision.adopt(module, spec)
     return adopt(module, spec)
 
 
@@ -40,6 +48,7 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
         module,
         patch_size=patch if isinstance(patch, int) else None,
         labels=getattr(module, "labels", None),
+        parts=anatomy.parts(module, "backbone") if hasattr(module, "backbone") else {},
     )
 
 

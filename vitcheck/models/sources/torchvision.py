@@ -1,4 +1,4 @@
-"""`torchvision:<name>`: torchvision's classifiers."""
+"""`torchvision:<name>`: torchvision's classifiers, detectors and segmenters."""
 
 from __future__ import annotations
 
@@ -13,19 +13,25 @@ from torchvision import models
 from vitcheck.core.spec import ModelSpec, Recipe
 from vitcheck.errors import ModelError, suggest
 from vitcheck.models.network import Network, Raw, downloading, shapes_of, tapped, tokens_to_grid
-from vitcheck.models.sources import _recipes
+from vitcheck.models.sources import _recipes, _torchvision_whole
 
 _RENORMALISING = ("googlenet", "inception_v3")
 """Their builders turn `transform_input` on only when they load the published weights."""
 
 
 def names() -> list[str]:
-    return list(models.list_models(module=models))
+    kinds = (models, models.detection, models.segmentation)
+    return [name for kind in kinds for name in models.list_models(module=kind)]
 
 
 def labels(spec: ModelSpec) -> list[str]:
     """The classes' names, with no download."""
-    return list(_weights(spec).meta["categories"])
+    categories = _weights(spec).meta["categories"]
+    return list(categories) if _classifies(spec) else []
+
+
+def _classifies(spec: ModelSpec) -> bool:
+    return spec.target in models.list_models(module=models)
 
 
 def _weights(spec: ModelSpec) -> Any:
@@ -44,8 +50,10 @@ def load(spec: ModelSpec) -> Network:
     if spec.checkpoint and spec.target in _RENORMALISING and "transform_input" not in spec.args:
         return _as_published(spec, weights)
     if spec.checkpoint:
-        side = {"image_size": weights.meta["min_size"][0]} if spec.target.startswith("vit_") else {}
-        module = models.get_model(spec.target, weights=None, **{**side, **spec.args})
+        usual: dict[str, Any] = {} if _classifies(spec) else {"weights_backbone": None}
+        if spec.target.startswith("vit_"):
+            usual["image_size"] = weights.meta["min_size"][0]
+        module = models.get_model(spec.target, weights=None, **usual | dict(spec.args))
     else:
         with downloading("torchvision"):
             module = models.get_model(spec.target, weights=weights, progress=False, **spec.args)
@@ -85,6 +93,8 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
 
 
 def _network(module: Any, weights: Any, *, assumed: bool) -> Network:
+    if hasattr(module, "backbone"):
+        return _torchvision_whole.network(module)
     preset = weights.transforms()
     is_vit = isinstance(module, models.VisionTransformer)
     recipe = Recipe(
