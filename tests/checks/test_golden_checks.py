@@ -268,7 +268,7 @@ def test_a_copy_that_shares_no_output_with_its_original_is_an_error(project):
         report = vitcheck.record(project.write(models=models, checks=None))
         return {result.status for result in report.results if result.model == "copy"}
 
-    assert outcome({"head": False}, {"grid": False}) == {"error", "missing"}
+    assert outcome({"head": False}, {"grid": False}) == {"error"}
     assert outcome({}, {"grid": False}) == {"pass", "skip"}
 
 

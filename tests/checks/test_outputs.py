@@ -24,7 +24,7 @@ def judge(project, form, batch_size=None, **change):
 @pytest.mark.parametrize("form", ["named", "lists", "joined", "anchors", "depth"])
 def test_a_change_after_the_backbone_fails_outputs_alone(project, form):
     assert judge(project, form, batch_size=1)[0].ok
-    report, failed = judge(project, form, scaled="neck", by=1.02)
+    _, failed = judge(project, form, scaled="neck", by=1.02)
     assert [result.check for result in failed] == ["outputs", "outputs"]
     assert "The weights changed, in neck.weight." in failed[0].causes
     if form not in ("lists", "anchors"):  # which give no features to compare first

@@ -193,7 +193,8 @@ def copy_of(project, original, **keys):
     models = {"tiny": original, "copy": copy}
     models = {name: entry | {"checks": {"health": False}} for name, entry in models.items()}
     assert vitcheck.record(project.write(models=models, checks=None), k="tiny::").ok
-    return vitcheck.run(project.suite, k="copy")
+    report = vitcheck.run(project.suite, k="copy")
+    return report.model_copy(update={"deselected": {}})
 
 
 @pytest.mark.parametrize("name", ["output", "usual"])

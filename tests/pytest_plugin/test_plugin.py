@@ -183,7 +183,7 @@ def test_skips_alone_are_not_a_success(user):
 def test_a_default_check_that_cannot_apply_skips_even_when_strict(user):
     user.suite(checks=None, models={"one": model("one", {"checks": {"health": False}}, head=False)})
     run = user.pytest("--vitcheck-record", "--vitcheck-strict", "-rs")
-    run.assert_outcomes(passed=4, skipped=2)
+    run.assert_outcomes(passed=4, skipped=4)
     run.stdout.fnmatch_lines(["*topk is not applicable to one"])
     assert run.ret == 0
 

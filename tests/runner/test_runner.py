@@ -199,7 +199,7 @@ def test_one_models_error_does_not_stop_the_others_and_outranks_a_failure(projec
     }
     assert ran.code == 2 and "Traceback" not in ran.text
     assert "ZeroDivisionError" in found["crash"]["message"]
-    assert "must return a dict" in found["bare"]["message"]
+    assert "has no patch grid" in found["bare"]["message"]
     assert "Did you mean 'bare'" in found["bear"]["message"]
     assert found["tiny"]["status"] == "missing"
 

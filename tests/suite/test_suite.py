@@ -124,7 +124,7 @@ def test_golden_of_must_name_a_model_with_goldens(load):
 
 def test_with_no_checks_a_model_gets_health_and_the_golden_checks(load):
     checks = load(HEAD).models["base"].checks
-    assert [check.name for check in checks] == ["topk", "pca", "features", "health"]
+    assert [check.name for check in checks] == ["topk", "pca", "features", "outputs", "health"]
     assert all(check.implied for check in checks)
 
 

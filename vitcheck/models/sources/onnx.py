@@ -103,10 +103,12 @@ def _is_grid(value: Any, images: torch.Tensor) -> bool:
     height, width = images.shape[2:]
     if value.ndim == 4:
         return 4 * value.shape[2] <= height + 3
-    counts = [(height // patch) * (width // patch) for patch in (4, 7, 8, 14, 16, 28, 32, 56, 64)]
+    cells = {side: (height // side) * (width // side) for side in (4, 7, 8, 14, 16, 28, 32, 56, 64)}
     tokens, channels = value.shape[1:]
-    fits = any(0 <= tokens - count <= MAX_EXTRA_TOKENS for count in counts if count)
-    return fits and channels > 7 and (tokens, channels) != (height, width)
+    is_map = tokens * width == channels * height
+    is_anchors = channels == cells[8] + cells[16] + cells[32]  # as a YOLO's last axis
+    fits = any(0 <= tokens - count <= MAX_EXTRA_TOKENS for count in cells.values() if count >= 9)
+    return fits and channels > 7 and not (is_map or is_anchors)
 
 
 def _open(path: Path) -> Any:
