@@ -269,7 +269,7 @@ def test_a_copy_that_shares_no_output_with_its_original_is_an_error(project):
         return {result.status for result in report.results if result.model == "copy"}
 
     assert outcome({"head": False}, {"grid": False}) == {"error"}
-    assert outcome({}, {"grid": False}) == {"pass", "skip"}
+    assert outcome({}, {"grid": False}) == {"pass"}
 
 
 def test_a_half_precision_module_runs_in_its_own_precision(recorded):
