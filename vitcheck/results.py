@@ -84,6 +84,38 @@ class ClassScore(FrozenModel):
     teacher: float | None = None
 
 
+class Answer(FrozenModel):
+    """What a model says of one labelled image."""
+
+    image: str
+    label: str
+    said: str
+    picture: bytes | None = None
+    """A small JPEG file."""
+
+
+class Flips(FrozenModel):
+    """The images that went from right to wrong, and the reverse."""
+
+    against: str
+    broken: tuple[Answer, ...] = ()
+    fixed: tuple[Answer, ...] = ()
+
+    def __str__(self) -> str:
+        def told(answers: tuple[Answer, ...]) -> str:
+            names = ", ".join(each.image for each in answers[:5])
+            more = f" and {len(answers) - 5:,} more" if answers[5:] else ""
+            return f" ({names}{more})" if answers else ""
+
+        were, are = (
+            ("image that was", "is") if len(self.broken) == 1 else ("images that were", "are")
+        )
+        return (
+            f"{len(self.broken):,} {were} right in {self.against} {are} now "
+            f"wrong{told(self.broken)}, and {len(self.fixed):,} the reverse{told(self.fixed)}"
+        )
+
+
 class Evidence(FrozenModel):
     """What a report can draw for one result. Any part may be absent."""
 
@@ -101,6 +133,9 @@ class Evidence(FrozenModel):
     classes: tuple[ClassScore, ...] = ()
     confusion: tuple[tuple[int, ...], ...] = ()
     """Counts by true class (rows) and predicted class, in the order of `classes`."""
+    mistakes: tuple[Answer, ...] | None = Field(default=None, exclude=True, repr=False)
+    """All the images that the model's own head gets wrong, to set beside another model's."""
+    flips: Flips | None = None
 
 
 class Result(FrozenModel):

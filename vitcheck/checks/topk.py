@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from vitcheck.checks.base.check import rows_of
+from vitcheck.checks.base.check import Batch, rows_of
 from vitcheck.checks.base.golden import CANARY_ERROR, GoldenCheck, GoldenComparison, GoldenData
 from vitcheck.core.options import Amount, Fraction, Options
 from vitcheck.core.outputs import Outputs
@@ -27,6 +27,8 @@ class TopKOptions(Options):
     max_order_gap: Amount | None = None
     """By how much, in logits, a class may overtake one that the golden ranks above it."""
     max_changed_labels: Annotated[int, Field(ge=0)] = 0
+    max_changed_images: Annotated[int, Field(ge=0)] | None = None
+    """How many images may get another top class, within the other limits."""
     max_canary_error: Amount | None = None
     """Only for a zero-shot classifier, and for a model with no patch grid."""
 
@@ -45,6 +47,8 @@ class TopKCheck(GoldenCheck[TopKOptions]):
             "How far, in logits, a class has overtaken one that the golden ranks above it.",
         ),
         Metric("changed_labels", "How many of the golden's top classes now have another name."),
+        Metric("top_changed", "1 if this image's top class is not the golden's."),
+        Metric("changed_images", "How many images' top class is not the golden's."),
     )
     needs = "logits"
     # Measured in docs/thresholds.md.
@@ -54,6 +58,45 @@ class TopKCheck(GoldenCheck[TopKOptions]):
         "noise": {"max_probability_error": 0.15, "max_order_gap": 0.75},
         "quantized": {"max_probability_error": 0.25, "max_order_gap": 1.5},
     }
+
+    def start(self) -> None:
+        self._changed: list[Result] = []
+
+    def feed(self, batch: Batch) -> Iterable[Result]:
+        """An image whose top class changed waits until their number is known."""
+        results = list(super().feed(batch))
+        self._changed += [result for result in results if result.metrics.get("top_changed")]
+        return [result for result in results if not result.metrics.get("top_changed")]
+
+    def finish(self) -> Iterable[Result]:
+        count, limit = len(self._changed), self.options.max_changed_images
+        for result in self._changed:
+            counted = result.model_copy(
+                update={
+                    "metrics": result.metrics | {"changed_images": count},
+                    "thresholds": result.thresholds
+                    | ({} if limit is None else {"max_changed_images": limit}),
+                }
+            )
+            if limit is not None and count > limit and result.status == "pass":
+                cause = (
+                    f"The top class changed in {count:,} of the images, and the limit is {limit:,}."
+                )
+                update = {"status": "fail", "reason": "limit", "causes": (cause,)}
+                counted = counted.model_copy(update=update)
+            yield counted
+
+    def annotate(self, outputs: Outputs, case: GoldenComparison, result: Result) -> Result:
+        if not result.metrics.get("top_changed"):
+            return result
+        then, now = self._golden(case), self._predict(outputs)[0][0]
+        # An export does not know the classes' names.
+        label = next((each["label"] for each in then if each["index"] == now.index), now.label)
+        moved = f"the top class went from {then[0]['label']!r} to {label!r}"
+        update = {"finding": "; ".join(filter(None, (moved, result.finding)))}
+        if self.context.recording and self.options.max_changed_images is not None:
+            update |= {"status": "fail", "reason": "limit"}  # so that `record` replaces it
+        return self.illustrate(outputs, case, result.model_copy(update=update))
 
     def _predict(self, outputs: Outputs) -> list[tuple[Prediction, ...]]:
         assert outputs.logits is not None
@@ -120,6 +163,7 @@ class TopKCheck(GoldenCheck[TopKOptions]):
             {
                 "probability_error": (found.gather(1, index) - expected).abs().amax(1),
                 "order_gap": (below - ranked).amax(1).clamp_min(0),
+                "top_changed": below[:, 0] > ranked[:, 0],
             }
         )
         names = self.model.labels(logits.shape[1])

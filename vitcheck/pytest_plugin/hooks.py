@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -94,6 +94,15 @@ class SessionHooks:
         if self.config.option.vitcheck_device != "auto":  # a worker with no model needs no torch
             devices.choose(self.config.option.vitcheck_device)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, nodes.CheckItem) and item.repeats:
+            report.vitcheck_repeats = True  # type: ignore[attr-defined]  # xdist carries it over
+        return report
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._ran |= report.when == "call" and (not report.skipped or hasattr(report, "wasxfail"))
         self._skipped |= report.skipped and report.nodeid in self._nodeids
@@ -153,6 +162,21 @@ class SessionHooks:
             status = pytest.ExitCode(2)  # as `vitcheck run` exits; scripts often excuse pytest's 5
         if self._problems and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = status
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_fold_repeats(
+        self, terminalreporter: pytest.TerminalReporter
+    ) -> Generator[None, None, None]:
+        """A repeated cause keeps its line in the short summary, and gets no section of its own."""
+        reports_of = terminalreporter.getreports
+
+        def explained(name: str) -> list[Any]:
+            return [each for each in reports_of(name) if not hasattr(each, "vitcheck_repeats")]
+
+        with pytest.MonkeyPatch.context() as patch:
+            if terminalreporter.hasopt("f"):
+                patch.setattr(terminalreporter, "getreports", explained)
+            yield
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._remarks or self._problems or self._headline:

@@ -61,6 +61,13 @@ def of_result(result: Result, notes: Sequence[str], hints: Sequence[str]) -> str
     return f"{lead}{respell(terminal.plain(result))}\n\n{closing}".rstrip()
 
 
+def of_repeat(result: Result, explained: Result) -> str:
+    """One line, for a failure whose cause another has told in full."""
+    lead = "" if result.status == "fail" else f"{result.status}: "
+    finding = respell(" ".join(words.lines(result.finding)))
+    return f"{lead}{finding} (as {words.printable(explained.id)})"
+
+
 def of_report(report: Report, hints: Sequence[str]) -> str:
     """The first line stands alone in pytest's short summary."""
     page = io.StringIO()

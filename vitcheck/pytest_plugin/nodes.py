@@ -12,10 +12,12 @@ from typing import Any
 import pytest
 
 from vitcheck.core.pytest_internals import skip_at_item
+from vitcheck.core.text import counted
 from vitcheck.errors import VitcheckError
 from vitcheck.pytest_plugin import messages
 from vitcheck.pytest_plugin.messages import node_name
 from vitcheck.pytest_plugin.session import SuiteSession
+from vitcheck.reports import groups
 from vitcheck.results import Report, Result
 from vitcheck.runner import PlannedCheck, plan
 from vitcheck.runner.collector import Key
@@ -48,6 +50,7 @@ class ModelNode(pytest.Collector):
         super().__init__(**arguments)
         self.suites, self.items = suites, items
         self.suite, self.model = items[0].suite, items[0].model.name
+        self._explained: dict[str, Result] = {}
 
     def collect(self) -> Iterator[CheckNode | CheckItem]:
         for name, group in itertools.groupby(self.items, lambda item: item.check.name):
@@ -63,6 +66,22 @@ class ModelNode(pytest.Collector):
             # Under `-W error`, a library's warning would give a verdict that the CLI does not.
             warnings.filters = [rule for rule in warnings.filters if rule[0] != "error"]
             return self.suites.runner.check(self.suite.name, self.model)
+
+    @functools.cached_property
+    def causes(self) -> dict[Key, groups.ResultGroup]:
+        """For each problem, all those that share its cause."""
+        found = groups.problems(self.verdicts.values())
+        return {(result.check, result.image): group for group in found for result in group.results}
+
+    def explain(self, result: Result) -> str | Result:
+        """The whole message if this is the first to run with its cause, else that first one."""
+        group = self.causes[result.check, result.image]
+        first = self._explained.setdefault(group.worst.id, result)
+        if first is not result:
+            return first
+        more = len(group.results) - 1
+        shared = [f"the same cause fails {counted(more, 'more check')}, which the summary lists."]
+        return messages.of_result(result, [*self.notes, *(shared if more else ())], self.hints)
 
     @functools.cached_property
     def hints(self) -> list[str]:
@@ -94,6 +113,9 @@ class CheckNode(pytest.Collector):
 
 
 class CheckItem(pytest.Item):
+    repeats = False
+    """It failed for a cause that an earlier item has explained."""
+
     def __init__(self, *, owner: ModelNode, item: PlannedCheck, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.owner, self.item = owner, item
@@ -111,9 +133,11 @@ class CheckItem(pytest.Item):
             )
             raise skip_at_item(reason)
         if result.status != "pass":
-            pytest.fail(
-                messages.of_result(result, self.owner.notes, self.owner.hints), pytrace=False
-            )
+            told = self.owner.explain(result)
+            if isinstance(told, Result):
+                self.repeats = True
+                told = messages.of_repeat(result, told)
+            pytest.fail(told, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # Were this the end of the node id, `-v` would print each of its dots as `::`.

@@ -61,5 +61,8 @@ def remarks(report: Report, *, verbose: bool) -> Iterator[str]:
     for model in report.models if verbose else ():
         facts = "; ".join([words.model_facts(model), *model.notes])
         yield words.printable(f"{model.suite} / {model.name}: {facts}")
+    for (suite, name), results in summary.by(report.results, lambda r: (r.suite, r.model)).items():
+        for check, text in summary.flips(results):
+            yield words.printable(f"{suite} / {name} / {check}: {text}")
     for note in report.notes:
         yield words.printable(messages.respell(note))

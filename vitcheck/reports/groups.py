@@ -89,6 +89,10 @@ def breaches(result: Result) -> list[float]:
     return sorted(beyond, reverse=True)
 
 
+def _gravity(result: Result) -> tuple[bool, list[float]]:
+    return bool(result.metrics.get("top_changed")), breaches(result)
+
+
 def group(results: Iterable[Result]) -> list[ResultGroup]:
     """Group each model's results by causes, else by message, else by check; gravest first."""
     chosen = list(results)
@@ -104,7 +108,7 @@ def group(results: Iterable[Result]) -> list[ResultGroup]:
         return result.suite, result.model, result.status, shared
 
     groups = [
-        ResultGroup(sorted(found, key=breaches, reverse=True)) for found in by(chosen, key).values()
+        ResultGroup(sorted(found, key=_gravity, reverse=True)) for found in by(chosen, key).values()
     ]
     return sorted(groups, key=lambda found: GRAVEST_FIRST.index(found.worst.status))
 

@@ -105,6 +105,7 @@ class SuiteSection:
             info = loaded.pop(name, None)
             remarks = [("note", note) for note in (info.notes if info else ())]
             remarks += [(result.check, result.finding) for result in scored.get(name, ())]
+            remarks += flips(results)
             if changes := _changes(results):
                 remarks.append(("goldens", changes))
             if info or remarks:
@@ -122,6 +123,38 @@ def _changes(results: Iterable[Result]) -> str:
     """What `record` did, such as `12 new, 6 unchanged`."""
     counts = Counter(result.change for result in results if result.change)
     return ", ".join(f"{count} {change}" for change, count in counts.items())
+
+
+def top_changes(results: Iterable[Result]) -> dict[tuple[str, str], tuple[list[Result], int]]:
+    """By suite and model, the images whose top class is not the golden's, and out of how many."""
+    compared = (result for result in results if "top_changed" in result.metrics)
+    return {
+        model: (changed, len(own))
+        for model, own in by(compared, lambda result: (result.suite, result.model)).items()
+        if (changed := [result for result in own if result.metrics["top_changed"]])
+    }
+
+
+def flips(results: list[Result]) -> list[tuple[str, str]]:
+    """For one model, which images' answers changed, each after the check that found it."""
+    found = [(r.check, str(r.evidence.flips)) for r in results if r.evidence and r.evidence.flips]
+    for changed, total in top_changes(results).values():
+        names = words.listed((result.image or "" for result in changed), 5)
+        share = f"{len(changed):,} of {words.counted(total, 'image')}"
+        found.append((changed[0].check, f"the top class changed in {share} ({names})"))
+    return found
+
+
+def _flip_counts(report: Report) -> list[str]:
+    counts = [
+        f"{result.model} broke {words.counted(len(found.broken), 'image')} and fixed {len(found.fixed):,}"
+        for result in report.results
+        if result.evidence and (found := result.evidence.flips) and not report.scorecard
+    ]
+    return counts + [
+        f"the top class of {model} changed in {len(changed):,} of {words.counted(total, 'image')}"
+        for (_, model), (changed, total) in top_changes(report.results).items()
+    ]
 
 
 def sections(report: Report) -> list[SuiteSection]:
@@ -227,7 +260,7 @@ def totals(report: Report) -> str:
 
 def outcome(report: Report) -> str:
     """The sentence that follows the verdict."""
-    parts = [totals(report), *caveats(report)]
+    parts = [totals(report), *caveats(report), *_first_few(_flip_counts(report))]
     if changes := _changes(report.results):
         parts.append(f"goldens: {changes}")
     if report.interrupted:

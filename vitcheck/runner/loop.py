@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from vitcheck.checks.base.check import Batch, Check, CheckContext, ViewBatch
+from vitcheck.checks.base.check import Batch, Check, CheckContext, NotApplicableError, ViewBatch
 from vitcheck.core import devices
 from vitcheck.core.outputs import Outputs
 from vitcheck.core.spec import Probe
@@ -67,6 +67,7 @@ class EvaluationLoop:
             self.model.original_shapes = next((origin.outputs for origin in origins), {})
         self.tasks: list[_RunningCheck] = []
         self.digests: set[str] = set()
+        self._said: list[str] = []
         self.warnings: dict[str, list[str]] = {}
         """The files' names under each warning that reading them gave."""
         self.copies: dict[str, CopyFilter] = {}
@@ -114,11 +115,19 @@ class EvaluationLoop:
         """One check's error ends that check alone."""
         try:
             yield
+        except NotApplicableError as why:
+            self._said += why.args
+            self._drop(collector, items)
         except Exception as error:
             if os.environ.get("VITCHECK_DEBUG"):
                 raise
             collector.add_all(items, "error", "check_error", describe(error))
             self._end(items)
+
+    def _drop(self, collector: ResultCollector, items: list[PlannedCheck]) -> None:
+        for item in items:
+            collector.pending.pop(item.key, None)
+        self._end(items)
 
     def _end(self, items: list[PlannedCheck]) -> None:
         self.tasks = [task for task in self.tasks if task.items is not items]
@@ -171,6 +180,8 @@ class EvaluationLoop:
                 f"{counted(len(dict(copies)), 'image')}: {names}."
             )
         notes = [Note(reason="image", text=text) for text in texts]
+        if not self.model.spec.untrained:
+            notes += [Note(reason="model", text=text) for text in dict.fromkeys(self._said)]
         if unchecked := self.model.network.unchecked:
             notes.append(Note(reason="not_checked", text=f"not checked: {listed(unchecked, 5)}"))
         return notes
@@ -287,16 +298,15 @@ class EvaluationLoop:
         elif not spec.implied:
             cure = f"put `{spec.name}: false` in its checks"
             verdict("error", "unsupported", f"{lacks}, so {spec.name} cannot apply; {cure}")
-        elif recorded and self.context.mode == "run":
+        elif recorded and self.context.mode == "run" and not self.model.spec.golden_of:
             why = f"{lacks}, but it had one when its golden was recorded"
             verdict("fail", "outputs_changed", why)
-        for item in task.items:
-            task.collector.pending.pop(item.key, None)
-        self._end(task.items)
+        self._drop(task.collector, task.items)
         return False
 
     def _finish(self, task: _RunningCheck) -> None:
         results = list(task.check.finish()) if task.fed else []
+        self._said += task.check.notes
         if task.unread and not task.check.per_image:
             more = f" (and {len(task.unread) - 1} more)" if task.unread[1:] else ""
             # A failure on the other images still stands in the way of `record`.

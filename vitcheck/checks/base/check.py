@@ -29,6 +29,10 @@ Mode = Literal["run", "record", "score"]
 """In `score`, as for `sweep`, ratchets give their scores and compare with no baseline."""
 
 
+class NotApplicableError(Exception):
+    """A check raises it to give no verdict on a model. Its words, if any, become a note."""
+
+
 @dataclass(frozen=True)
 class ViewBatch:
     """One view of a batch of images, and what the model made of it."""
@@ -148,6 +152,8 @@ class Check(Generic[S]):
         """The same check on the models that this one is set beside. `finish` may read it."""
         self.measurement: Any = None
         """What it leaves for the checks that have it among their `references`."""
+        self.notes: list[str] = []
+        """What the report should say of the model whatever the verdict, such as an assumption."""
         self.start()
 
     @classmethod
@@ -186,6 +192,11 @@ class Check(Generic[S]):
     def finish(self) -> Iterable[Result]:
         return ()
 
+    def called(self, name: str) -> str:
+        """A metric in a sentence. A head and each probe have an `accuracy`, so it says whose."""
+        titles = (each.title for each in self.metrics if each.name == name == "accuracy")
+        return next(titles, "") or name
+
     def result(
         self, probe: Probe | None, status: Status, finding: str = "", **fields: Any
     ) -> Result:
@@ -211,7 +222,7 @@ class Check(Generic[S]):
         """Pass or fail by those `limits` whose metric was measured."""
         applied = {name: limit for name, limit in limits.items() if name[4:] in metrics}
         broken = [
-            describe_breach(name, metrics[name[4:]], applied[name])
+            describe_breach(name[:4] + self.called(name[4:]), metrics[name[4:]], applied[name])
             for name in breaches(metrics, applied)
         ]
         return self.result(

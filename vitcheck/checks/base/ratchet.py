@@ -103,7 +103,8 @@ class RatchetCheck(Check[R]):
 
     def summary(self, means: Mapping[str, float]) -> str:
         """The finding of a model that keeps its floors."""
-        return ", ".join(f"{name} {means[name]:.3f}" for name in self.gates() if name in means)
+        gated = (name for name in self.gates() if name in means)
+        return ", ".join(f"{self.called(name)} {means[name]:.3f}" for name in gated)
 
     def annotation(self, probe: Probe) -> str:
         """An image's labels, as part of its identity in a stored baseline."""
@@ -113,6 +114,14 @@ class RatchetCheck(Check[R]):
 
     def basis(self) -> dict[str, Any]:
         """Whatever, besides the images and the size, makes two runs' scores comparable."""
+        return {}
+
+    def changes(self, before: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+        """More metrics, from each gated score's values in the baseline by image id."""
+        return {}
+
+    def stored(self) -> dict[str, Any]:
+        """What else its baseline keeps."""
         return {}
 
     def feed(self, batch: Batch) -> Iterable[Result]:
@@ -250,7 +259,7 @@ class RatchetCheck(Check[R]):
         pairs = {n: p for n, p in found.items() if len(p.rows) >= (MIN_IMAGES if n in gated else 2)}
         before = entry.data.get("means", {})
         moves = "; ".join(
-            f"{name} from {before[name]:.3f} to {new[name].mean:.3f}"
+            f"{self.called(name)} from {before[name]:.3f} to {new[name].mean:.3f}"
             for name in gated
             if name in before
         )
@@ -344,6 +353,16 @@ class RatchetCheck(Check[R]):
         metrics["drop"] = max(0, *sure.values())
         metrics["unseen_drop"] = max(0, *(-change.mean + change.reach for change in gates.values()))
         metrics["detectable_drop"] = margin + max(change.reach for change in gates.values())
+        ids = {name: self.scored.get(name) or list(self.digests) for name in gated}
+        metrics |= self.changes(
+            {
+                name: {
+                    ids[name][row]: then
+                    for row, then in zip(pairs[name].rows, pairs[name].before, strict=True)
+                }
+                for name in gated
+            }
+        )
         count = max(len(pairs[name].rows) for name in gated)
         partly = any(pairs[name].shared < 1 for name in gated)
         common = f" on the {count} images in common" if partly else ""
@@ -351,7 +370,7 @@ class RatchetCheck(Check[R]):
         def figure(name: str) -> str:
             moved = f"{metrics[f'{name}_change']:+.3f} ± {gates[name].reach:.3f}"
             drop = f", a drop of at least {sure[name]:.3g}" if sure[name] > margin else ""
-            return f"{name} {means[name]:.3f} ({moved}{drop})"
+            return f"{self.called(name)} {means[name]:.3f} ({moved}{drop})"
 
         def told(names: Iterable[str]) -> str:
             figures = "; ".join(map(figure, names))
@@ -392,7 +411,7 @@ class RatchetCheck(Check[R]):
         if result.ok and lower:
             name = min(lower, key=lambda name: gates[name].mean)
             caveat = (
-                f"{name} of {result.model} is {-gates[name].mean:.3f} below its baseline, "
+                f"{self.called(name)} of {result.model} is {-gates[name].mean:.3f} below its baseline, "
                 "on too few images to fail it"
             )
             return result.model_copy(update={"caveat": caveat})
@@ -415,7 +434,7 @@ class RatchetCheck(Check[R]):
         if verdict.status == "stale":
             finding = f"{verdict.finding}; recorded {summary}"
         files = baseline.add_files(goldens, self.spec.name, kept)
-        data: dict[str, Any] = {"basis": basis, "means": means}
+        data: dict[str, Any] = {"basis": basis, "means": means, **self.stored()}
         path, step = self.model.checkpoint
         if path:  # a golden is committed, so it holds no path of this machine
             name = Path(path).name if Path(path).is_absolute() else path

@@ -1,0 +1,38 @@
+"""Which images one model on a scorecard gets wrong that another gets right, and the reverse."""
+
+from __future__ import annotations
+
+from vitcheck.results import Answer, Card, Evidence, Flips, Report
+
+
+def with_flips(report: Report) -> Report:
+    """The last student's flips against the best of those before it, as a release's would be."""
+    judged = {r.model: r for r in report.results if r.evidence and r.evidence.mistakes is not None}
+    cards: list[Card] = [card for card in report.graded if card.model in judged]
+    if len(cards) < 2:
+        return report
+    wrong = {
+        card.model: {each.image: each for each in judged[card.model].evidence.mistakes or ()}  # type: ignore[union-attr]
+        for card in cards
+    }
+    *earlier, last = wrong
+    other = min(reversed(earlier), key=lambda model: len(wrong[model]))
+    now, then = wrong[last], wrong[other]
+    flips = Flips(
+        against=other,
+        broken=tuple(each for image, each in now.items() if image not in then),
+        fixed=tuple(
+            Answer(image=image, label=each.label, said=each.label, picture=each.picture)
+            for image, each in then.items()
+            if image not in now
+        ),
+    )
+    if not (flips.broken or flips.fixed):
+        return report
+    evidence = Evidence(**dict(judged[last].evidence or ()) | {"flips": flips})
+    results = tuple(
+        result.model_copy(update={"evidence": evidence}) if result is judged[last] else result
+        for result in report.results
+    )
+    conclusion = (*report.conclusion, f"In {last}, {flips}.")
+    return report.model_copy(update={"results": results, "conclusion": conclusion})
