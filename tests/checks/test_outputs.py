@@ -139,3 +139,13 @@ def test_the_sketch_estimates_the_true_error_of_a_mask():
     flipped = classes.clone()
     flipped[0, 0] += 1
     assert error(flipped, classes) < 1e-3 < error(classes.roll(1, 0), classes)
+
+
+def test_audit_plants_faults_in_the_neck_and_the_heads(project):
+    changes = ["neck", "head", "detection-order", "batch-size-*", "image-order"]
+    (model,) = vitcheck.audit(write(project), changes=changes).models
+    assert len(model.named("caught")) == 8 and len(model.named("passed")) == 4
+    (model,) = vitcheck.audit(
+        project.write({"source": SOURCE}, checks=["features"]), changes=["neck"]
+    ).models
+    assert len(model.named("missed")) == 3 and "outputs" in model.remedy.model_dump_json()

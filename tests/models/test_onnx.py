@@ -246,3 +246,18 @@ def test_an_export_may_give_any_number_of_detections(project):
     export(Found(), lambda boxes: boxes, "model.onnx", ["boxes"])
     suite = project.write({"source": "onnx:../model.onnx"}, checks=["outputs"])
     assert vitcheck.record(suite).ok and vitcheck.run(suite, batch_size=1).counts["pass"] == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "where"),
+    [
+        ({"fault": "nudge", "block": 0}, "in block 0."),
+        ({"fault": "nudge", "block": 3}, "in block 3."),
+        ({"fault": "skip", "block": 1}, "in block 1."),
+        ({"seed": 1}, "is unknown."),
+    ],
+)
+def test_the_first_block_in_which_an_export_departs_is_named(judge, change, where):
+    export_tiny("model.onnx", module=tiny.build(**change))
+    assert all(where in result.message for result in judge().results if not result.ok)
+    assert judge().exit_code == 1

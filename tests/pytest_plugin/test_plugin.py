@@ -333,3 +333,14 @@ def test_a_session_that_stops_leaves_no_earlier_report(user):
     (user.root / "r.json").write_text("{}")
     assert user.pytest("suites/", "--vitcheck-json=r.json", "--vitcheck-require=none").ret == 4
     assert not (user.root / "r.json").exists()
+
+
+def test_one_cause_is_explained_once_and_the_other_failures_get_a_line_each(user):
+    user.suite(models={"one": model("one")})
+    user.pytest("--vitcheck-record")
+    user.suite(models={"one": model("one", fault="nudge")})
+    run = user.pytest("--junitxml=junit.xml")
+    failed = run.parseoutcomes()["failed"]
+    assert failed > 3 and sum(line.startswith("FAILED") for line in run.outlines) == failed
+    assert sum(line.startswith("___") for line in run.outlines) == 1
+    assert (user.pytester.path / "junit.xml").read_text().count("<failure") == failed

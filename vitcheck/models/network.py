@@ -85,6 +85,8 @@ class Network:
     """Makes the module that runs out of `module`, once that has its final weights."""
     parts: Mapping[str, Part] = field(default_factory=dict)
     """For a whole model, its backbone and its heads by their modules' names. The rest is neck."""
+    inner_values: Callable[[torch.Tensor], list[torch.Tensor]] | None = None
+    """For a model with no modules to hook, the maps and tokens that it computes for one image."""
     unchecked: tuple[str, ...] = ()
     """Parts of the published model that are not run, so that no golden vouches for them."""
 

@@ -147,7 +147,8 @@ def flips(results: list[Result]) -> list[tuple[str, str]]:
 
 def _flip_counts(report: Report) -> list[str]:
     counts = [
-        f"{result.model} broke {words.counted(len(found.broken), 'image')} and fixed {len(found.fixed):,}"
+        f"{result.model} broke {words.counted(len(found.broken), 'image')} "
+        f"and fixed {len(found.fixed):,}"
         for result in report.results
         if result.evidence and (found := result.evidence.flips) and not report.scorecard
     ]

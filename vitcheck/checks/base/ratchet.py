@@ -411,8 +411,8 @@ class RatchetCheck(Check[R]):
         if result.ok and lower:
             name = min(lower, key=lambda name: gates[name].mean)
             caveat = (
-                f"{self.called(name)} of {result.model} is {-gates[name].mean:.3f} below its baseline, "
-                "on too few images to fail it"
+                f"{self.called(name)} of {result.model} is {-gates[name].mean:.3f} below its "
+                "baseline, on too few images to fail it"
             )
             return result.model_copy(update={"caveat": caveat})
         return result

@@ -18,6 +18,7 @@ from vitcheck.core.outputs import Outputs
 from vitcheck.core.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
 from vitcheck.golden import Arrays, RecordingConditions, legacy
 from vitcheck.lazy import torch
+from vitcheck.metrics import sketch
 from vitcheck.metrics.basics import relative_error
 from vitcheck.results import LayerDeviation
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 # Other kernels and thread counts move a block's output by a few 1e-6.
 CLEAR_CHANGE = 1e-4
+UNRELATED = 0.7
+"""No nearer than this, two sketches are of different tensors."""
 
 _NORMALISATIONS: dict[str, tuple[PerChannel, PerChannel]] = {
     "mean and std of 0.5": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
@@ -142,9 +145,8 @@ class Diagnoser:
     def by_canary(self) -> Diagnosis:
         """The canary's pixels and precision never vary, so it gives one answer for all images."""
         answer = self.model.canary
-        depth = depth_of(
-            None if answer.stages is None else answer.stages[0], self.stored.get("stages")
-        )
+        stages = self._stages_in_graph() if answer.stages is None else answer.stages[0]
+        depth = depth_of(stages, self.stored.get("stages"))
         errors = canary.errors(answer, self.stored)
         if body := [errors[name] for name in ("features", "cls_token") if name in errors]:
             later = sum(self._part(stage.name) in ("neck", "head") for stage in depth)
@@ -156,6 +158,29 @@ class Diagnoser:
         if found.begins in ("embedding", None) and (how := self._input_experiment()):
             return Diagnosis((f"The change begins in the input: {how}.",), found.depth, "input")
         return found
+
+    def _stages_in_graph(self) -> torch.Tensor | None:
+        """For each of the golden's stages, the nearest value that an export computes.
+
+        Names do not survive an export, but a value that equals a block's output is that output.
+        """
+        read = self.model.network.inner_values
+        if read is None or "stages" not in self.stored:
+            return None
+        values = read(self.model.canary_input(self.model.recipe))
+        found = [
+            sketch.of_stage(v.flatten(2).mT if v.ndim == 4 else v) for v in values if v.numel()
+        ]
+        if not found:
+            return None
+        golden, sketches = torch.tensor(self.stored["stages"]), torch.cat(found).nan_to_num()
+        errors = relative_error(sketches, golden[:, None])
+        least, nearest = errors.min(1)
+        matches = (least <= CLEAR_CHANGE).tolist()
+        # With no trace of the embedding, or a gap before a later match, its structure is another.
+        if least[0] > UNRELATED or matches != sorted(matches, reverse=True):
+            return None
+        return sketches[nearest]
 
     def _block_name(self, stage: str) -> str | None:
         """The module behind a stage such as `block 3`."""

@@ -25,7 +25,7 @@ from vitcheck.core.spec import CheckSpec, StrPath, Suite
 from vitcheck.runner import PlannedCheck, Progress, plan
 from vitcheck.runner.plan import select
 
-EXTRA_CHECKS = ("features", "topk")
+EXTRA_CHECKS = ("features", "topk", "outputs")
 """Measured even where the suite lacks them, so that advice can say whether they would help."""
 
 

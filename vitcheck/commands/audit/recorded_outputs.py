@@ -16,7 +16,7 @@ from vitcheck.metrics.basics import relative_error
 from vitcheck.models.model import Model
 
 FullOutputs = dict[str, torch.Tensor]
-"""One image's `features` `(h, w, D)`, `cls_token` `(D,)` and `logits` `(C,)`, on the CPU."""
+"""One image's `features` `(h, w, D)`, `cls_token`, `logits` and other outputs, on the CPU."""
 
 
 @dataclass(eq=False)
@@ -39,10 +39,11 @@ class RecordingModel(Model):
         grid = None if outputs.features is None else outputs.features.unflatten(1, outputs.grid)
         named = {"features": grid, "cls_token": outputs.cls, "logits": outputs.logits}
         for row, image in enumerate(pixels.cpu().numpy()):
+            own = {name: batch[row] for name, batch in named.items() if batch is not None}
+            own |= outputs.others[row] if outputs.others else {}
             full = {
-                name: batch[row].cpu().clone(memory_format=torch.contiguous_format)
-                for name, batch in named.items()
-                if batch is not None
+                name: tensor.float().cpu().clone(memory_format=torch.contiguous_format)
+                for name, tensor in own.items()
             }
             safetensors.torch.save_file(full, self.folder / inputs.digest(image))
         return outputs

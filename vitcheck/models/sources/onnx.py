@@ -14,6 +14,7 @@ from vitcheck.core.storage import LFS_POINTER
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, describe, suggest
 from vitcheck.models.network import MAX_EXTRA_TOKENS, Network, Raw, grid_of, tokens_to_grid
+from vitcheck.models.sources._onnx_values import inner_values
 
 _ROLES = {
     "features": ("features", "last_hidden_state", "x_norm_patchtokens"),
@@ -64,16 +65,19 @@ class OnnxModule(torch.nn.Module):
         twin.register_buffer("file", self.get_buffer("file"))
         return twin
 
-    def forward(self, images: torch.Tensor) -> Raw:
+    def feeds(self, images: torch.Tensor) -> list[dict[str, Any]]:
+        """The input of each run. The last is filled up where the file fixes its batch."""
         # One image at a time where the file allows: dynamic quantisation takes its scales from the
         # whole batch, and a verdict must not depend on batching.
         fixed = self.input.shape[0] if isinstance(self.input.shape[0], int) else 1
         batch = images.cpu().to(_INPUT_TYPES[self.input.type])
         batch = torch.cat([batch, batch[:1].expand(-len(batch) % fixed, -1, -1, -1)])
-        names = list(self.outputs)
-        runs = [
-            self.session.run(names, {self.input.name: part.numpy()}) for part in batch.split(fixed)
-        ]
+        return [{self.input.name: part.numpy()} for part in batch.split(fixed)]
+
+    def forward(self, images: torch.Tensor) -> Raw:
+        feeds = self.feeds(images)
+        fixed = len(feeds[0][self.input.name])
+        runs = [self.session.run(list(self.outputs), feed) for feed in feeds]
         raw: dict[str, Any] = {}
         for (name, role), *arrays in zip(self.outputs.items(), *runs, strict=True):
             parts = [_tensor(array, images.device) for array in arrays]
@@ -187,5 +191,6 @@ def load(spec: ModelSpec) -> Network:
         recipe_assumed=True,
         fixed_size=fixed,
         libraries=("onnxruntime",),
+        inner_values=lambda image: inner_values(path, module.feeds(image)[0]),
         channels=channels if isinstance(channels, int) else None,
     )

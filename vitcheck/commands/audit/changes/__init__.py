@@ -5,11 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from vitcheck.commands.audit.changes import harmless, inputs, layers, outputs, weights
+from vitcheck.commands.audit.changes import harmless, inputs, layers, outputs, parts, weights
 from vitcheck.commands.audit.changes.base import Change
 from vitcheck.errors import UsageError, suggest
 
-CHANGES = (*weights.CHANGES, *layers.CHANGES, *inputs.CHANGES, *outputs.CHANGES, *harmless.CHANGES)
+CHANGES = (
+    *weights.CHANGES,
+    *layers.CHANGES,
+    *inputs.CHANGES,
+    *outputs.CHANGES,
+    *parts.CHANGES,
+    *harmless.CHANGES,
+    *parts.HARMLESS,
+)
 
 
 def choose(only: Collection[str], without: Collection[str]) -> list[Change]:
