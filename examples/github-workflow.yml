@@ -10,8 +10,8 @@ permissions:
   contents: read
 
 env:
-  # vitcheck is not on PyPI. Give a git URL with a commit, or a path in your repository.
-  VITCHECK: git+https://github.com/OWNER/vitcheck@COMMIT
+  # vitcheck is not on PyPI. Give a git URL with a commit, or a path such as ./vitcheck[timm,onnx].
+  VITCHECK: vitcheck[timm,onnx] @ git+https://github.com/OWNER/vitcheck@COMMIT
   HF_HOME: ${{ github.workspace }}/.cache/huggingface
   TORCH_HOME: ${{ github.workspace }}/.cache/torch
   LIGHTLY_TRAIN_CACHE_DIR: ${{ github.workspace }}/.cache/lightly-train

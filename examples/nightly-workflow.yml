@@ -2,7 +2,7 @@
 # baseline, posts the scorecard, and commits the baseline and the history.
 #
 # It expects a suite from `vitcheck init SOURCE --teacher SOURCE --images FOLDER`, with its first
-# baseline recorded, and the repository variable CHECKPOINT_URL.
+# baseline recorded, and the repository secret CHECKPOINT_URL. Actions would print a variable.
 name: nightly checkpoint
 on:
   schedule:
@@ -14,6 +14,8 @@ permissions:
 concurrency: nightly-checkpoint
 
 env:
+  # vitcheck is not on PyPI. Give a git URL with a commit, or a path such as ./vitcheck[timm,onnx].
+  VITCHECK: vitcheck[timm,onnx] @ git+https://github.com/OWNER/vitcheck@COMMIT
   SUITE: suites/student.yaml
   CHECKPOINT: student=tonight.ckpt
 
@@ -25,7 +27,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-          cache: pip
       - uses: actions/cache@v4 # the teacher's weights and its features
         with:
           path: |
@@ -33,11 +34,13 @@ jobs:
             ~/.cache/vitcheck
           key: vitcheck-${{ hashFiles('suites/*.yaml') }}
       - name: Install
-        run: pip install -r requirements.txt # which names vitcheck
+        run: |
+          pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
+          pip install "$VITCHECK"
       - name: Fetch the checkpoint
         env:
-          URL: ${{ vars.CHECKPOINT_URL }}
-        run: curl --fail --location --retry 3 --output tonight.ckpt "$URL"
+          URL: ${{ secrets.CHECKPOINT_URL }}
+        run: curl --silent --show-error --fail --location --retry 3 --output tonight.ckpt "$URL"
 
       - name: Gate
         run: >
@@ -61,6 +64,7 @@ jobs:
         run: |
           git config user.name "github-actions[bot]"
           git config user.email "github-actions[bot]@users.noreply.github.com"
+          mkdir -p golden # a suite with fixed limits alone has none
           git add golden history.jsonl
           git diff --cached --quiet || git commit --message "Record tonight's checkpoint"
           git pull --rebase
