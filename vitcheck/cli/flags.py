@@ -15,7 +15,7 @@ import typer
 from typer import Argument, Option
 
 from vitcheck import reports
-from vitcheck.core import storage
+from vitcheck.core import scratch, storage
 from vitcheck.errors import UsageError
 
 if TYPE_CHECKING:
@@ -162,6 +162,13 @@ class DeviceFlags(FlagGroup):
     ] = None
 
 
+class _ScoresNotKeptError(Exception):
+    """The work is done, and its report is still to be written and shown."""
+
+    def __init__(self, report: Report, failures: list[str]) -> None:
+        self.report, self.failures = report, failures
+
+
 @dataclass
 class HistoryFlags(FlagGroup):
     history: Annotated[
@@ -186,14 +193,23 @@ class HistoryFlags(FlagGroup):
         def keep(*arguments: Any, **keywords: Any) -> Report:
             report = work(*arguments, **keywords)
             new = history.entries(report)
+            failures = []
+            if self.history:
+                try:
+                    history.append(self.history, new)
+                except storage.WriteError as error:
+                    failures.append(str(error))
+                models = {(entry.suite, entry.model) for entry in new}
+                own = [entry for entry in earlier if (entry.suite, entry.model) in models]
+                report = report.model_copy(update={"history": (*own, *new)})
             if self.tensorboard:
-                write_tensorboard(self.tensorboard, new, earlier)
-            if not self.history:
-                return report
-            history.append(self.history, new)
-            models = {(entry.suite, entry.model) for entry in new}
-            own = [entry for entry in earlier if (entry.suite, entry.model) in models]
-            return report.model_copy(update={"history": (*own, *new)})
+                try:
+                    write_tensorboard(self.tensorboard, new, earlier)
+                except storage.WriteError as error:
+                    failures.append(str(error))
+            if failures:
+                raise _ScoresNotKeptError(report, failures)
+            return report
 
         return keep
 
@@ -226,15 +242,22 @@ class ReportFlags(FlagGroup):
 
         stderr = terminal.make_console(stderr=True)
         keywords["pictures"] = bool(self.files["html"] or keywords.get("pictures"))
+        failures: list[str] = []
         try:
             with progress_bars(stderr) as progress, logged(stderr, enabled=self.verbose):
                 report = work(*arguments, progress=progress, **keywords)
         except Interrupted as stop:
             report = stop.report
+        except _ScoresNotKeptError as error:
+            report, failures = error.report, error.failures
         try:
             reports.write(report, **self.files)  # first: a closed pipe must not cost the files
+        except UsageError as error:
+            failures.append(str(error))
         finally:
             terminal.print_report(report, terminal.make_console(), verbose=self.verbose)
+        if failures:
+            raise UsageError("\n".join(failures))
         raise typer.Exit(report.exit_code)
 
 
@@ -272,6 +295,7 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
 
     def call(**given: Any) -> None:
         _discard_earlier_reports(given)
+        scratch.remove_leftovers()
         for group, members in groups.items():
             given[group.name] = group.annotation(**{p.name: given.pop(p.name) for p in members})
         command(**given)

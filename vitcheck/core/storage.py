@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import secrets
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
+
+from vitcheck.errors import UsageError
 
 PARTIAL = ".partial"
 LFS_POINTER = b"version https://git-lfs"
 """How the stand-in for a file that Git LFS has not fetched begins."""
 _OPEN_AT_ONCE = 64
+
+
+class WriteError(UsageError):
+    """A file could not be written."""
+
+    def __init__(self, what: str, path: Path, cause: OSError) -> None:
+        super().__init__(f"Cannot write {what} to {path}: {cause.strerror or cause}.")
 
 
 def cache_folder() -> Path:
@@ -46,12 +58,53 @@ def discard(path: Path) -> None:
             os.truncate(path, 0)
 
 
+def append(path: Path, content: bytes, *, separator: bytes = b"") -> None:
+    """All of it or none, and one writer at a time. `separator` is added where the file lacks it."""
+    from filelock import FileLock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        with suppress(OSError):  # with nowhere to put a lock, one write is still whole
+            held.enter_context(FileLock(lock_file(path)))
+        file = held.enter_context(path.open("a+b", buffering=0))
+        size = file.tell()
+        file.seek(max(size - len(separator), 0))
+        if size and file.read(len(separator)) != separator:
+            content = separator + content
+        try:
+            while content:  # a disk that fills takes a part, and only then gives an error
+                content = content[file.write(content) :]
+        except OSError:
+            with suppress(OSError):
+                file.truncate(size)
+            raise
+
+
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Readers see the old file or the new one, never a part. `durable` waits for the disk."""
+    with _replacing(path, durable=durable) as file:
+        file.write(content)
+
+
+def copy_whole(source: Path, path: Path) -> None:
+    """As `write_whole`, with another file's bytes."""
+    with source.open("rb") as original, _replacing(path, durable=True) as file:
+        shutil.copyfileobj(original, file)
+
+
+def remove_partials(path: Path) -> None:
+    """Those that a writer of `path` left when it was killed."""
+    for partial in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}{PARTIAL}"):
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def _replacing(path: Path, *, durable: bool) -> Iterator[BinaryIO]:
     partial = _partial(path)
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 DEFAULT_MEGABYTES = 4096
 _OWN_FILE = re.compile(rf"[0-9a-f]{{32}}(\.\w+{re.escape(storage.PARTIAL)})?")
 """`VITCHECK_CACHE` may name a folder in which the user has an `outputs` already."""
+_ABANDONED_AFTER_NS = 600 * 10**9
+"""A partial file of this age was left by a run that was killed."""
 
 
 class DiskCache:
@@ -69,7 +72,7 @@ class DiskCache:
                 self.trim()
 
     def trim(self) -> None:
-        """Delete the least recently used files until the cache fits its limit."""
+        """Delete abandoned files, and the least recently used until the cache fits its limit."""
         self.written = 0
         with suppress(OSError):
             files = sorted(
@@ -78,11 +81,11 @@ class DiskCache:
                 if _OWN_FILE.fullmatch(entry.name)
             )
             excess = sum(size for _, size, _ in files) - self.limit
-            for _, size, path in files:
-                if excess <= 0:
-                    break
-                Path(path).unlink(missing_ok=True)
-                excess -= size
+            long_ago = time.time_ns() - _ABANDONED_AFTER_NS
+            for used, size, path in files:
+                if excess > 0 or (path.endswith(storage.PARTIAL) and used < long_ago):
+                    Path(path).unlink(missing_ok=True)
+                    excess -= size
 
 
 class OutputCache:

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from vitcheck.core import storage
 from vitcheck.errors import UsageError
 
 if TYPE_CHECKING:
@@ -49,6 +50,6 @@ def save(paths: Mapping[str, Path | None], render: Callable[[str], str]) -> None
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
         except OSError as error:
-            failures.append(f"Cannot write the {name} report to {path}: {error.strerror}.")
+            failures.append(str(storage.WriteError(f"the {name} report", path, error)))
     if failures:
         raise UsageError("\n".join(failures))

@@ -60,27 +60,21 @@ def _git_commit() -> str | None:
 
 
 def append(path: Path, new: Iterable[HistoryEntry]) -> None:
-    """In one write, under a lock, and on a line of its own even after a writer that was killed."""
-    from filelock import FileLock
-
+    """On a line of its own, even after a writer that was killed."""
     # `read` knows a line that was cut short by its first key.
     fields = ({"time": entry.time} | entry.model_dump(mode="json") for entry in new)
     lines = "".join(f"{json.dumps(each, separators=(',', ':'))}\n" for each in fields).encode()
-    lock = storage.lock_file(path)
     try:
-        for folder in (path.parent, lock.parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(lock), path.open("a+b", buffering=0) as file:
-            file.seek(max(file.tell() - 1, 0))
-            file.write(lines if file.read(1) in (b"", b"\n") else b"\n" + lines)
+        storage.append(path, lines, separator=b"\n")
     except OSError as error:
-        raise UsageError(f"Cannot write the history to {path}: {error.strerror}.") from error
+        raise storage.WriteError("the history", path, error) from error
 
 
 def read(path: Path) -> list[HistoryEntry]:
     """Every whole line. A file that holds something else is refused, so that it is not spoilt."""
     try:
-        lines = path.read_text("utf-8-sig", errors="replace").split("\n") if path.exists() else []
+        stored = path.exists() and not path.is_char_device()  # reading a device may never end
+        lines = path.read_text("utf-8-sig", errors="replace").split("\n") if stored else []
     except OSError as error:
         raise UsageError(f"Cannot read the history {path}: {error.strerror}.") from error
     found = []
