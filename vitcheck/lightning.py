@@ -10,8 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from vitcheck.commands.training import decline
 from vitcheck.commands.training.evaluator import Evaluator
+from vitcheck.commands.training.monitors import PREFIX, Monitors
 from vitcheck.core.spec import StrPath, Suite
 from vitcheck.errors import UsageError, VitcheckError, describe
 from vitcheck.reports import history as histories
@@ -28,6 +31,7 @@ _CALLBACKS: Any = tuple(
 class VitcheckCallback(*_CALLBACKS):  # type: ignore[misc]
     """Logs `vitcheck/<score>` on every rank, for `ModelCheckpoint` and `EarlyStopping` to monitor.
 
+    It scores at its own interval, whenever one of those reads a score, and when training ends.
     `module` picks the network out of the `LightningModule`: an attribute's dotted name, or a
     function. The other keywords are those of `Evaluator`.
     """
@@ -52,54 +56,86 @@ class VitcheckCallback(*_CALLBACKS):  # type: ignore[misc]
         self.every_n_steps = every_n_steps
         self.every_n_epochs = every_n_epochs or (None if every_n_steps else 1)
         self.stop_on_collapse, self.history = stop_on_collapse, Path(history) if history else None
+        if self.history:
+            histories.read(self.history)  # refuses a file that holds something else
         self.entries: list[HistoryEntry] = []
         """The scores and verdict of each evaluation so far."""
         self._evaluator: Evaluator | None = None
-        self._last_step = 0
+        self._last_step = self._scored_step = 0
+        self._is_scored = True
+        """No batch has been trained on since the last evaluation."""
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._last_step = trainer.global_step
+        self._last_step, self._scored_step, self._is_scored = trainer.global_step, 0, True
+        self._monitors = Monitors(trainer)
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        # An epoch's last batch comes before validation, after which checkpoints may be saved.
+        self._is_scored = False
         last = trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches
         epochs, steps, step = self.every_n_epochs, self.every_n_steps, trainer.global_step
-        if (epochs and last and (trainer.current_epoch + 1) % epochs == 0) or (
-            steps and step // steps > self._last_step // steps
+        if (
+            (epochs and last and (trainer.current_epoch + 1) % epochs == 0)
+            or (steps and step // steps > self._last_step // steps)
+            or (step != self._scored_step and self._monitors.read_after_step(trainer))
         ):
-            self._last_step = step
+            self._log(trainer, pl_module)
+        self._last_step = step
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        # At its start, since a monitor may come before this callback in the trainer's list.
+        fitting = trainer.state.fn == "fit" and not trainer.sanity_checking
+        if fitting and not self._is_scored and self._monitors.read_after_validation(trainer):
+            self._log(trainer, pl_module)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if not self._is_scored and self._monitors.read_after_epoch(trainer):
+            self._log(trainer, pl_module)
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        if not self._is_scored:
             self._log(trainer, pl_module)
 
     def _log(self, trainer: Any, pl_module: Any) -> None:
-        found = self._evaluate(pl_module, trainer.global_step) if trainer.is_global_zero else None
+        step = trainer.global_step
+        self._scored_step, self._is_scored = step, True
+        found = self._evaluate(pl_module, step) if trainer.is_global_zero else None
         found = trainer.strategy.broadcast(found)
         if isinstance(found, str):  # on every rank, or the others would wait for ever
             raise VitcheckError(found)
         self.entries.append(found)
-        if found.verdict == "error":
-            trainer.print(f"vitcheck could not score step {trainer.global_step}: {found.problem}")
         # A score that is gone, as after NaN, must not keep its last good value.
         scores = {
-            f"vitcheck/{name}": found.scores[name].value if name in found.scores else math.nan
+            f"{PREFIX}{name}": found.scores[name].value if name in found.scores else math.nan
             for entry in self.entries
             for name in entry.scores
-        } | {"vitcheck/passed": float(found.verdict == "pass")}
-        pl_module.log_dict(scores, logger=False, on_step=True, on_epoch=False, batch_size=1)
-        for logger in trainer.loggers:  # `log` alone would reach them every 50 steps only
-            logger.log_metrics(scores, step=trainer.global_step)
+        } | {f"{PREFIX}passed": float(found.passed)}
+        for logger in trainer.loggers:
+            logger.log_metrics(scores, step=step)
+        if found.verdict == "error":
+            trainer.print(f"vitcheck could not score step {step}: {found.problem}")
+            scores |= self._monitors.worst  # at NaN, `EarlyStopping` would end a sound run
+        elif found.collapse:
+            scores = dict.fromkeys(self._monitors.worst, math.nan) | scores
+        # Not through `log`, which keeps a value for each hook, and may show an older one.
+        trainer.callback_metrics.update(
+            {name: torch.tensor(value, device=pl_module.device) for name, value in scores.items()}
+        )
+        if self.history and trainer.is_global_zero:
+            try:
+                histories.append(self.history, [found])
+            except UsageError as error:
+                trainer.print(f"vitcheck, at step {step}: {error}")
         if self.stop_on_collapse and (why := decline.collapse(self.entries)):
             trainer.should_stop = True
-            trainer.print(f"vitcheck stops the run at step {trainer.global_step}: {why}")
+            trainer.print(f"vitcheck stops the run at step {step}: {why}")
 
     def _evaluate(self, pl_module: Any, step: int) -> HistoryEntry | str:
         try:
             self._evaluator = self._evaluator or Evaluator(*self._arguments, **self._conditions)
             network = self._module(pl_module) if self._module else pl_module
             (entry,) = histories.entries(self._evaluator.evaluate(network, step))
-            if self.history:
-                histories.append(self.history, [entry])
         except Exception as error:
             if not self.entries:
                 return describe(error)

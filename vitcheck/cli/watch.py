@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Option
@@ -13,6 +13,9 @@ from typer import Option
 from vitcheck import reports
 from vitcheck.cli.flags import DeviceFlags, FlagGroup, HistoryFlags, ReportFlags
 from vitcheck.errors import UsageError
+
+if TYPE_CHECKING:
+    from vitcheck.results import HistoryEntry
 
 
 @dataclass
@@ -64,54 +67,83 @@ class WatchFlags(FlagGroup):
         from vitcheck.commands.training.evaluator import Evaluator
         from vitcheck.commands.training.tensorboard import write_tensorboard
         from vitcheck.commands.training.watch import Watcher
-        from vitcheck.reports import history
         from vitcheck.reports.terminal import make_console
         from vitcheck.reports.terminal.watch import WatchTable
         from vitcheck.reports.words import counted, printable
-        from vitcheck.scoring import ranking
 
         if other := [name for name, path in output.files.items() if path and name != "html"]:
             raise UsageError(
                 f"--{other[0]} describes one finished run; with --watch, use --history"
             )
         console = make_console()
-        table = WatchTable(console)
+        table, interrupted = WatchTable(console), False
         with Evaluator(suite, model, **vars(on)) as evaluator:
-            watcher = Watcher(evaluator, pattern, kept.history, self.keep_best)
-            console.out(printable(f"Watching {watcher.pattern}. Ctrl-C ends it."), style="dim")
-            for entry in watcher.entries:
-                table.add(entry)
-            with suppress(KeyboardInterrupt):
+            watcher = Watcher(evaluator, pattern, kept.history, self.keep_best, _print_error)
+            console.out(printable(f"Watching {watcher.job.pattern}. Ctrl-C ends it."), style="dim")
+            try:
+                for entry in watcher.entries:
+                    table.add(entry)
                 for report in watcher.follow(self.interval, self.timeout):
+                    *earlier, entry = watcher.entries
                     if kept.tensorboard:
-                        write_tensorboard(
-                            kept.tensorboard, watcher.entries[-1:], watcher.entries[:-1]
-                        )
-                    reports.write(report, **output.files)
-                    table.add(watcher.entries[-1])
+                        with watcher.going_on():
+                            write_tensorboard(kept.tensorboard, [entry], earlier)
+                    with watcher.going_on():
+                        reports.write(report, **output.files)
+                    table.add(entry)
                     if self.stop_on_decline and decline.alarm(watcher.entries):
                         break
-        entries = watcher.entries
-        if not watcher.found_any:
-            raise UsageError(f"no checkpoint appeared at {watcher.pattern}")
-        alarm, best = decline.alarm(entries), ranking.best(entries)
-        passed = sum(entry.verdict == "pass" for entry in entries)
-        said = f"{passed} of {counted(len(entries), 'checkpoint')} passed."
-        if best:
-            at = "" if best.step is None else f" at step {best.step}"
-            main = ranking.main_score(entries)
-            which = f"best by {main.title}" if main else "first"
-            said += f" Of those, the {which} is {best.checkpoint}{at}."
-            said += f" But {best.caveat}." if best.caveat else ""
-            if self.keep_best:
-                kept_it = history.sha256(self.keep_best) == best.checkpoint_sha256
-                said += (
-                    f" A copy is in {self.keep_best}."
-                    if kept_it
-                    else " It is gone, and no copy was kept."
-                )
-        if alarm:
-            said = f"The run has declined: {alarm} {said}"
-        failed = best is None or bool(alarm and self.stop_on_decline)
-        console.out(printable(said), style="bold red" if failed or alarm else "bold")
-        raise typer.Exit(2 if all(entry.verdict == "error" for entry in entries) else int(failed))
+            except KeyboardInterrupt:
+                interrupted = True
+        entries, waiting = watcher.entries if watcher.found_any else [], len(watcher.waiting())
+        if not entries and not (interrupted and waiting):
+            raise UsageError(f"no checkpoint appeared at {watcher.job.pattern}")
+        alarm = decline.alarm(entries) if entries else None
+        said = [f"The run has declined: {alarm}"] if alarm else []
+        if waiting:
+            ended = "Interrupted" if interrupted else "Stopped"
+            said.append(f"{ended} with {counted(waiting, 'checkpoint')} not judged.")
+        if entries:
+            said += _outcome(entries, watcher.kept.path if watcher.kept else None)
+        if interrupted and waiting:
+            status = 130
+        elif watcher.failed or all(entry.verdict == "error" for entry in entries):
+            status = 2
+        else:
+            status = int(not any(e.passed for e in entries) or bool(alarm and self.stop_on_decline))
+        if watcher.failed:
+            said.append("Not every file could be written: see the errors above.")
+        console.out(printable(" ".join(said)), style="bold red" if status or alarm else "bold")
+        raise typer.Exit(status)
+
+
+def _print_error(message: str) -> None:
+    typer.echo(f"error: {message}", err=True)
+
+
+def _outcome(entries: Sequence[HistoryEntry], kept: Path | None) -> Iterator[str]:
+    from vitcheck.reports import history
+    from vitcheck.reports.words import counted
+    from vitcheck.scoring import ranking
+
+    yield f"{sum(e.passed for e in entries)} of {counted(len(entries), 'checkpoint')} passed."
+    if best := ranking.best(entries):
+        main = ranking.main_score(entries)
+        which = f"best by {main.title}" if main else "first"
+        yield f"Of those, the {which} is {_named(best)}."
+        if best.caveat:
+            yield f"But {best.caveat}."
+    if kept is None:
+        return
+    digest = history.sha256(kept)
+    held = next((entry for entry in entries if entry.checkpoint_sha256 == digest), None)
+    if digest is None:
+        yield "No copy was kept."
+    elif held is None:
+        yield f"{kept} is left as it was: it holds none of these."
+    else:
+        yield f"A copy is in {kept}." if held is best else f"{kept} holds {_named(held)}."
+
+
+def _named(entry: HistoryEntry) -> str:
+    return f"{entry.checkpoint}" + ("" if entry.step is None else f" at step {entry.step}")

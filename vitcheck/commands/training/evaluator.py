@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from vitcheck.commands import scorer
-from vitcheck.core.spec import Precision, StrPath, Suite
+from vitcheck.core.scratch import scratch_folder
+from vitcheck.core.spec import ModelSpec, Precision, StrPath, Suite
+from vitcheck.errors import UsageError, VitcheckError
 from vitcheck.lazy import torch
-from vitcheck.results import Report
+from vitcheck.reports import history
+from vitcheck.results import Card, ModelInfo, Report
 from vitcheck.runner import Settings, SharedInputs
 from vitcheck.suite import load_suite
+
+Row = TypeVar("Row", Card, ModelInfo)
 
 
 class Evaluator:
@@ -42,9 +50,30 @@ class Evaluator:
         self.spec = replace(scorer.student(self.suite, model), checkpoint=None)
         self._settings = Settings("score", device, precision, batch_size)
         self._inputs = SharedInputs(keep_images=True)
+        self._closed = False
+
+    @functools.cached_property
+    def conditions_sha256(self) -> str:
+        """Of all that a verdict rests on, other than the weights that are judged."""
+        others = [self.suite.models[name] for name in sorted(self.spec.teachers)]
+        if self.spec.started_from:
+            others.append(self.suite.models[self.spec.started_from])
+        probes = [probe for check in self.spec.checks for probe in check.probes]
+        files = {file for probe in probes for file in (probe.path, probe.mask) if file}
+        for spec in (self.spec, *others):
+            files.add(spec.base / spec.target.rpartition(":")[0])  # a `python:` source's code
+        parts = (
+            version("vitcheck"),
+            self._settings.precision,
+            self.spec,
+            [(spec, _weights(spec)) for spec in others],
+            [history.sha256(file) for file in sorted(files) if file.is_file()],
+        )
+        return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
 
     def close(self) -> None:
         """Frees the images, and the teacher's features in the temporary folder."""
+        self._closed = True
         self._inputs.clear()
 
     def __enter__(self) -> Self:
@@ -53,8 +82,14 @@ class Evaluator:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def evaluate(self, module: torch.nn.Module | StrPath, step: int | None = None) -> Report:
-        """Score a module, or a checkpoint file. The module and random state stay as they are."""
+    def evaluate(
+        self, module: torch.nn.Module | Mapping[str, Any] | StrPath, step: int | None = None
+    ) -> Report:
+        """Score a module, a state dict or a checkpoint file. It and the random state stay as is."""
+        if self._closed:
+            raise UsageError("this Evaluator is closed; make a new one to score again")
+        if isinstance(module, Mapping):
+            return self._evaluate_state(module, step)
         settings, spec = self._settings, self.spec
         if isinstance(module, torch.nn.Module):
             spec = replace(spec, module=_unwrapped(module))
@@ -76,6 +111,32 @@ class Evaluator:
                 precision=settings.precision,
                 batch_size=settings.batch_size,
             )
+
+    def _evaluate_state(self, state: Mapping[str, Any], step: int | None) -> Report:
+        """As a checkpoint, so that its keys may have any prefix or layout that a file may have."""
+        with scratch_folder() as folder:
+            torch.save(dict(state), folder / "state_dict")
+            report = self.evaluate(folder / "state_dict", step)
+
+        def without_file(row: Row) -> Row:
+            own = row.name == self.spec.name
+            return row.model_copy(update={"checkpoint": None}) if own else row
+
+        return report.model_copy(
+            update={
+                "models": tuple(without_file(info) for info in report.models),
+                "scorecard": tuple(without_file(card) for card in report.scorecard),
+            }
+        )
+
+
+def _weights(spec: ModelSpec) -> object:
+    """As loaded, since a name on the hub or a factory's code may come to mean other weights."""
+    from vitcheck.models.loading import open_model
+
+    with suppress(VitcheckError), open_model(spec, torch.device("cpu")) as model:
+        return model.weights_sha256, model.recipe
+    return None  # scoring will say what is wrong
 
 
 def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
