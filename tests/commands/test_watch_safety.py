@@ -1,5 +1,6 @@
 """Beside a training run, the watcher loses no file and spoils none."""
 
+import json
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import labelled_data as data
 import processes
 import pytest
 import tiny
@@ -121,6 +123,18 @@ def test_another_teacher_or_other_images_under_the_same_names_are_judged_again(p
     Path("val/ant/00.png").write_bytes(Path("val/bee/00.png").read_bytes())
     Path("val/bee/00.png").write_bytes(project.photos(1).joinpath("000.png").read_bytes())
     assert len(lines_after_a_watch()) == 3
+
+
+def test_a_mask_that_is_drawn_anew_is_judged_again(project):
+    save("run/1.pt", GOOD, 1)
+    data.scenes(Path("scenes"), 20)
+    keys = json.loads(project.suite.read_text())
+    project.write(**keys | {"checks": {"segmentation": {"folder": "../scenes", "min_miou": 0.1}}})
+    for lines in (1, 1, 2):
+        if lines == 2:
+            shutil.copyfile("scenes/masks/00.png", "scenes/masks/01.png")
+        assert watch(project, "--history", "h.jsonl").code == 0
+        assert len(history.read(Path("h.jsonl"))) == lines
 
 
 def watch_and_get_a_signal(temporary, number, evaluations):

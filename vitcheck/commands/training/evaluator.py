@@ -17,6 +17,7 @@ import numpy as np
 from vitcheck.commands import scorer
 from vitcheck.core.scratch import scratch_folder
 from vitcheck.core.spec import ModelSpec, Precision, StrPath, Suite
+from vitcheck.data.datasets.sample import Sample
 from vitcheck.errors import UsageError, VitcheckError
 from vitcheck.lazy import torch
 from vitcheck.reports import history
@@ -59,7 +60,8 @@ class Evaluator:
         if self.spec.started_from:
             others.append(self.suite.models[self.spec.started_from])
         probes = [probe for check in self.spec.checks for probe in check.probes]
-        files = {file for probe in probes for file in (probe.path, probe.mask) if file}
+        masks = [each.target.mask if isinstance(each, Sample) else each.mask for each in probes]
+        files = {probe.path for probe in probes} | {mask for mask in masks if mask}
         for spec in (self.spec, *others):
             files.add(spec.base / spec.target.rpartition(":")[0])  # a `python:` source's code
         parts = (
