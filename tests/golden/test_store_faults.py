@@ -151,9 +151,9 @@ def test_two_filtered_recorders_at_once_lose_nothing(project):
     assert vitcheck.run(suite).counts["pass"] == 6
 
 
-def test_a_cache_that_cannot_hold_the_lock_is_named_with_its_cure(project, monkeypatch):
+def test_recording_needs_no_cache(project, monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("VITCHECK_CACHE", "file/cache")
     ran = project.cli("record", project.write())
-    assert ran.code == 2
-    assert "Set VITCHECK_CACHE" in ran.text
+    assert ran.code == 0, ran.text
+    assert vitcheck.run(project.suite).ok

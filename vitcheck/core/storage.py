@@ -7,6 +7,7 @@ import hashlib
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -35,9 +36,14 @@ def cache_folder() -> Path:
 
 
 def lock_file(target: Path) -> Path:
-    """The lock for a file or folder. It lies in the cache, and so stays out of git."""
-    identity = hashlib.sha256(os.fsencode(os.path.normcase(target.resolve()))).hexdigest()
-    return cache_folder() / "locks" / identity[:12]
+    """The lock for a file or folder. It stays out of git: in the cache, if that can be written."""
+    identity = hashlib.sha256(os.fsencode(os.path.normcase(target.resolve()))).hexdigest()[:12]
+    folder = cache_folder() / "locks"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        return folder / identity
+    return Path(tempfile.gettempdir(), f"vitcheck-{identity}.lock")
 
 
 def file_digest(path: Path) -> str:

@@ -21,6 +21,7 @@ from vitcheck.commands.audit.verdicts import baselines
 from vitcheck.core import devices
 from vitcheck.core.audit_results import AuditReport, ChangeResult, ModelAudit
 from vitcheck.core.registry import CHECKS
+from vitcheck.core.scratch import scratch_folder
 from vitcheck.core.spec import CheckSpec, StrPath, Suite
 from vitcheck.runner import PlannedCheck, Progress, plan
 from vitcheck.runner.plan import select
@@ -50,7 +51,7 @@ def audit(
     started = time.monotonic()
     chosen = catalogue.choose(changes or (), without or ())
     (given,) = prepare(suite, {"checkpoints": checkpoints, "modules": modules, "require": require})
-    with tempfile.TemporaryDirectory(prefix="vitcheck-") as folder:
+    with scratch_folder() as folder:
         scratch = replace(given, golden=Path(folder, "golden"))
         planned = plan(scratch, recording=True)
         items = select(planned, k, None) if chosen else []
