@@ -19,6 +19,7 @@ from vitcheck.models.checkpoints import LoadedCheckpoint
 from vitcheck.models.fitting import load_checkpoint
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
+from vitcheck.models.untrained import randomise
 from vitcheck.results import Note, NoteReason
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,11 @@ def open_model(
         {part: part.training for part in spec.module.modules()} if spec.module is not None else {}
     )
     try:
-        yield _load(spec, device, precision, inherited)
+        model = _load(spec, device, precision, inherited)
+        if spec.untrained:
+            model.note_details, model.checkpoint_file = (), None
+            randomise(model)
+        yield model
     finally:
         if modes:
             with suppress(NotImplementedError):
@@ -137,7 +142,7 @@ def _precision_of(module: torch.nn.Module) -> Precision:
 def _adopt(spec: ModelSpec, device: torch.device) -> Network:
     module = spec.module
     weights = itertools.chain(module.parameters(), module.buffers())
-    if any(
+    if spec.untrained or any(
         w.device != device or (w.is_floating_point() and w.dtype != torch.float32) for w in weights
     ):
         module = copy.deepcopy(module)  # moving or casting works in place, and it is the user's

@@ -53,9 +53,6 @@ class ModelProfiler:
                     reason="own_size", text=f"scored at its own size, {model.recipe.size} px"
                 )
                 model.note_details += (note,)
-            if spec.untrained:
-                _randomise(model.network.module)
-                model.note_details = ()
             # The runner meets the same faults, and reports them.
             with devices.exact(), images.whole_files_only(), suppress(VitcheckError, RuntimeError):
                 self._profile(model)
@@ -115,19 +112,3 @@ def _file_bytes(model: Model) -> int:
     weights = sum(value.nbytes for value in state if isinstance(value, torch.Tensor))
     on_disk = spec.checkpoint and spec.checkpoint.is_file() and spec.checkpoint.suffix != ".json"
     return min(weights, spec.checkpoint.stat().st_size) if spec.checkpoint and on_disk else weights
-
-
-def _randomise(module: torch.nn.Module) -> None:
-    """As before training: each layer's own initialisation, or else a usual one."""
-    device = next(module.parameters()).device
-    with torch.random.fork_rng([device] * (device.type == "cuda")), torch.no_grad():
-        torch.manual_seed(0)
-        for layer in module.modules():
-            own = list(layer.named_parameters(recurse=False))
-            for name, weight in own:
-                if weight.ndim > 1:
-                    weight.normal_(std=0.02)
-                else:
-                    weight.fill_("bias" not in name)
-            if own and callable(reset := getattr(layer, "reset_parameters", None)):
-                reset()
