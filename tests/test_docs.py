@@ -22,14 +22,15 @@ def test_every_command_of_the_tutorial_succeeds(project, monkeypatch):
     torch.save(timm.create_model(RESNET, pretrained=True).state_dict(), "teacher.pt")
     lightly_train.pretrain(
         out="out/run",
-        data=crops.cut(project.root / "holdout", 12),
+        data=crops.cut(project.root / "holdout", 48),
         model=f"timm/{RESNET}",
         model_args={"pretrained": True},
         method_args={"teacher": f"timm/{RESNET}", "teacher_weights": "teacher.pt"},
         optim_args={"lr": 1e-4},
-        transform_args={"image_size": (128, 128)},
+        transform_args={"image_size": (64, 64)},
         epochs=1,
         batch_size=12,
+        trainer_args={"limit_train_batches": 1},
         accelerator="cpu",
         devices=1,
         num_workers=0,

@@ -13,7 +13,8 @@ Kind = Literal["golden", "absolute", "ratchet"]
 RecordOutcome = Literal["new", "updated", "unchanged", "refused"]
 Reason = Literal[
     "limit", "not_finite", "input_changed", "outputs_changed", "strict",  # fail
-    "collapse", "worse_than_start", "unused_golden",  # fail
+    "collapse", "unused_golden",  # fail
+    "no_better_than_untrained", "worse_than_start", "same_as_start",  # a student fails
     "absolute_check_failed", "not_recorded",  # `record` did not write it
     "no_golden", "image_changed", "settings_changed", "conditions_lost",  # missing or stale
     "corrected_reading",  # only in stored reports
@@ -166,6 +167,8 @@ class Result(FrozenModel):
     """What `record` did with this result's golden."""
     caveat: str | None = None
     """What a passing result does not vouch for, as a clause for the report's headline."""
+    main_score: str | None = None
+    """The metric that gave the model its verdict as a student, if that is one of this result's."""
     needs_force: bool = False
     """The baseline is stale, and only `record --force` may replace it."""
     per_image: dict[str, dict[str, float]] = Field(default={}, exclude=True, repr=False)
@@ -190,13 +193,14 @@ class Result(FrozenModel):
     def ok(self) -> bool:
         return self.status in ("pass", "skip")
 
-    def overruled(self, status: Status, reason: Reason, finding: str) -> Result:
-        """With another verdict, which leads. A failure that it had becomes the first cause."""
-        causes = self.causes
-        if self.status == "fail":
-            causes = (f"Also: {self.finding}.", *causes)
-        update = {"status": status, "reason": reason, "finding": finding, "causes": causes}
-        return self.model_copy(update=update | {"caveat": None})
+    def overruled(self, status: Status, reason: Reason, finding: str, *causes: str) -> Result:
+        """With another verdict, which leads. A failure that it had stays among the causes."""
+        also = [f"Also, {self.finding}."] if self.status == "fail" else []
+        update = {"status": status, "reason": reason, "finding": finding, "caveat": None}
+        return self.model_copy(update=update | {"causes": (*causes, *also, *self.causes)})
+
+    def with_caveat(self, caveat: str) -> Result:
+        return self.model_copy(update={"caveat": "; ".join(filter(None, (self.caveat, caveat)))})
 
 
 class Note(FrozenModel):
@@ -234,6 +238,7 @@ class ModelInfo(FrozenModel):
     file_bytes: int | None = None
     seconds_per_image: float | None = None
     """With `file_bytes`, measured only for a scorecard."""
+    timing_noise: float = 0
 
 
 class Panel(FrozenModel):
@@ -284,6 +289,10 @@ class Card(FrozenModel):
     problem: str | None = None
     caveat: str | None = None
     scores: dict[str, Score] = {}
+    main_score: str | None = None
+    """The score that gave its verdict."""
+    earlier: bool = False
+    """It is an earlier epoch of a run, whose exit status is that of its export."""
     limits: dict[str, float] = {}
     """The floor that applied to each score."""
     baseline: dict[str, float] = {}
@@ -298,6 +307,8 @@ class Card(FrozenModel):
     parameters: int | None = None
     file_bytes: int | None = None
     seconds_per_image: float | None = None
+    timing_noise: float = 0
+    """How much longer its slowest timed pass took than its quickest, as a share."""
     checkpoint: str | None = None
     checkpoint_of: str | None = None
     step: int | None = None
@@ -390,6 +401,9 @@ class Report(FrozenModel):
         counts = self.counts
         if self.interrupted:
             return 130
+        if any(card.earlier for card in self.scorecard):
+            verdicts = {card.verdict for card in self.graded if not card.earlier}
+            return 2 if "error" in verdicts else int("fail" in verdicts)
         if counts["error"]:
             return 2
         if self.ranking:  # early checkpoints are expected to fail; the best one must not

@@ -68,6 +68,7 @@ def test_grade_finds_everything_in_the_run_folder_and_its_suite_agrees(trained, 
     assert [(row["role"], row["verdict"]) for row in report["scorecard"]] == [
         ("teacher", None),
         ("student", "fail"),
+        ("untrained", None),
     ]
     sources = [(model["source"], model["size"]) for model in report["models"][:2]]
     assert sources == [("lightly:dinov2/vits14-noreg", 112), ("lightly:dinov3/vitt16", 112)]

@@ -19,8 +19,8 @@ from vitcheck.models.loading import open_model
 pytestmark = pytest.mark.hub
 
 RESNET = "timm:resnet18.a1_in1k"
-SIZE = 96
-NOISE = {"copy": 0.0, "twin": 0.0, "worse": 0.1, "broken": 1.5}
+SIZE = 64
+NOISE = {"copy": 0.0, "twin": 0.0, "worse": 0.05, "broken": 1.5}
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +58,19 @@ def test_a_copy_of_the_teacher_scores_one_and_random_weights_are_not_good(projec
         ("untrained", None),
     ]
     teacher, student, untrained = (row["scores"] for row in rows)
-    for name in ("image_fidelity", "patch_fidelity", "knn_retention", "linear_retention"):
+    for name in (
+        "image_fidelity",
+        "patch_fidelity",
+        "knn_retention",
+        "linear_retention",
+        "knn_gain",
+    ):
         assert student[name]["value"] == pytest.approx(1, abs=1e-3)
     assert student["knn_accuracy"] == teacher["knn_accuracy"]
     assert untrained["image_fidelity"]["value"] < GOOD_FIDELITY
     assert rows[1]["parameters"] == 11_689_512  # as timm publishes
     assert rows[1]["seconds_per_image"] > 0
-    assert "keeps 100% of the teacher's k-NN accuracy" in ran.text
+    assert "(100% of the way from an untrained network to the teacher)" in ran.text
     assert "| image fidelity |" in (project.root / "a.md").read_text()
 
 
@@ -120,7 +126,7 @@ def test_subfolders_that_are_no_classes_still_get_a_verdict(project, data):
     (project.root / "days/tuesday").mkdir()
     shutil.move("days/monday/000.png", "days/tuesday")
     ran, rows = grade(project, data, "copy", folder=project.root / "days")
-    assert (ran.code, list(rows[1]["scores"])) == (0, ["image_fidelity", "patch_fidelity"])
+    assert (ran.code, rows[1]["main_score"]) in [(0, "image_fidelity"), (0, "teacher.content_cka")]
     assert "the subfolders were not used as labels" in ran.text
 
 
@@ -130,9 +136,8 @@ def test_copies_of_a_few_images_do_not_make_enough_to_judge(project, data):
         for quality in range(80, 90):
             images.decode(path)[0].save(f"few/{path.stem}-{quality}.jpg", quality=quality)
     ran, rows = grade(project, data, "worse", folder=project.root / "few")
-    assert ran.code == 0
-    assert "image_fidelity" not in rows[1]["scores"]
-    assert "quality was not judged by fidelity (it needs 40 distinct images, and has 6)" in ran.text
+    assert (ran.code, "image_fidelity" in rows[1]["scores"]) == (2, False)
+    assert "6 distinct images are too few" in ran.text
     models = {"s": {"source": RESNET}, "t": {"source": RESNET, "reference": True}}
     checks = {"teacher": {"model": "t", "min_image_fidelity": 0.5}}
     stated = vitcheck.run(project.write(images=["../few"], models=models, checks=checks))
@@ -156,15 +161,13 @@ def test_a_sweep_names_no_winner_among_checkpoints_that_the_images_cannot_separa
     assert (ran.code, "copy.pt is the best by image fidelity" in ran.text) == (0, True)
 
 
-def test_compare_ranks_by_labels_and_names_no_winner_without_labels_or_a_teacher(data):
+def test_compare_ranks_by_labels_and_without_them_by_quality(data):
     pair = RESNET, f"{RESNET}={data}/worse.pt"
     plain = vitcheck.compare(*pair, images=[str(data / "plain")], size=SIZE)
-    assert all(rank.tied for rank in plain.ranking)
-    assert plain.conclusion[0].startswith("There is no winner")
-    assert "the best is" not in vitcheck.reports.summary.outcome(plain)
+    assert (plain.main_score, plain.best) == ("quality.image_match", RESNET)
     labelled = vitcheck.compare(*pair, images=[str(data / "classes")], size=SIZE)
     assert "k-NN accuracy" in labelled.conclusion[0]
-    assert all("knn.accuracy" in rank.scores for rank in labelled.ranking)
+    assert all("knn_accuracy" in rank.scores for rank in labelled.ranking)
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,7 @@ def test_a_copied_folder_is_judged_in_the_order_of_its_steps(project, suite):
 
 def test_a_new_run_in_the_same_folder_does_not_pass_on_the_old_runs_rows(project, suite):
     save("run/last.pt", 0, 5)
-    assert "quality was not judged" in watch(project, suite).text
+    assert "built-in images" in watch(project, suite).text
     assert "A copy is in best.pt" in watch(project, suite, "--keep-best", "best.pt").text
     assert Path("best.pt").read_bytes() == Path("run/last.pt").read_bytes()
     Path("run/last.pt").unlink()

@@ -10,7 +10,6 @@ from sklearn.neighbors import NearestNeighbors
 
 from vitcheck.core.outputs import Outputs
 from vitcheck.metrics import fidelity
-from vitcheck.results import Score
 
 GRID = (3, 4)
 
@@ -97,7 +96,6 @@ def test_the_teacher_in_a_wider_basis_scores_one():
     teacher, basis = model(50), torch.linalg.qr(normal(20, 8)).Q.T
     found = measure(Outputs(3 * teacher.patches @ basis + 1, GRID, teacher.cls @ basis), teacher)
     assert (found.image.low, found.patch.low) == pytest.approx((1, 1), abs=1e-4)
-    assert found.band == "good"
 
 
 def test_raw_pixels_score_zero():
@@ -107,41 +105,26 @@ def test_raw_pixels_score_zero():
     assert np.mean([*found.image.per_image.values()]) == pytest.approx(0, abs=1e-5)
 
 
-@pytest.mark.parametrize(("amount", "band"), [(0.3, "good"), (1.2, "weak"), (5, "broken")])
-def test_noise_lowers_the_band(amount, band):
-    assert measure(noisy(model(100), amount), model(100)).band == band
+def test_noise_lowers_the_score():
+    scores = [measure(noisy(model(100), amount), model(100)).image for amount in (0.3, 1.2, 5)]
+    assert scores[0].low > scores[1].high and scores[1].low > scores[2].high
 
 
-def test_a_collapsed_student_is_broken():
-    assert measure(Outputs(torch.ones(50, 12, 8), GRID), model(50)).band == "broken"
+def test_a_collapsed_student_scores_nothing():
+    assert measure(Outputs(torch.ones(50, 12, 8), GRID), model(50)).image.low == 0
 
 
 def test_good_patches_are_judged_in_place_of_a_poor_cls_token():
     found = measure(replace(model(60), cls=normal(60, 8, seed=5)), model(60))
     assert found.image.value < 0.2
-    assert found.judged is found.mean_patch
-    assert found.band == "good"
-
-
-@pytest.mark.parametrize(
-    ("pixel_share", "patch", "band"),
-    [(0.6, 0.3, "weak"), (0.6, 0.1, "broken"), (0.1, 0.3, "broken")],
-)
-def test_patches_get_a_say_only_where_pixels_are_strong(pixel_share, patch, band):
-    image, patch = (Score(value=v) for v in (0.1, patch))
-    assert fidelity.Fidelity(50, image, patch, None, pixel_share).band == band
-
-
-@pytest.mark.parametrize("count", [1, 3, 6, fidelity.MIN_IMAGES - 1])
-def test_few_images_are_not_judged(count):
-    assert measure(model(count, seed=1), model(count)).band == "too few images"
+    assert found.mean_patch.value > 0.5
 
 
 def test_a_set_that_pixels_already_sort_is_not_judged():
     pixels = pictures(50)
     pooled = pixels.float().view(50, 4, 12, 4, 16, 3).mean((2, 4)).flatten(1)
     found = measure(model(50, seed=1), replace(model(50), cls=pooled), pixels)
-    assert (found.image, found.band) == (None, "pixels suffice")
+    assert found.image is None
 
 
 def test_the_worst_image_comes_with_both_models_neighbours():

@@ -83,6 +83,7 @@ def failure(model="student", image="cat", error=0.23, check="features", seed=0, 
         "finding": f"relative error {error}, limit 0.001",
         "causes": CAUSES,
         "conditions": "same pixels, fp32",
+        "conditions_meaning": "the input is identical to the golden's; the model ran in fp32",
         "evidence": evidence,
         **fields,
     }

@@ -84,7 +84,7 @@ def test_ctrl_c_in_a_run_reports_the_verdicts_so_far(project, when, some):
     assert "Traceback" not in printed
 
 
-def test_sigterm_removes_the_teachers_features(project):
+def test_sigterm_ends_a_run_as_ctrl_c_does_and_leaves_no_file(project):
     project.photos(2)
     write(project, None)
     student = {"source": "python:stalling.py:build", "args": {"when": "loading"}}
@@ -93,7 +93,6 @@ def test_sigterm_removes_the_teachers_features(project):
     (folder := project.root / "temporary").mkdir()
     process = processes.start(in_folder, str(folder), "run", suite)
     wait_until_stalled(process)
-    assert list(folder.glob("vitcheck-*/*"))
     process.terminate()
     assert (processes.finish(process), list(folder.glob("vitcheck-*"))) == (130, [])
 

@@ -145,33 +145,33 @@ class HealthCheck(Check[HealthOptions]):
                 del limits["min_coherence"]
         return limits
 
-    def _on_sample_photos(
-        self, metrics: dict[str, float], defaults: dict[str, float]
-    ) -> dict[str, float]:
-        """The sample photos' values for what the suite's images leave in doubt.
-
-        Blank, near-identical or too few images make a sound model look collapsed. A broken one
-        looks so on any image.
-        """
-        doubts = [
-            name[4:] for name in breaches(metrics, defaults) if name not in self.options.limits()
-        ]
-        samples = [images.sample_path(name) for name in images.PHOTOS]
-        own = {probe.path for probe in self.spec.probes}
-        if (not doubts and self.stats.count > 1) or own == set(samples):
-            return {}
+    def _on_sample_photos(self) -> dict[str, float]:
         other = health_stats.HealthStats()
-        for path in samples:
-            rendered = self.model.pixels(images.read(path, Recipe()), self.model.view)
-            pixels = torch.from_numpy(rendered)[None].to(self.model.device)
+        for name in images.PHOTOS:
+            photo = images.read(images.sample_path(name), Recipe())
+            pixels = torch.from_numpy(self.model.pixels(photo, self.model.view))[None]
+            pixels = pixels.to(self.model.device)
             other.add(pixels, self.model.run(pixels))
-        values = other.values()
-        failing = {name[4:] for name in breaches(values, defaults)}
-        return {
-            name: value
-            for name, value in values.items()
-            if name not in metrics or (name in doubts and name not in failing)
-        }
+        return other.values()
+
+    def _second_opinion(
+        self, metrics: dict[str, float], defaults: dict[str, float]
+    ) -> tuple[list[str], dict[str, float]]:
+        """The default limits that these images cannot hold it to, and the values that they lack.
+
+        Blank or near-identical images make a sound model look collapsed. So a limit is waived if
+        the model keeps it on the sample photos, unless the pixels vary and its features do not.
+        """
+        doubts = [name for name in breaches(metrics, defaults) if name not in self.options.limits()]
+        own = {probe.path for probe in self.spec.probes}
+        if (not doubts and self.stats.count > 1) or own == set(
+            map(images.sample_path, images.PHOTOS)
+        ):
+            return [], {}
+        values = self._on_sample_photos()
+        broken = {*breaches(values, defaults), *(f"max_{name}" for name in self.stats.blind())}
+        lacking = {name: value for name, value in values.items() if name not in metrics}
+        return [name for name in doubts if name not in broken], lacking
 
     def finish(self) -> Iterable[Result]:
         model, defaults = self.model, self._defaults()
@@ -182,32 +182,34 @@ class HealthCheck(Check[HealthOptions]):
         untrained = [index for index, is_untrained in blocks.items() if is_untrained]
         metrics: dict[str, float] = {}
         others: dict[str, float] = {}
+        waived: list[str] = []
         if not self.non_finite:
             metrics = self.stats.values()
-            others = self._on_sample_photos(metrics, defaults)
+            waived, others = self._second_opinion(metrics, defaults)
             again = model.forward(model.canary_input(model.recipe), "fp32")
             metrics |= others | {"repeat_error": canary.drift(model.canary, again)}
         metrics |= {"non_finite_images": self.non_finite, "non_finite_weights": len(damaged)}
         if blocks:
             metrics["untrained_blocks"] = len(untrained)
-        limits = defaults | self.options.limits()
+        limits = {k: v for k, v in defaults.items() if k not in waived} | self.options.limits()
 
         meanings = MEANINGS | {
             "non_finite_weights": f"Weights hold NaN or infinity: {listed(damaged, 3)}.",
             "untrained_blocks": _untrained(untrained, len(blocks)),
         }
         causes = [meanings[name[4:]] for name in breaches(metrics, limits)]
-        if others:
-            causes.append(
-                f"The suite's images are too few or too alike to judge {', '.join(others)}, so the "
-                "sample photos were measured instead."
-            )
         shown = ("effective_rank", "coherence", "outlier_share", "cls_cosine", "head_variation")
         summary = ", ".join(
             f"{name} {metrics[name]:.{0 if name == shown[0] else 2}f}"
             for name in shown
             if name in metrics
         )
+        if doubtful := [*(name[4:] for name in waived), *others]:
+            summary += f"; the sample photos judged {', '.join(doubtful)}, as these images cannot"
+        if others:
+            causes.append(
+                f"One image is too few for {', '.join(others)}: the sample photos gave that."
+            )
         result = self.judge(None, metrics, limits, summary, causes=causes)
         collapsed = COLLAPSE.intersection(name[4:] for name in breaches(metrics, limits))
         return [result.model_copy(update={"reason": "collapse"}) if collapsed else result]

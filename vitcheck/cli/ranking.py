@@ -33,14 +33,14 @@ def grade(
     ],
     *,
     images: Annotated[
-        str,
+        str | None,
         Option(
             metavar="FOLDER",
             help="Images that the model was not trained on. Class subfolders add accuracies; "
             "images/ and masks/ subfolders add segmentation.",
             show_default=False,
         ),
-    ],
+    ] = None,
     teacher: Annotated[
         str | None,
         Option(

@@ -49,12 +49,13 @@ def score(
     baselines: Sequence[ModelSpec] = (),
     *,
     inputs: SharedInputs | None = None,
+    earlier: Collection[str] = (),
     **conditions: Unpack[Conditions],
 ) -> Report:
     """A card for each student, for the models that they are set beside, and for `baselines`.
 
     `suite` holds their teachers and starting weights. With `inputs`, those are scored only in the
-    first call, and no model is timed.
+    first call, and no model is timed. The students in `earlier` do not set the exit status.
     """
     checks = scoring_checks(students[0])
     models = {name: replace(spec, checks=(), required=False) for name, spec in suite.models.items()}
@@ -66,8 +67,12 @@ def score(
     settings = Settings("score", opener=None if inputs else profiler.open, **conditions)
     with Runner([suite], plan(suite), settings, inputs) as runner:
         report = runner.run()
-    infos = {info.name: profiler.with_costs(info) for info in report.models}
-    scorecard = _scorecard(report, infos, students, baselines)
+    infos = profiler.with_costs(runner.models.values())
+    others: dict[str, Role] = {s.started_from: "baseline" for s in students if s.started_from}
+    others |= {spec.name: "baseline" for spec in baselines}
+    others |= {name: "untrained" for _, name in runner.untrained}
+    # `Evaluator`'s scorecard ends with its student.
+    scorecard = _scorecard(report, infos, students, {} if inputs else others, earlier)
     graded = [card for card in scorecard if card.role == "student"]
     main, best = ranking.main_score(graded), ranking.best(graded)
     order = [card.model for card in scorecard]
@@ -76,7 +81,7 @@ def score(
     return report.model_copy(
         update={
             "command": command,
-            "models": tuple(infos.values()),
+            "models": tuple(infos[info.name] for info in report.models),
             "scorecard": tuple(scorecard),
             "main_score": main and main.key,
             "best": best and best.model,
@@ -91,7 +96,8 @@ def _scorecard(
     report: Report,
     infos: Mapping[str, ModelInfo],
     students: Sequence[ModelSpec],
-    baselines: Sequence[ModelSpec],
+    references: Mapping[str, Role],
+    earlier: Collection[str],
 ) -> list[Card]:
     def card(name: str, role: Role) -> Card:
         results = [r for r in (*report.results, *report.reference_results) if r.model == name]
@@ -101,10 +107,11 @@ def _scorecard(
         scores = {key: score for key, score in card.scores.items() if key not in keys}
         return card.model_copy(update={"scores": scores})
 
-    graded = [card(spec.name, "student") for spec in students]
-    starts = dict.fromkeys(spec.started_from for spec in students if spec.started_from)
-    others = [card(name, "baseline") for name in starts]
-    others += [card(spec.name, "untrained" if spec.untrained else "baseline") for spec in baselines]
+    graded = [
+        card(spec.name, "student").model_copy(update={"earlier": spec.name in earlier})
+        for spec in students
+    ]
+    others = [card(name, role) for name, role in references.items()]
     others = [each for each in others if each.scores or each.role == "baseline"]
     relative = [key for each in graded for key in each.scores if of_score(key).relative]
     teachers = {name for spec in students for name in spec.teachers} - {s.name for s in students}

@@ -163,6 +163,8 @@ class ModelSpec:
     """A reference model with the weights that training began with. It must not be clearly worse."""
     step: int | None = None
     """Of training, where the caller gives it."""
+    health: Mapping[str, Any] | None = field(default_factory=dict)
+    """As a teacher: the limits that its own `checks` state for `health`; None if that is off."""
     untrained: bool = False
     """Its weights are replaced by random ones."""
     width: int | None = None

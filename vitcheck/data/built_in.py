@@ -17,6 +17,7 @@ from vitcheck.core import storage
 from vitcheck.core.spec import Probe
 from vitcheck.data import images
 
+_PREFIX = "built-in:"
 SIDE = 224
 TILES = {
     "astronaut": 4,
@@ -46,11 +47,15 @@ def tiles() -> Iterator[tuple[str, Image.Image]]:
 
 
 def probes() -> tuple[Probe, ...]:
-    """The tiles as files, which are kept in the cache or, if that is read-only, for this process."""
+    """The tiles as files, kept in the cache or, if that is read-only, for this process."""
     try:
         return _written(storage.cache_folder() / "built-in-1")
     except OSError:
         return _written(_temporary_folder())
+
+
+def holds(probe: Probe) -> bool:
+    return probe.id.startswith(_PREFIX)
 
 
 @functools.cache
@@ -66,7 +71,7 @@ def _written(folder: Path) -> tuple[Probe, ...]:
         for name, count in TILES.items()
         for row, column in itertools.product(range(count), repeat=2)
     ]
-    found = tuple(Probe(f"built-in/{name}", folder / f"{name}.bmp") for name in names)
+    found = tuple(Probe(_PREFIX + name, folder / f"{name}.bmp") for name in names)
     if not all(probe.path.is_file() for probe in found):
         folder.mkdir(parents=True, exist_ok=True)
         for name, tile in tiles():

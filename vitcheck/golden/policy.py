@@ -67,9 +67,10 @@ class RecordingPolicy:
     def _blocks(self, verdict: Result) -> bool:
         if verdict.status != "error":
             refused = self._outcomes.get(key_of(verdict)) == "refused"
-            return not verdict.ok and (
-                verdict.kind == "absolute" or refused or verdict.reason == "worse_than_start"
+            as_student = verdict.reason == "worse_than_start" or (
+                verdict.status == "fail" and verdict.main_score is not None
             )
+            return not verdict.ok and (verdict.kind == "absolute" or refused or as_student)
         if verdict.kind == "absolute":  # unless the suite, and not the model, is at fault
             return verdict.reason not in ("unreadable_image", "no_images", "unsupported")
         return verdict.kind == "ratchet" and verdict.reason in ("check_error", "teacher_error")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from vitcheck.lazy import torch
 from vitcheck.metrics.basics import centred, patch_colours, resample, unit
@@ -19,18 +19,8 @@ from vitcheck.scoring import paired
 if TYPE_CHECKING:
     from vitcheck.core.outputs import Outputs
 
-Band = Literal["broken", "weak", "good", "too few images", "pixels suffice"]
-
-# Measured by benchmarks/fidelity.py.
-MIN_IMAGE_FIDELITY = 0.33
-"""Below this a student is broken."""
 GOOD_FIDELITY = 0.5
-MIN_IMAGES = 40
-"""Distinct images that a verdict needs."""
-HIGH_PIXEL_SHARE = 0.4
-"""Where raw pixels get this far, as on video frames, a broken student must fail on patches too."""
-MIN_PATCH_FIDELITY = 0.15
-"""Only for such images. There, sound convolutional networks score 0.2 to 0.35."""
+"""From here on patches count as good, and below it a CLS token as poor."""
 MEAN_PATCH_LEAD = 0.1
 """How far the mean patch must beat a poor CLS token to be judged in its place."""
 MAX_PIXEL_SHARE = 0.85
@@ -84,22 +74,6 @@ class Fidelity:
     """How far raw pixels get, from random neighbours (0) to the teacher's own (1)."""
     worst: tuple[WorstImage, ...] = ()
     """The images with the lowest image fidelity, lowest first."""
-
-    @property
-    def judged(self) -> Score | None:
-        """The score that the band rests on."""
-        return self.mean_patch or self.image
-
-    @property
-    def band(self) -> Band:
-        if self.images < MIN_IMAGES:
-            return "too few images"
-        if self.judged is None:
-            return "pixels suffice"
-        if self.judged.value >= MIN_IMAGE_FIDELITY:
-            return "good" if self.judged.value >= GOOD_FIDELITY else "weak"
-        sound_patches = self.patch is not None and self.patch.value >= MIN_PATCH_FIDELITY
-        return "weak" if sound_patches and self.pixel_share >= HIGH_PIXEL_SHARE else "broken"
 
 
 def sample(

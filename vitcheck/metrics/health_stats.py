@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 KEPT_IMAGES = 64
 """The rank of CLS tokens and the head's variation come from this many images at most."""
+LEAST_RESPONSE = 0.05
+"""The least that one minus the features' cosine may be, for each unit of the pixels' variance."""
 
 
 class HealthStats:
@@ -24,9 +26,12 @@ class HealthStats:
         self._sums: dict[str, torch.Tensor] = {}
         self._kept: dict[str, torch.Tensor] = {}
         self._colour = PooledCka()
+        self._pixels: list[torch.Tensor] = []
 
     def add(self, pixels: torch.Tensor, outputs: Outputs) -> None:
         self.count += len(pixels)
+        if self.count - len(pixels) < KEPT_IMAGES:
+            self._pixels.append(patch_colours(pixels, (4, 4)))
         terms, kept = {}, {}
         patches = outputs.features
         if patches is not None and patches.shape[1] > 1 and outputs.norms is not None:
@@ -46,6 +51,18 @@ class HealthStats:
             self._sums[name] = wide(term).sum(0) + self._sums.get(name, 0)
         for name, rows in kept.items():
             self._kept[name] = torch.cat([self._kept.get(name, rows[:0]), rows])[:KEPT_IMAGES]
+
+    def blind(self) -> list[str]:
+        """The cosines that stay near 1 although the pixels differ."""
+        colours, values = torch.cat(self._pixels), self.values()
+        between = float(centred(colours).var(0, correction=0).mean())
+        within = float(colours.var(1, correction=0).mean())
+        variances = {"patch_cosine": within, "image_cosine": between, "cls_cosine": between}
+        return [
+            name
+            for name, variance in variances.items()
+            if 1 - values.get(name, 0) < LEAST_RESPONSE * variance - 1e-6
+        ]
 
     def values(self) -> dict[str, float]:
         """Those that need more images than it saw are left out."""
@@ -85,12 +102,15 @@ def non_finite_weights(model: Model) -> list[str]:
 
 def untrained_blocks(model: Model) -> dict[int, bool]:
     """For each block that has large matrices, whether they are still as they were initialised."""
-    found = {}
+    found, doubtful = {}, []
     for index, block in enumerate(model.blocks):
         matrices = [w for w in block.parameters() if w.ndim > 1 and min(w.flatten(1).shape) >= 64]
         if matrices:
             found[index] = _is_untrained(matrices)
-    return found
+        if len(matrices) == 1:
+            doubtful.append(index)
+    # A MobileNet's or an EfficientNet's lone projection may stay as even as noise when trained.
+    return found if all(found.values()) else found | dict.fromkeys(doubtful, False)
 
 
 def _is_untrained(matrices: Sequence[torch.Tensor]) -> bool:

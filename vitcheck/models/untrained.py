@@ -9,6 +9,7 @@ import torch
 
 from vitcheck.core import devices
 from vitcheck.data import built_in, images
+from vitcheck.errors import ModelError
 from vitcheck.models.model import Model
 
 _CALIBRATION_IMAGES = 16
@@ -16,23 +17,28 @@ _CALIBRATION_IMAGES = 16
 
 def randomise(model: Model) -> None:
     """Each layer's own initialisation, or else a usual one, from a fixed seed on any device."""
+    if not model.parameters:
+        raise ModelError("it has no weights that could be drawn again")
     module = model.network.module.cpu()
     with torch.random.fork_rng([]), torch.no_grad():
         torch.default_generator.manual_seed(0)
         for layer in module.modules():
-            for name, weight in layer.named_parameters(recurse=False):
+            own = list(layer.named_parameters(recurse=False))
+            for name, weight in own:
                 if weight.ndim > 1:
                     weight.normal_(std=0.02)
                 else:
                     weight.fill_("bias" not in name)
-            if not any(layer.children()) and callable(getattr(layer, "reset_parameters", None)):
-                layer.reset_parameters()  # type: ignore[operator]
+            # Not LayerScale's own, whose tiny start would leave the CLS token constant.
+            matrices = any(weight.ndim > 1 for _, weight in own)
+            if matrices and callable(reset := getattr(layer, "reset_parameters", None)):
+                reset()
     module.to(model.device)
     _fit_batch_norms(model)
 
 
 def _fit_batch_norms(model: Model) -> None:
-    """With unset statistics, a deep network's features are nearly constant, and too easy to beat."""
+    """With unset statistics, a deep network's features are nearly constant: too easy to beat."""
     kinds = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.SyncBatchNorm
     norms = [layer for layer in model.network.module.modules() if isinstance(layer, kinds)]
     if not norms:
@@ -41,6 +47,7 @@ def _fit_batch_norms(model: Model) -> None:
     pixels = [model.pixels(images.DecodedImage((tile,), ""), model.view) for _, tile in tiles]
     momenta = [norm.momentum for norm in norms]
     for norm in norms:
+        norm.reset_running_stats()
         norm.train().momentum = None  # the plain mean over the batches
     with devices.exact():
         for batch in torch.from_numpy(np.stack(pixels)).split(4):

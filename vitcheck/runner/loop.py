@@ -22,12 +22,11 @@ from vitcheck.errors import ImageError, describe
 from vitcheck.features.cache import OutputCache
 from vitcheck.features.teacher import Request, TeacherFeatures
 from vitcheck.results import Note
-from vitcheck.runner import references
 from vitcheck.runner.collector import ResultCollector
 from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.panels import panels
 from vitcheck.runner.plan import PlannedCheck
-from vitcheck.scoring.verdict import against_start
+from vitcheck.runner.references import References
 
 MAX_PANELS = 200
 """Images of one model that get a picture in the gallery. Failures carry their own maps."""
@@ -57,10 +56,11 @@ class EvaluationLoop:
         context: CheckContext,
         collectors: Sequence[ResultCollector],
         teachers: Mapping[str, TeacherFeatures],
+        references: References,
         inputs: SharedInputs,
     ) -> None:
         """The first collector is the one that is reported."""
-        self.inputs, self.teachers = inputs, teachers
+        self.inputs, self.teachers, self.references = inputs, teachers, references
         self.context, self.model, self.collector = context, context.model, collectors[0]
         if self.model.spec.golden_of:
             origins = context.goldens.manifest.origins.values()
@@ -96,12 +96,8 @@ class EvaluationLoop:
             distinct = tuple(probe for probe in spec.probes if probe not in copies.originals)
             spec = replace(spec, probes=distinct, copies=copies.originals)
         check = spec.implementation(spec, self.context, teacher and teacher.info)
-        check.references = {
-            role: scored
-            for role, key in references.of(items[0]).items()
-            if (scored := self.inputs.scored.get((key, items[0].check.scoring)))
-            and (teacher or role != "teacher")
-        }
+        if teacher or not check.scores_teacher:  # else its teacher did not load
+            check.references = self.references.of(items[0])
         probes: dict[Path, list[Probe]] = {}
         for probe in (probe for item in items for probe in item.probes):
             probes.setdefault(probe.path, []).append(probe)
@@ -316,9 +312,8 @@ class EvaluationLoop:
                 task.items, "error", "limit" if failed else "unreadable_image", why
             )
         task.collector.measurements[task.check.spec.name] = task.check.measurement
-        start = task.check.references.get("start")
         for result in results:
-            task.collector.add(against_start(result, start.result) if start else result)
+            task.collector.add(result)
         task.collector.add_all(task.items, "error", "check_error", "the check gave no verdict")
 
     def _draw(self, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]) -> None:

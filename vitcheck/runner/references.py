@@ -2,39 +2,145 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from vitcheck.checks.base.check import Reference
+from vitcheck.checks.base.check import Reference, Scored
+from vitcheck.checks.health import HealthCheck, HealthOptions
+from vitcheck.core.spec import CheckSpec, ModelSpec, Probe
+from vitcheck.data import images
+from vitcheck.results import Result
 from vitcheck.runner.inputs import ModelKey
 from vitcheck.runner.plan import PlannedCheck
+from vitcheck.scoring import verdict
+
+_TEACHERS_HEALTH = {
+    "max_outlier_share": 1,
+    "min_coherence": -1,
+    "max_colour_cka": 1,
+    "min_head_variation": 0,
+}
+"""A teacher is refused only where it is untrained, collapsed, not finite or not repeatable."""
 
 
-def of(item: PlannedCheck) -> dict[Reference, ModelKey]:
-    kind, names = item.check.implementation, dict[Reference, str]()
-    if kind.scores_teacher and item.check.teacher:
-        names["teacher"] = item.check.teacher
-    if kind.ranks_by and item.model.started_from and not kind.per_image:
-        names["start"] = item.model.started_from
-    return {role: (item.suite.name, name) for role, name in names.items()}
+def gate_of(model: ModelSpec) -> CheckSpec | None:
+    """The `teacher` check that makes a model a student, with a verdict from its main score."""
+    found = next((check for check in model.checks if check.name == "teacher"), None)
+    return found if found and not (model.reference or found.options.report_only) else None
 
 
-def needed(items: Iterable[PlannedCheck]) -> dict[ModelKey, dict[Hashable, PlannedCheck]]:
-    """For each such model, each way in which it must be scored: once, and with no floors."""
-    found: dict[ModelKey, dict[Hashable, PlannedCheck]] = {}
-    waiting = [item for item in items if not item.check.problem]
-    for item in waiting:
-        for role, key in of(item).items():
-            check = item.check
-            if check.scoring in found.setdefault(key, {}):
-                continue
-            bare = replace(
-                check,
-                options=check.options.model_copy(update=dict.fromkeys(check.options.floors())),
-                kind="absolute",
-                teacher=None if role == "teacher" else check.teacher,
-            )
-            model = replace(item.suite.models[key[1]], started_from=None)
-            found[key][check.scoring] = replace(item, model=model, check=bare)
-            waiting.append(found[key][check.scoring])
-    return found
+class References:
+    """For some planned checks: each model that they need, and each way in which it is scored."""
+
+    def __init__(
+        self, items: Iterable[PlannedCheck], scored: Mapping[tuple[ModelKey, Hashable], Scored]
+    ) -> None:
+        self.scored = scored
+        self.needed: dict[ModelKey, dict[Hashable, PlannedCheck]] = {}
+        self._untrained: dict[tuple[str, str], str] = {}
+        """The name of each architecture's untrained network."""
+        waiting = [item for item in items if not item.check.problem]
+        for item in waiting:
+            for role, model in self.models_of(item).items():
+                check = item.check
+                bare = replace(
+                    check,
+                    options=check.options.model_copy(update=dict.fromkeys(check.options.floors())),
+                    kind="absolute",
+                    teacher=None if role == "teacher" else check.teacher,
+                )
+                waiting += self._add(replace(item, model=model, check=bare))
+            if health := self._teachers_health(item):
+                self._add(health)
+
+    def _add(self, item: PlannedCheck) -> list[PlannedCheck]:
+        own = self.needed.setdefault((item.suite.name, item.model.name), {})
+        return [item] if own.setdefault(item.check.scoring, item) is item else []
+
+    def models_of(self, item: PlannedCheck) -> dict[Reference, ModelSpec]:
+        check, kind, models = item.check, item.check.implementation, item.suite.models
+        found: dict[Reference, ModelSpec] = {}
+        if kind.scores_teacher and check.teacher:
+            found["teacher"] = replace(models[check.teacher], started_from=None, checks=())
+        if kind.per_image or not kind.ranks_by:
+            return found
+        if item.model.started_from:
+            found["start"] = replace(models[item.model.started_from], started_from=None)
+        labelled = any(metric.labelled for metric in kind.metrics)
+        gated = gate_of(item.model) and (labelled or check.name == "teacher")
+        if not item.model.untrained and (gated or "teacher" in found):
+            found["untrained"] = self._untrained_twin(item)
+        return found
+
+    def _untrained_twin(self, item: PlannedCheck) -> ModelSpec:
+        """An export's weights cannot be drawn again, so its teacher's architecture stands in."""
+        spec, models = item.model, item.suite.models
+        if (
+            spec.prefix == "onnx"
+            and spec.module is None
+            and (name := min(spec.teachers, default=None))
+        ):
+            spec = models[name]
+        architecture = repr((spec.source, spec.args, spec.shape, spec.preprocess, spec.labels))
+        if (key := (item.suite.name, architecture)) not in self._untrained:
+            others = [name for (suite, _), name in self._untrained.items() if suite == key[0]]
+            name = f"untrained {spec.name}" if others else "untrained"
+            while name in models:
+                name += " (again)"
+            self._untrained[key] = name
+        return replace(
+            spec,
+            name=self._untrained[key],
+            untrained=True,
+            reference=True,
+            checks=(),
+            golden_of=None,
+            started_from=None,
+            checkpoint_of=None,
+        )
+
+    def _teachers_health(self, item: PlannedCheck) -> PlannedCheck | None:
+        """On the sample photos, where a sound model cannot look collapsed."""
+        if item.check.name != "teacher" or not gate_of(item.model):
+            return None
+        teacher = item.suite.models[item.check.options.model]
+        if teacher.health is None:
+            return None
+        options = HealthOptions.model_validate(_TEACHERS_HEALTH | dict(teacher.health))
+        probes = tuple(Probe(name, images.sample_path(name)) for name in images.PHOTOS)
+        check = CheckSpec(
+            "health", options, "absolute", False, None, probes, implementation=HealthCheck
+        )
+        return replace(item, model=teacher, check=check)
+
+    def unscored(self, key: ModelKey) -> dict[Hashable, PlannedCheck]:
+        """The checks that other models still need this one to be scored by."""
+        needed = self.needed.get(key, {}).items()
+        return {scoring: item for scoring, item in needed if (key, scoring) not in self.scored}
+
+    def of(self, item: PlannedCheck) -> dict[Reference, Scored]:
+        found = {
+            role: self.scored.get(((item.suite.name, model.name), item.check.scoring))
+            for role, model in self.models_of(item).items()
+        }
+        return {role: scored for role, scored in found.items() if scored}
+
+    def judge(self, items: Sequence[PlannedCheck], own: verdict.Results) -> dict[str, Result]:
+        """One model's results over all images, by check, once set beside its references."""
+        beside: dict[Reference, dict[str, Result]] = {"teacher": {}, "untrained": {}, "start": {}}
+        for item in items:
+            for role, scored in self.of(item).items():
+                beside[role][item.check.name] = scored.result
+            health = self._teachers_health(item)
+            key = health and ((health.suite.name, health.model.name), health.check.scoring)
+            if key and key in self.scored:
+                beside["teacher"]["health"] = self.scored[key].result
+        if "teacher" in own and gate_of(items[0].model):
+            stated = [(i.check.name, limit) for i in items for limit in i.check.options.limits()]
+            return verdict.judge(own, verdict.References(**beside), stated)
+        return {
+            check: verdict.against_start(result, beside["start"][check])
+            if check in beside["start"]
+            else result
+            for check, result in own.items()
+        }

@@ -9,7 +9,7 @@ import os
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -67,8 +67,14 @@ class Runner(ExitStack):
             self.items.setdefault((item.suite.name, item.model.name), []).append(item)
         if settings.mode == "record" and not settings.force:
             self._add_absolute_checks()
+        self._add_labelled_tasks()
         self._chosen = [item for chosen in self.items.values() for item in chosen]
-        self._asked = references.needed(i for i in self._chosen if not _awaited(i.model))
+        for each, scored in list(self.inputs.scored.items()):
+            if not scored.result.metrics:  # it may load this time
+                del self.inputs.scored[each]
+        present = (item for item in self._chosen if not _awaited(item.model))
+        self.references = references.References(present, self.inputs.scored)
+        self.untrained: dict[ModelKey, ModelSpec] = {}
         self.models: dict[ModelKey, ModelInfo] = {}
         self._libraries: dict[str, str] = {}
         self._collectors: dict[ModelKey, ResultCollector] = {}
@@ -88,6 +94,18 @@ class Runner(ExitStack):
                 keys = {item.key for item in chosen}
                 self.items[key] = [
                     i for i in self._planned(key) if i.key in keys or i.check.kind == "absolute"
+                ]
+
+    def _add_labelled_tasks(self) -> None:
+        """Labels outrank fidelity, so no selection lets fidelity judge in their place."""
+        for key, chosen in self.items.items():
+            if any(item.check is references.gate_of(item.model) for item in chosen):
+                keys = {item.key for item in chosen}
+                self.items[key] = [
+                    item
+                    for item in self._planned(key)
+                    if item.key in keys
+                    or any(m.labelled for m in item.check.implementation.metrics)
                 ]
 
     @functools.cached_property
@@ -133,7 +151,7 @@ class Runner(ExitStack):
 
     def _reference_results(self) -> Iterator[Result]:
         yield from self._results(of_references=True)
-        for key, items in self._asked.items():
+        for key, items in self.references.needed.items():
             known = (self.inputs.scored.get((key, scoring)) for scoring in items)
             yield from (scored.result for scored in known if scored)
 
@@ -155,7 +173,7 @@ class Runner(ExitStack):
             command="record" if self.settings.mode == "record" else "run",
             results=(*self._results(), *self._unchecked.failures),
             reference_results=tuple(self._reference_results()),
-            models=tuple(self.models.values()),
+            models=tuple(info for key, info in self.models.items() if key not in self.untrained),
             panels=tuple(panel for each in self._collectors.values() for panel in each.panels),
             environment=conditions.environment(device, precision) | self._libraries,
             notes=tuple(dict.fromkeys([*notes, *self._unchecked.notes])),
@@ -176,12 +194,12 @@ class Runner(ExitStack):
     def check(self, suite: str, model: str) -> dict[Key, Result]:
         """One model's results by check and image. A default check that cannot apply has none."""
         if (key := (suite, model)) not in self._collectors:
-            spec, device = self.suites[suite].models[model], self.device
+            spec, device = self.untrained.get(key) or self.suites[suite].models[model], self.device
             found = self._collectors[key] = ResultCollector(self.items.get(key, ()))
             own = {item.check.scoring: found for item in found.pending.values() if not item.probe}
             asked = {
                 scoring: own.get(scoring) or ResultCollector([item])
-                for scoring, item in self._unscored(key).items()
+                for scoring, item in self.references.unscored(key).items()
             }
             collectors = list(dict.fromkeys([found, *asked.values()]))
             try:
@@ -207,7 +225,7 @@ class Runner(ExitStack):
                         why,
                     )
             for scoring, each in asked.items():
-                name = self._asked[key][scoring].check.name
+                name = self.references.needed[key][scoring].check.name
                 if result := each.verdicts.get((name, None)):
                     self.inputs.scored[key, scoring] = Scored(result, each.measurements.get(name))
             found.measurements.clear()
@@ -231,9 +249,7 @@ class Runner(ExitStack):
             self.check(suite.name, spec.golden_owner)
         teachers, for_students = self._teachers(suite.name, spec, collectors), self._lacking(key)
         for item in [item for each in collectors for item in each.pending.values()]:
-            for other in references.of(item).values():
-                if self._unscored(other):
-                    self.check(*other)
+            self._score_references(item)
         goldens = GoldenStore(suite, spec.golden_owner)
         mode = "score" if spec.reference else settings.mode
         with ExitStack() as held:
@@ -253,7 +269,7 @@ class Runner(ExitStack):
             )
             if any(spec.name in other.teachers for other in suite.models.values()):
                 self.inputs.teachers.setdefault(key, TeacherFeatures(model))
-            loop = EvaluationLoop(context, collectors, teachers, self.inputs)
+            loop = EvaluationLoop(context, collectors, teachers, self.references, self.inputs)
             loop.run(for_students, settings.batch_size, progress)
             self.models[key] = model.info(suite.name, *loop.notes()).model_copy(
                 update={
@@ -262,7 +278,14 @@ class Runner(ExitStack):
                     "teacher_sha256": _digest(t.info.weights_sha256 for t in teachers.values()),
                 }
             )
+            over_all = {check: r for (check, image), r in found.verdicts.items() if image is None}
+            items = [found.items[check, None] for check in over_all]
+            found.verdicts |= {
+                (c, None): r for c, r in self.references.judge(items, over_all).items()
+            }
             policy = found.recording
+            if policy and not settings.force and (why := unused.renamed(suite, over_all.values())):
+                policy.refuse("stale", "not_recorded", why, needs_force=True)
             if policy and goldens.staged and policy.approves(found.verdicts.values()):
                 try:
                     (settings.hold or GoldenStore.commit)(goldens)
@@ -285,14 +308,26 @@ class Runner(ExitStack):
         self._libraries |= model.libraries
         return model
 
-    def _unscored(self, key: ModelKey) -> dict[Hashable, PlannedCheck]:
-        """The checks that other models still need this one to be scored by."""
-        asked = self._asked.get(key, {}).items()
-        return {each: item for each, item in asked if (key, each) not in self.inputs.scored}
+    def _score_references(self, item: PlannedCheck) -> None:
+        for model in self.references.models_of(item).values():
+            key = item.suite.name, model.name
+            if model.untrained and key in self._failures and self.untrained[key] != model:
+                # It was built from another student's checkpoint, which may be the damaged one.
+                del self._failures[key], self._collectors[key]
+                for scoring in self.references.needed[key]:
+                    self.inputs.scored.pop((key, scoring), None)
+            if self.references.unscored(key):
+                if model.untrained:
+                    self.untrained[key] = model
+                self.check(*key)
 
     def _lacking(self, teacher: ModelKey) -> set[Request]:
         """The images on which other models' checks still need this one's features."""
-        owed = [item for key in self._asked for item in self._unscored(key).values()]
+        owed = [
+            item
+            for key in self.references.needed
+            for item in self.references.unscored(key).values()
+        ]
         needed = {
             Request(probe.path, kind.whole_image)
             for item in (*self._chosen, *owed)
@@ -311,7 +346,7 @@ class Runner(ExitStack):
         names = {i.check.teacher for _, i in pending if i.check.teacher and not i.check.problem}
         teachers = {}
         for name in sorted(names):
-            if self._lacking(key := (suite, name)) or self._unscored(key):
+            if self._lacking(key := (suite, name)) or self.references.unscored(key):
                 self.check(suite, name)
             if key not in self._failures:
                 teachers[name] = self.inputs.teachers[key]

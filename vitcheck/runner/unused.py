@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,6 +96,18 @@ def _passed_over(suite: Suite) -> set[Path]:
             for probe in check.probes:
                 found.update(probe.passed_over if isinstance(probe, probes.ListedProbe) else ())
     return found
+
+
+def renamed(suite: Suite, results: Iterable[Result]) -> str | None:
+    """Why a first baseline may not be recorded: it could take the place of a better one unseen."""
+    if first := {r.check for r in results if r.kind == "ratchet" and r.reason == "no_golden"}:
+        for model, keys in unused_goldens(suite).items():
+            if model not in suite.models and first & {check for check, _ in keys}:
+                return (
+                    f"the baseline of {model} lies unused. If this is that model, rename "
+                    f"{shortest(GoldenStore(suite, model).folder)} too; --force starts a new one"
+                )
+    return None
 
 
 def unused_goldens(suite: Suite) -> dict[str, set[Key]]:

@@ -59,12 +59,20 @@ def card(
 
 
 def _verdict(results: Sequence[Result]) -> dict[str, object]:
-    worst = min(results, key=lambda result: GRAVEST_FIRST.index(result.status))
+    # Of two failures, that beside the starting weights is the one that a user can act on.
+    at_start = "worse_than_start", "same_as_start"
+    worst = min(results, key=lambda r: (GRAVEST_FIRST.index(r.status), r.reason not in at_start))
+    decided = [metrics.of_check(r.check)[r.main_score].key for r in results if r.main_score]
     collapsed = next((r for r in results if r.reason in ("collapse", "not_finite")), None)
     return {
         "suite": worst.suite,
         "verdict": "pass" if worst.ok else "error" if worst.status == "error" else "fail",
-        "problem": None if worst.ok else f"{worst.check}: {worst.finding}",
+        "main_score": decided[0] if decided else None,
+        "problem": None
+        if worst.ok
+        else worst.finding
+        if worst.main_score
+        else f"{worst.check}: {worst.finding}",
         "caveat": "; ".join(dict.fromkeys(r.caveat for r in results if r.caveat and r.ok)) or None,
         "collapse": (" ".join(collapsed.causes) or collapsed.finding) if collapsed else None,
         "untrained": any(r.metrics.get("untrained_blocks") for r in results)

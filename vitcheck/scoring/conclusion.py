@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from vitcheck.results import Card
 from vitcheck.scoring import ranking
-from vitcheck.scoring.metric import of_score
+from vitcheck.scoring.metric import of_check, of_score
 
+_LEAST_SPEED_RATIO = 1.2
+"""Three rounds can agree by chance."""
 _IN_FULL = 3
 """With more students, only the best is described."""
 
@@ -20,7 +22,10 @@ def sentences(scorecard: Sequence[Card], start_of: Mapping[str, str | None]) -> 
     if len(students) > 1 and ordered:
         yield _order(ordered, teacher)
     several = len(students) > _IN_FULL or ranking.one_architecture(students)
-    for card in (ordered or students)[:1] if several else students:
+    described = (ordered or students)[:1] if several else students
+    if any(card.earlier for card in students):  # a run's verdict is that of its export
+        described = [card for card in students if not card.earlier]
+    for card in described:
         yield _verdict(card, teacher)
         for other in scorecard:
             if other.role == "baseline":
@@ -47,22 +52,24 @@ def _order(ordered: Sequence[Card], teacher: Card | None) -> str:
 def _verdict(card: Card, teacher: Card | None) -> str:
     problem = (card.problem or "").partition("\n")[0].rstrip(".")
     if card.verdict == "error":
-        return f"{card.model} could not be graded. {problem}."
-    verdict = f"{card.model} passes" if card.passed else f"{card.model} fails {problem}"
-    if card.passed and card.caveat:
-        verdict += f", but {card.caveat}"
+        return f"{card.model} could not be graded: {problem}."
+    if not card.passed:
+        return f"{card.model} fails: {problem}."
     facts = []
-    main = ranking.main_score([card])
-    if main and main.relative:
+    if main := ranking.main_score([card]):
         facts.append(f"scores {card.scores[main.key].value:.2f} in {main.title}")
-    elif main and (kept := card.scores.get(f"{main.key.removesuffix('_accuracy')}_retention")):
-        facts.append(f"keeps {kept.value:.0%} of the teacher's {main.title} above chance")
+        gain = of_check(main.check).get("gain")
+        if gain and gain.key in card.scores:
+            way = f"{card.scores[gain.key].value:.0%} of the way from an untrained network"
+            facts[0] += f" ({way} to the teacher)"
     if teacher and teacher.parameters and card.parameters:
         facts.append(f"has {card.parameters / teacher.parameters:.0%} of the teacher's parameters")
     if teacher and teacher.seconds_per_image and card.seconds_per_image:
         speed = teacher.seconds_per_image / card.seconds_per_image
-        facts.append(f"is {max(speed, 1 / speed):.1f} times {'faster' if speed >= 1 else 'slower'}")
-    return f"{verdict}. It {_joined(facts)}." if facts else f"{verdict}."
+        noise = (1 + card.timing_noise) * (1 + teacher.timing_noise)
+        if (ratio := max(speed, 1 / speed)) > max(noise, _LEAST_SPEED_RATIO):
+            facts.append(f"is {ratio:.1f} times {'faster' if speed > 1 else 'slower'}")
+    return f"{card.model} passes. It {_joined(facts)}." if facts else f"{card.model} passes."
 
 
 def _joined(parts: list[str]) -> str:
@@ -75,7 +82,7 @@ def _against(card: Card, other: Card, *, own_start: bool) -> Iterator[str]:
     leads = {
         metric.title: ranking.lead(card, other, metric)
         for metric in shown
-        if metric.column and (metric.any_architecture or alike)
+        if metric.column and not metric.percent and (metric.any_architecture or alike)
     }
     tolerated = ", though not by enough to fail" if own_start and card.passed else ""
     parts = [

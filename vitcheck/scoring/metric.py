@@ -33,11 +33,16 @@ class Metric:
     any_architecture: bool = True
     """False: it compares only the checkpoints of one architecture."""
     priority: int = 35
-    """Of the scores that rank, the lowest decides: 10 is near the user's task, and 50 far."""
+    """Of the scores that rank, the lowest decides. Those on labels lie below 30."""
     ranks: bool = False
     """Filled in from the check's `ranks_by`."""
     check: str = ""
     """Filled in with the check's name."""
+
+    @property
+    def labelled(self) -> bool:
+        """Whether it ranks models by the user's labels, and so outranks fidelity."""
+        return self.priority < 30
 
     @property
     def sign(self) -> int:

@@ -22,7 +22,9 @@ def ranking_scores(cards: Sequence[Card]) -> list[Metric]:
     usable = [m for m in found if m.ranks and (m.any_architecture or one_architecture(cards))]
     scored = [card for card in cards if any(metric.key in card.scores for metric in usable)]
     shared = [m for m in usable if all(m.key in card.scores for card in scored)]
-    return sorted(shared, key=lambda metric: metric.priority)
+    # Each architecture has its own untrained network; a score must have told for all of them.
+    told = max((of_score(card.main_score).priority for card in cards if card.main_score), default=0)
+    return sorted(shared, key=lambda metric: (metric.priority < told, metric.priority))
 
 
 def main_score(cards: Sequence[Card]) -> Metric | None:

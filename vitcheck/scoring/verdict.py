@@ -1,38 +1,209 @@
-"""`started_from`: a model must not score clearly below the weights that its training began with."""
+"""A student's verdict: one main score, beside its untrained network, its teacher and its start."""
 
 from __future__ import annotations
 
-from vitcheck.results import Result
-from vitcheck.scoring import metric as metrics
-from vitcheck.scoring import paired
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from vitcheck.results import Result, Score
+from vitcheck.scoring import gain, paired
+from vitcheck.scoring.cards import score_of
+from vitcheck.scoring.metric import Metric, of_check
+
+Results = Mapping[str, Result]
+"""One model's results over all its images, by check."""
+
+# Measured by benchmarks/fidelity.py; see docs/scores.md.
+MIN_SEPARATION = 1.5
+"""A score can tell where the teacher leads untrained by this many times the least clear lead."""
+MIN_GAIN = 0.45
+"""The default floor of a labelled score."""
+MIN_IMAGE_FIDELITY = 0.33
+MIN_BUILT_IN_FIDELITY = 0.65
+MIN_CONTENT_CKA = 0.55
+"""A student that reaches it passes. Below it, sound and poor students lie side by side."""
+MAX_PIXEL_SHARE = 0.4
+"""Where raw pixels get this far towards the teacher, image fidelity cannot tell."""
+MIN_IMAGES = 40
+"""Distinct images that a verdict without labels needs."""
+
+_NEXT = "See 'When a student fails' in docs/grade.md."
 
 
-def against_start(verdict: Result, start: Result) -> Result:
-    """`verdict` and `start` come from one check on the same images."""
-    if verdict.status in ("error", "skip") and not verdict.per_image:
-        return verdict
-    # The first score alone: a student may trade the others, such as its patches, for that one.
-    ranking = (each for each in metrics.of_check(verdict.check).values() if each.ranks)
-    first = min(ranking, key=lambda each: each.priority)
-    name, theirs = (
-        "mean_patch_fidelity" if "mean_patch_fidelity" in each.per_image else first.name
-        for each in (verdict, start)
+@dataclass(frozen=True)
+class References:
+    teacher: Results = field(default_factory=dict)
+    """With its `health`."""
+    untrained: Results = field(default_factory=dict)
+    start: Results = field(default_factory=dict)
+
+
+def judge(
+    own: Results, beside: References, stated: Collection[tuple[str, str]]
+) -> dict[str, Result]:
+    """The results of a model with a `teacher` check, of which the main score's holds the verdict.
+
+    `stated` has each check and limit that the suite states, and so replaces a default.
+    """
+    results, taught = dict(own), own["teacher"]
+    if not taught.per_image:  # it was not measured, and says why
+        return results
+    if why := _unsound(beside.teacher.get("health")):
+        unusable = {check for check, result in own.items() if result.per_image}
+        return results | {c: own[c].overruled("error", "teacher_error", why) for c in unusable}
+    if (main := main_score(own, beside)) is None:
+        if taught.status not in ("fail", "error"):
+            results["teacher"] = taught.overruled("error", "too_few_images", _wanted(own))
+        return results
+    result = own[main.check].model_copy(update={"main_score": main.name})
+    result = _against_untrained(result, main, beside, stated)
+    if start := beside.start.get(main.check):
+        result = against_start(result, start, main)
+    if (start := beside.start.get("teacher")) and _same_features(taught, start):
+        why = "it has learnt nothing: its features are those of its starting weights"
+        result = result.overruled("fail", "same_as_start", why)
+    elif result.ok and (taught.metrics["cka"] or 0) > 0.99999:
+        result = result.with_caveat(f"{result.model} has the teacher's own weights")
+    return results | {main.check: result}
+
+
+def _unsound(health: Result | None) -> str | None:
+    if health is None or health.status != "fail":
+        return None
+    causes = " ".join(health.causes) or health.finding
+    return f"the teacher ({health.model}) cannot be a standard. {causes}"
+
+
+def _same_features(own: Result, other: Result) -> bool:
+    mine, theirs = (each.per_image.get("content_cka", {}) for each in (own, other))
+    return mine.keys() == theirs.keys() and all(abs(mine[i] - theirs[i]) < 1e-5 for i in mine)
+
+
+def main_score(own: Results, beside: References) -> Metric | None:
+    """The one nearest to the user's task that can tell a trained network from an untrained one.
+
+    Only the teacher, the untrained network and the images choose it, and never the student.
+    """
+    measured = (
+        metric
+        for check, result in own.items()
+        for metric in of_check(check).values()
+        if metric.ranks and result.per_image.get(metric.name)
     )
-    change = paired.by_image(
-        verdict.per_image.get(name, {}), start.per_image.get(theirs, {}), first.sign
+    ordered = sorted(measured, key=lambda metric: metric.priority)
+    return next((metric for metric in ordered if _can_tell(metric, own, beside)), None)
+
+
+def _can_tell(metric: Metric, own: Results, beside: References) -> bool:
+    zero = _score(beside.untrained, metric)
+    if metric.check == "teacher":
+        found = own["teacher"].metrics
+        if (
+            metric.name not in ("image_fidelity", "content_cka")
+            or (found["distinct_images"] or 0) < MIN_IMAGES
+        ):
+            return False
+        if metric.name == "image_fidelity" and (found["pixel_share"] or 0) > MAX_PIXEL_SHARE:
+            return False
+        return zero is None or (zero.high or 0) < 1
+    if zero is None or not metric.labelled:
+        return False
+    best = _score(beside.teacher, metric)
+    return best is None or gain.separation(best, zero) >= MIN_SEPARATION
+
+
+def _score(results: Results, metric: Metric) -> Score | None:
+    return score_of([results[metric.check]], metric.name) if metric.check in results else None
+
+
+def _wanted(own: Results) -> str:
+    """Why nothing can tell, and what to bring."""
+    count = int(own["teacher"].metrics["distinct_images"] or 0)
+    if count < MIN_IMAGES:
+        return (
+            f"{count} distinct images are too few to tell a trained network from an untrained one "
+            f"(near-copies count once); give at least {MIN_IMAGES}, and better 100"
+        )
+    return (
+        "on these images no score can tell a trained network from an untrained one; give more of "
+        "them, or more varied ones, with labels if you have any"
     )
-    if not verdict.ok and change is None:
+
+
+def _judged(result: Result, main: Metric) -> str:
+    """A model whose CLS token is poor, but whose patches are good, is judged by their mean."""
+    by_mean = main.name == "image_fidelity" and "mean_patch_fidelity" in result.per_image
+    return "mean_patch_fidelity" if by_mean else main.name
+
+
+def _floor(result: Result, main: Metric) -> tuple[str, float]:
+    """The metric that the default floor holds, and that floor."""
+    if main.labelled:
+        return "gain", MIN_GAIN
+    if main.name == "content_cka":
+        return main.name, MIN_CONTENT_CKA
+    built_in = "built_in_images" in result.metrics
+    return _judged(result, main), MIN_BUILT_IN_FIDELITY if built_in else MIN_IMAGE_FIDELITY
+
+
+def _against_untrained(
+    result: Result, main: Metric, beside: References, stated: Collection[tuple[str, str]]
+) -> Result:
+    name, zero = _judged(result, main), _score(beside.untrained, main)
+    values, value = result.per_image[name], result.metrics[name] or 0
+    lead = paired.by_image(values, zero.per_image if zero else dict.fromkeys(values, 0), main.sign)
+    clearly_better = lead is not None and lead.mean > lead.reach
+    limited, floor = _floor(result, main)
+    reached = result.metrics.get(limited)
+    both = f"{main.title} {value:.2f}, untrained {zero.value if zero else 0:.2f}"
+    if not clearly_better and reached is not None and reached >= floor:
+        why = f"these images are too few to show that it beats an untrained network ({both})"
+        return result.overruled("error", "too_few_images", why) if result.ok else result
+    if not clearly_better:
+        why = f"it is not clearly better than an untrained network ({both})"
+        advice = "Check that the right weights were loaded, and that training did not diverge."
+        return result.overruled("fail", "no_better_than_untrained", why, f"{advice} {_NEXT}")
+    if reached is None or (main.check, f"min_{'gain' if main.labelled else main.name}") in stated:
+        return result
+    result = result.model_copy(update={"thresholds": result.thresholds | {f"min_{limited}": floor}})
+    if reached >= floor:
+        return result
+    if main.labelled:
+        why = (
+            f"it has learnt too little: its {main.title} of {value:.2f} is {reached:.0%} of the "
+            f"way from an untrained network to the teacher, and {floor:.0%} is needed"
+        )
+        advice = "Train for longer or on more images, or start from published weights."
+    elif main.name == "content_cka":
+        why = (
+            f"these images are too alike for fidelity, and its {main.title} of {value:.2f} is "
+            f"under the {floor:g} that would vouch for it; give labels, or more varied images"
+        )
+        return result.overruled("error", "too_few_images", why) if result.ok else result
+    else:
+        why = f"it does not follow its teacher: its {main.title} is {value:.2f}, under {floor:g}"
+        advice = "That says nothing of its accuracy, which labelled images would show."
+    return result.overruled("fail", "limit", why, f"{advice} {_NEXT}")
+
+
+def against_start(verdict: Result, start: Result, main: Metric | None = None) -> Result:
+    """`verdict` and `start` come from one check on the same images; by default its first score."""
+    if not verdict.per_image:
         return verdict
     if start.status == "error" and not start.per_image:
         why = f"its starting weights could not be scored: {start.finding}"
-        return verdict.overruled("error", "teacher_error", why)
-    if change is None:
-        caveat = verdict.caveat or f"{verdict.model} was not compared with its starting weights"
-        return verdict.model_copy(update={"caveat": caveat})
-    if -change.mean - change.reach <= first.margin:
+        return verdict.overruled("error", "teacher_error", why) if verdict.ok else verdict
+    ranking = (each for each in of_check(verdict.check).values() if each.ranks)
+    main = main or min(ranking, key=lambda each: each.priority)
+    name, theirs = _judged(verdict, main), _judged(start, main)
+    now, then = verdict.per_image.get(name, {}), start.per_image.get(theirs, {})
+    if (change := paired.by_image(now, then, main.sign)) is None:
+        return verdict.with_caveat(f"{verdict.model} was not compared with its starting weights")
+    if -change.mean - change.reach <= main.margin:
         return verdict
     why = (
-        f"it is worse than its starting weights: {first.title} went "
-        f"from {start.metrics[theirs]:.2f} to {verdict.metrics[name]:.2f}"
+        f"it is worse than its starting weights: {main.title} went from "
+        f"{start.metrics[theirs]:.2f} to {verdict.metrics[name]:.2f}"
     )
-    return verdict.overruled("fail", "worse_than_start", why)
+    advice = f"Try a lower learning rate or a longer run, or keep the starting weights. {_NEXT}"
+    return verdict.overruled("fail", "worse_than_start", why, advice)

@@ -91,6 +91,7 @@ def _build(
             golden_of=entry.golden_of,
             started_from=entry.started_from,
             tolerance=entry.tolerance,
+            health=checklist.own_health(name, entry),
             checks=() if entry.reference else checklist.of(name, entry),
         )
     references.verify(models, document)

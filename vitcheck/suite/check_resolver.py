@@ -71,6 +71,17 @@ class CheckResolver:
         specs = (self._spec(name, requests, images, key, entry.optional) for name in order)
         return tuple(filter(None, specs))
 
+    def own_health(self, model: str, entry: ModelEntry) -> dict[str, Any] | None:
+        """The limits that a model's own `checks` state for `health`; None if they turn it off."""
+        key: Key = ("models", model)
+        own = {name: given for name, given in (entry.checks or {}).items() if name == "health"}
+        if (given := self._layer(key, own).get("health", {})) is None:
+            return None
+        options = validate(
+            CHECKS.load("health").Settings, given, self.document, (*key, "checks", "health")
+        )
+        return dict(options.limits()) if options else {}
+
     def _layer(self, owner: Key, checks: Mapping[str, Any] | None) -> _Layer:
         layer: _Layer = {}
         for name, given in (checks or {}).items():

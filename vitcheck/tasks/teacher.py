@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from pydantic import Field
 from vitcheck.checks.base.check import Batch, rows_of
 from vitcheck.core.options import Fraction, Text
 from vitcheck.core.spec import Probe
-from vitcheck.data import duplicates
+from vitcheck.data import built_in, duplicates
 from vitcheck.data.images import View
 from vitcheck.features.store import FeatureStore
 from vitcheck.lazy import torch
@@ -21,14 +22,11 @@ from vitcheck.metrics.ssim import ssim
 from vitcheck.pictures import maps, thumbnails
 from vitcheck.results import Example, Kind, Result, Thumbnail
 from vitcheck.scoring.metric import Metric
+from vitcheck.scoring.verdict import MIN_IMAGES
 from vitcheck.tasks import _patch_pairs as pairs
-from vitcheck.tasks._fidelity_verdict import FidelityVerdict
 from vitcheck.tasks.base.task import Task, TaskOptions
 
-# Measured in docs/scores.md. The other scores gate only on request.
-MIN_CONTENT_CKA = 0.2
-MIN_CONTENT_CKA_COARSE = 0.28
-"""Below 10 patches a side, an untrained network scores more."""
+BUILT_IN = f"fidelity rests on built-in images, and {MIN_IMAGES} or more of your own tell more"
 SAMPLED_IMAGES = 32
 """`cka`, `ssim` and `neighbour_overlap` come from this many, evenly spread, unless they gate."""
 
@@ -36,8 +34,12 @@ SAMPLED_IMAGES = 32
 class TeacherOptions(TaskOptions):
     model: Text
     """Another model of the suite."""
+    top_up: bool = True
+    """Add the built-in images where the model's own are too few for fidelity."""
+    report_only: bool = False
+    """Only the limits that the suite states apply, and no default verdict."""
     min_image_fidelity: Fraction | None = None
-    """By default a student fails only where it is clearly broken."""
+    """Its default applies where it is the main score."""
     min_patch_fidelity: Fraction | None = None
     """No default: a sound convolutional network's coarse grid scores low."""
     min_content_cka: Annotated[float, Field(ge=-1, le=1)] | None = None
@@ -78,6 +80,10 @@ class TeacherTask(Task[TeacherOptions]):
             key="mean_patch_fidelity",
             relative=True,
         ),
+        Metric(
+            "pixel_share", "How far raw pixels get towards the teacher in finding alike images."
+        ),
+        Metric("built_in_images", "How many of the images are vitcheck's built-in ones."),
         Metric("distinct_images", "How many images were scored; near-duplicates count once."),
         Metric(
             "cka",
@@ -103,6 +109,16 @@ class TeacherTask(Task[TeacherOptions]):
         return options.model
 
     @classmethod
+    def choose(
+        cls, options: TeacherOptions, given: tuple[Probe, ...], base: Path
+    ) -> tuple[Probe, ...]:
+        return (
+            (*given, *built_in.probes())
+            if options.top_up and 0 < len(given) < MIN_IMAGES
+            else given
+        )
+
+    @classmethod
     def kind_of(cls, options: TeacherOptions) -> Kind:
         """It has floors by default."""
         return "ratchet" if options.ratchet else "absolute"
@@ -125,7 +141,6 @@ class TeacherTask(Task[TeacherOptions]):
         self.store = FeatureStore()
         self.probes: list[Probe] = []
         self.fingerprints: list[duplicates.Fingerprint] = []
-        self.floor = MIN_CONTENT_CKA
 
     def views(self) -> Sequence[View]:
         assert self.teacher is not None
@@ -139,7 +154,6 @@ class TeacherTask(Task[TeacherOptions]):
         self.probes += batch.probes
         self.fingerprints += [image.fingerprint for image in batch.images]
         pair = pairs.StudentTeacherPatches.of(batch.views[0], batch.teacher)
-        self.floor = MIN_CONTENT_CKA if min(pair.grid) >= 10 else MIN_CONTENT_CKA_COARSE
         rows = rows_of(pair.scores(self.model.canary))
         for name in rows[0]:
             self.scores[name] += [row[name] for row in rows]
@@ -177,17 +191,25 @@ class TeacherTask(Task[TeacherOptions]):
         ids = [probe.id for probe in self.distinct]
         kept = fidelity.FidelitySample(**self.store.get(ids, self.model.device))
         self.found = fidelity.measure(kept, ids)
-        self.quality = FidelityVerdict(self.found, self.options.limits(), self.model.spec.name)
-        for name, score in self.quality.scores.items():
+        named = {
+            "image_fidelity": self.found.image,
+            "patch_fidelity": self.found.patch,
+            "mean_patch_fidelity": self.found.mean_patch,
+        }
+        self.fidelities = {name: s for name, s in named.items() if s and len(ids) >= MIN_IMAGES}
+        for name, score in self.fidelities.items():
             self.put(name, score)
-            self.exact["distinct_images"] = len(ids)
-
-    def limits(self) -> dict[str, float]:
-        return {"min_content_cka": self.floor} | self.quality.default_limits | super().limits()
+        self.exact |= {"distinct_images": len(ids), "pixel_share": self.found.pixel_share}
+        if added := sum(map(built_in.holds, self.distinct)):
+            self.exact["built_in_images"] = added
 
     def summary(self, means: Mapping[str, float]) -> str:
-        agreement = f"content_cka {means['content_cka']:.2f}"
-        return f"compared with {self.options.model}: {self.quality.summary}; {agreement}"
+        parts = [
+            f"{name.replace('_', ' ')} {score.value:.2f} ({score.low:.2f} to {score.high:.2f})"
+            for name, score in self.fidelities.items()
+        ]
+        parts.append(f"content_cka {means['content_cka']:.2f}")
+        return f"compared with {self.options.model}: {', '.join(parts)}"
 
     def explain(self, verdict: Result) -> Result:
         assert self.worst is not None
@@ -196,28 +218,19 @@ class TeacherTask(Task[TeacherOptions]):
         if self.context.pictures:
             examples = tuple(map(self._example, self.found.worst))
             evidence = evidence.model_copy(update={"examples": examples})
-        verdict = verdict.model_copy(update={"evidence": evidence})
-        unmeasured = self.quality.unmeasured_limit
-        if self.options.min_neighbour_overlap is not None and "neighbour_overlap" not in self.exact:
-            unmeasured = "neighbour_overlap needs at least two images"
-        if verdict.ok and unmeasured:
-            return verdict.overruled("error", "too_few_images", unmeasured)
-        if verdict.status != "fail":
-            return verdict.model_copy(update={"caveat": verdict.caveat or self.quality.caveat})
-        name = self.options.model
-        cause = f"It agrees with {name} less than the suite requires."
-        if fmean(self.scores["content_cka"]) < self.floor:
-            cause = (
-                f"It agrees with {name} as little as an untrained (random) network would: one of "
-                "the two has learnt little, or is not loaded."
+        causes = (*verdict.causes, f"The maps show {self.worst[1]}, where the patches agree least.")
+        verdict = verdict.model_copy(update={"evidence": evidence, "causes": causes})
+        if "built_in_images" in self.exact:
+            verdict = verdict.with_caveat(BUILT_IN)
+        stated = [name for name, floor in self.options.floors().items() if floor]
+        if verdict.ok and (absent := [name for name in stated if name[4:] not in verdict.metrics]):
+            why = "raw pixels find alike images here nearly as well as the teacher; add varied ones"
+            if len(self.distinct) < MIN_IMAGES:
+                why = f"it needs {MIN_IMAGES} distinct images, and has {len(self.distinct)}"
+            return verdict.overruled(
+                "error", "too_few_images", f"{absent[0]} cannot be checked: {why}"
             )
-        elif self.found.band == "broken":
-            cause = (
-                f"The images that it finds alike are mostly not those that {name} does. Students "
-                "that score this low keep little of their teacher's accuracy."
-            )
-        causes = (cause, *verdict.causes, f"The maps show its worst image, {self.worst[1]}.")
-        return verdict.model_copy(update={"causes": causes})
+        return verdict
 
     def _example(self, worst: fidelity.WorstImage) -> Example:
         def photos(*positions: int) -> tuple[Thumbnail, ...]:

@@ -13,6 +13,7 @@ from vitcheck.commands.grade import arguments, labels, saved_suite
 from vitcheck.commands.grade.arguments import Entry, GivenModel
 from vitcheck.commands.scorer import Conditions
 from vitcheck.core.spec import StrPath
+from vitcheck.data.images import SAMPLES
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.results import Report
 from vitcheck.suite import make_suite
@@ -21,7 +22,7 @@ from vitcheck.suite import make_suite
 def grade(
     models: StrPath | Sequence[StrPath],
     *,
-    images: StrPath,
+    images: StrPath | None = None,
     teacher: str | None = None,
     train: StrPath | None = None,
     baselines: Sequence[str] = (),
@@ -34,10 +35,15 @@ def grade(
     """Score students against their teacher. The report's `scorecard` has a row for each model.
 
     A model is `SOURCE`, `SOURCE=CHECKPOINT` (or a glob of them), or a lightly-train output folder,
-    which also gives the teacher, the starting weights and the size.
+    which also gives the teacher, the starting weights and the size. Without `images`, it uses
+    built-in ones.
     """
     texts = [models] if isinstance(models, str | os.PathLike) else models
-    photos, labelled = labels.image_keys(images, train, ignore_index, retention=True)
+    if images is None and (train or ignore_index is not None):
+        raise UsageError("--train and --ignore-index need --images")
+    photos, labelled = (
+        labels.image_keys(images, train, ignore_index) if images else ([*SAMPLES], {})
+    )
     given = {
         name: model for text in texts for name, model in arguments.read_models(str(text)).items()
     }
@@ -50,10 +56,14 @@ def grade(
         return name
 
     series: dict[str, str] = {}
+    earlier: list[str] = []
     starts: list[tuple[Entry, list[str]]] = []
     for text, model in given.items():
         prefix = f"{text}: " if len(given) > 1 and len(model.entries) > 1 else ""
         names = [add(prefix + name, entry) for name, entry in model.entries.items()]
+        earlier += (
+            names[:-1] if Path(text.rpartition("=")[2]).is_dir() or Path(text).is_dir() else []
+        )
         series |= dict.fromkeys(names, model.series)
         if first := arguments.entry_of(start) if start else model.start:
             if sharing := next((students for known, students in starts if known == first), None):
@@ -78,13 +88,13 @@ def grade(
         saved_suite.verify(Path(save_suite))
 
     def score(labelled: dict[str, Any]) -> Report:
-        keys["checks"] = {"health": {}, "teacher": {"model": "teacher"}} | labelled
+        # A verdict on the user's images must not rest on others.
+        taught = {"model": "teacher"} | ({"top_up": False} if images else {})
+        keys["checks"] = {"health": {}, "teacher": taught} | labelled
         suite = make_suite(keys | {"models": entries})
         students = [replace(suite.models[name], checkpoint_of=of) for name, of in series.items()]
         others = [suite.models[name] for name in compared]
-        if students[0].prefix != "onnx":
-            others.append(replace(students[0], name="untrained", untrained=True, started_from=None))
-        return scorer.score("grade", suite, students, others, **conditions)
+        return scorer.score("grade", suite, students, others, earlier=earlier, **conditions)
 
     try:
         report = labels.if_usable(score, labelled)

@@ -12,30 +12,24 @@ from vitcheck.data import datasets, probes
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.results import Report
 
-MIN_RETENTION = 0.4
-"""A student that keeps less of its teacher's labelled score is broken: see docs/scores.md."""
-
 
 def image_keys(
     images: StrPath,
     train: StrPath | None = None,
     ignore_index: int | None = None,
-    *,
-    retention: bool,
 ) -> tuple[str, dict[str, Any]]:
     """A suite's `images`, and the checks that its labels allow, with floors and so no baseline."""
     given = os.fspath(images)
     kinds = datasets.kinds(datasets.Request(given), Path.cwd())
     split: dict[str, Any] = {"folder": given} | ({"train": os.fspath(train)} if train else {})
-    kept = {"min_retention": MIN_RETENTION} if retention else None
     if "masks" in kinds:
         split |= {} if ignore_index is None else {"ignore_index": ignore_index}
-        return str(Path(given, "images")), {"segmentation": split | (kept or {"min_miou": 0})}
+        return str(Path(given, "images")), {"segmentation": split | {"min_miou": 0}}
     if ignore_index is not None:
         raise UsageError(f"--ignore-index applies to masks, and {images} has no images/ and masks/")
     if "classes" in kinds:
         unlimited = {"min_accuracy": 0}
-        return given, {"knn": split | (kept or unlimited), "linear": split | unlimited}
+        return given, {"knn": split | unlimited, "linear": split | unlimited}
     if train:
         raise UsageError(
             f"--train needs labels, and {images} has neither class folders nor images/ and masks/"

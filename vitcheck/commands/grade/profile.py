@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from vitcheck.checks.base.check import ViewBatch
+from vitcheck.commands.grade import timing
 from vitcheck.core import devices
 from vitcheck.core.spec import ModelSpec, Probe
 from vitcheck.data import images, probes
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from vitcheck.models.model import Model
 
 GALLERY_IMAGES = 4
-TIMED_PASSES = 2
-"""The quickest counts, as other work only ever slows a pass. A GPU gets one more, to warm up."""
 
 
 class ModelProfiler:
@@ -32,10 +30,11 @@ class ModelProfiler:
         """A few of `probes` get pictures."""
         self.suite = suite
         self.shown = probes[:: max(1, len(probes) // GALLERY_IMAGES)][:GALLERY_IMAGES]
-        self.seconds: dict[str, float] = {}
         self.file_bytes: dict[str, int] = {}
         self.panels: list[Panel] = []
-        self._timed: dict[str, float] = {}
+        self._architectures: dict[str, Hashable] = {}
+        self._to_time: dict[Hashable, Model] = {}
+        """One model of each architecture, which waits in the host's memory."""
 
     @contextmanager
     def open(self, spec: ModelSpec, *conditions: Any) -> Iterator[Model]:
@@ -57,17 +56,24 @@ class ModelProfiler:
             with devices.exact(), images.whole_files_only(), suppress(VitcheckError, RuntimeError):
                 self._profile(model)
             yield model
+        kind = spec.source, repr(spec.args), model.parameters, model.recipe.shape, model.precision
+        self._architectures[spec.name] = kind
+        if spec.module is None and self._to_time.setdefault(kind, model) is model:
+            model.network.module.cpu()
 
-    def with_costs(self, info: ModelInfo) -> ModelInfo:
-        size, time = self.file_bytes.get(info.name), self.seconds.get(info.name)
-        return info.model_copy(update={"file_bytes": size, "seconds_per_image": time})
+    def with_costs(self, infos: Iterable[ModelInfo]) -> dict[str, ModelInfo]:
+        """By name. Call it once all the models have run."""
+        timings, found = timing.in_turn(self._to_time), {}
+        self._to_time = {}
+        for info in infos:
+            costs: dict[str, object] = {"file_bytes": self.file_bytes.get(info.name)}
+            if timed := timings.get(self._architectures.get(info.name)):
+                costs |= {"seconds_per_image": timed.seconds, "timing_noise": timed.noise}
+            found[info.name] = info.model_copy(update=costs)
+        return found
 
     def _profile(self, model: Model) -> None:
         spec = model.spec
-        architecture = repr((spec.source, spec.args, model.recipe.shape, model.precision))
-        if architecture not in self._timed:
-            self._timed[architecture] = _seconds_per_image(model)
-        self.seconds[spec.name] = self._timed[architecture]
         if spec.untrained:
             return
         self.file_bytes[spec.name] = _file_bytes(model)
@@ -79,26 +85,6 @@ class ModelProfiler:
             self.panels += panels(
                 self.suite, spec.name, {probe.id: image.layers[0].size}, model.recipe, seen
             )
-
-
-def _seconds_per_image(model: Model) -> float:
-    """Of the network alone, on a batch of the size that suits the device."""
-    count = devices.batch_size(model.device, model.recipe.shape)
-    on_cpu = model.device.type == "cpu"
-    count = min(count, 2) if on_cpu else count
-    batch = model.canary_input(model.recipe).repeat(count, 1, 1, 1)
-    lower = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(model.precision)
-    times = []
-    for _ in range(TIMED_PASSES + (not on_cpu)):
-        started = time.perf_counter()
-        try:
-            with torch.autocast(model.device.type, lower, enabled=lower is not None):
-                output = next(iter(model.network.forward(model.network.module, batch).values()))
-            output.flatten()[0].item()  # waits for the device
-        except Exception as error:  # the user's own code
-            raise ModelError(str(error)) from error
-        times.append(time.perf_counter() - started)
-    return min(times) / count
 
 
 def _file_bytes(model: Model) -> int:

@@ -61,12 +61,10 @@ def compare(
         models["teacher"] = model_entry(teacher) | {"reference": True}
     else:
         # Neither is the other's standard, so their agreement is reported and gates nothing.
-        models[names[1]]["checks"] = {
-            "teacher": {"model": a, "min_content_cka": -1, "min_image_fidelity": 0}
-        }
+        models[names[1]]["checks"] = {"teacher": {"model": a, "report_only": True, "top_up": False}}
     photos, labelled = list(images or SAMPLES), dict[str, Any]()
     if len(photos) == 1:
-        photos[0], labelled = labels.image_keys(photos[0], retention=False)
+        photos[0], labelled = labels.image_keys(photos[0])
 
     def score(labelled: dict[str, Any]) -> Report:
         keys = {"size": size, "images": photos, "checks": checks | labelled, "models": models}

@@ -41,9 +41,9 @@ def save(data: dict[str, Any], path: Path) -> None:
         data["models"]["student"] = data["models"].pop(students[0])
     for keys in (data, *data["checks"].values(), *data["models"].values()):
         for key in keys.keys() & {"images", "folder", "train", "checkpoint"}:
-            keys[key] = (
-                keys[key] if keys[key].startswith("sample:") else relative_path(folder, keys[key])
-            )
+            given = keys[key]
+            if isinstance(given, str) and not given.startswith("sample:"):
+                keys[key] = relative_path(folder, given)
         if "source" in keys:
             keys["source"] = relative_source(keys["source"], folder)
     verify(path)  # again, since grading takes a while

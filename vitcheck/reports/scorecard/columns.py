@@ -14,12 +14,14 @@ COSTS = ("parameters", "file size", "ms an image")
 
 
 def of(cards: Sequence[Card], *, brief: bool = False) -> dict[str, Metric]:
-    """The columns that some card has. `brief` leaves out the scores that only break ties."""
+    """The columns that some card has; with `brief`, only those that explain a verdict."""
     students = [card for card in cards if card.role == "student"]
     keys = dict.fromkeys(key for card in (*students, *cards) for key in card.scores)
     main = ranking.main_score(students)
     found = (of_score(key) for key in keys)
-    return {m.key: m for m in found if m.column or m == main or (m.ranks and not brief)}
+    return {
+        m.key: m for m in found if m.column or m == main or ((m.ranks or m.percent) and not brief)
+    }
 
 
 def number(value: float, column: Metric) -> str:

@@ -84,7 +84,11 @@ def _others(group: groups.ResultGroup, screen: TerminalLayout, every: bool) -> l
     lines = [Text(group.others_title, "dim")]
     for title, result in zip(titles, shown, strict=True):
         lead = Text.assemble(pad(title, column), "  ")
-        lines += screen.prose(result.finding, lead=lead)
+        said, broken = result.finding, words.broken(result)
+        if not every and broken and lead.cell_len + len(said) > screen.width:
+            value = words.number(result.metrics[broken[0]])
+            said = f"{broken[0]} {value}, {words.limits(result, broken[0])}; ..."
+        lines += screen.prose(said, lead=lead)
     if hidden := len(group.others) - len(shown):
         lines.append(Text(f"and {hidden} more, which --verbose lists", "dim"))
     return lines

@@ -100,6 +100,7 @@ def relative_metrics(title: str, key: str) -> tuple[Metric, ...]:
             "The student's score above chance, as a share of the teacher's score above chance.",
             title=f"{title} kept",
             key=f"{key}_retention",
+            column=False,
             percent=True,
             relative=True,
         ),

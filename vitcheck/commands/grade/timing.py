@@ -1,0 +1,67 @@
+"""How long each architecture takes for an image."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from vitcheck.core import devices
+from vitcheck.lazy import torch
+
+if TYPE_CHECKING:
+    from vitcheck.models.model import Model
+
+ROUNDS = 3
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    """For one image, in the quickest round: other work only ever slows a pass."""
+    noise: float
+    """How much longer the slowest round took, as a share."""
+
+
+def in_turn(models: Mapping[K, Model]) -> dict[K, Timing]:
+    """Each round times every model once, so that a busy spell slows them all alike."""
+    times: dict[K, list[float]] = {key: [] for key in models}
+    for _ in range(ROUNDS):
+        for key, model in models.items():
+            with suppress(Exception):  # the user's own code, whose fault its results have told
+                times[key].append(_seconds_per_image(model))
+    return {
+        key: Timing(min(t), max(t) / min(t) - 1) for key, t in times.items() if len(t) == ROUNDS
+    }
+
+
+def _seconds_per_image(model: Model) -> float:
+    """Of the network alone, under torch's own settings, on a batch that suits and fits."""
+    count = model.most or devices.batch_size(model.device, model.recipe.shape)
+    module = model.network.module.to(model.device)
+    try:
+        if model.device.type == "cpu":
+            return _pass(model, min(count, 2))
+        _pass(model, count)  # to warm up
+        return _pass(model, count)
+    except RuntimeError as error:
+        if count == 1 or not devices.out_of_memory(error):
+            raise
+    finally:
+        module.cpu()
+    model.most = count // 2
+    return _seconds_per_image(model)
+
+
+def _pass(model: Model, count: int) -> float:
+    batch = model.canary_input(model.recipe).repeat(count, 1, 1, 1)
+    lower = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(model.precision)
+    batch[0, 0, 0, 0].item()  # waits for the device
+    started = time.perf_counter()
+    with torch.no_grad(), torch.autocast(model.device.type, lower, enabled=lower is not None):
+        output = next(iter(model.network.forward(model.network.module, batch).values()))
+    output.flatten()[0].item()
+    return (time.perf_counter() - started) / count
