@@ -6,6 +6,7 @@ import tiny
 import torch
 from PIL import Image
 from ruamel.yaml import YAML
+from tiny_suites import AGREEMENT
 
 import vitcheck
 from vitcheck.commands.audit.changes import CHANGES
@@ -184,7 +185,7 @@ def test_models_load_once_and_a_teacher_is_never_changed(project, write, referen
     models = {
         name: {"source": "python:../counted.py:build", "args": {"name": name}} for name in "st"
     }
-    models["s"]["checks"] = {"teacher": {"model": "t", "min_cka": 0.99}}
+    models["s"]["checks"] = {"teacher": {"model": "t", **AGREEMENT, "min_cka": 0.99}}
     models["t"]["reference"] = reference
     suite = write(models=models)
     audit = vitcheck.audit(suite, changes=["unloaded-all", "batch-size-1"])

@@ -14,6 +14,7 @@ import pytest
 import tiny
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tiny_suites import AGREEMENT
 
 import vitcheck
 from vitcheck.commands.training.watch import Watcher
@@ -31,7 +32,7 @@ def suite(project):
         "student": {"source": project.tiny, "checkpoint": "${UNSET_CHECKPOINT}"},
         "teacher": {"source": project.tiny, "reference": True},
     }
-    checks = {"features": {}, "health": HEALTH, "teacher": {"model": "teacher"}}
+    checks = {"features": {}, "health": HEALTH, "teacher": {"model": "teacher", **AGREEMENT}}
     return project.write(images=["../photos"], models=models, checks=checks)
 
 
@@ -229,7 +230,7 @@ def test_a_copied_folder_is_judged_in_the_order_of_its_steps(project, suite):
 
 def test_a_new_run_in_the_same_folder_does_not_pass_on_the_old_runs_rows(project, suite):
     save("run/last.pt", 0, 5)
-    assert "built-in images" in watch(project, suite).text
+    assert "1 of 1 checkpoint passed" in watch(project, suite).text
     assert "A copy is in best.pt" in watch(project, suite, "--keep-best", "best.pt").text
     assert Path("best.pt").read_bytes() == Path("run/last.pt").read_bytes()
     Path("run/last.pt").unlink()

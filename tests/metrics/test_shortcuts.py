@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from tiny_suites import AGREEMENT
 
 import vitcheck
 from vitcheck.metrics import pca, similarity
@@ -44,7 +45,7 @@ def test_reported_scores_come_from_a_sample_and_gated_ones_from_all(project, mon
 
     def scores(images, **limits):
         models = {"tiny": {"source": project.tiny}, "big": big}
-        checks = {"teacher": {"model": "big", **limits}}
+        checks = {"teacher": {"model": "big", **AGREEMENT, **limits}}
         suite = project.write(images=images, models=models, checks=checks)
         metrics = vitcheck.run(suite, batch_size=3).results[0].metrics
         return [metrics[name] for name in ("cka", "ssim", "neighbour_overlap")]

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from tiny_suites import AGREEMENT
 
 GOLDEN_CHECKS = {"topk": {}, "pca": {}, "features": {}}  # untrained, so health would fail
 FACTORY = """
@@ -97,7 +98,7 @@ def imported(tmp_path_factory):
     )
     models = {
         "one": {"source": source, "checkpoint": str(weights)},
-        "two": {"source": source, "checks": {"teacher": {"model": "one"}}},
+        "two": {"source": source, "checks": {"teacher": {"model": "one", **AGREEMENT}}},
     }
     data = {"size": 32, "images": ["sample:chelsea", "sample:coffee"], "models": models}
     report = vitcheck.record(vitcheck.make_suite(data, base=folder), force=True, pictures=True)

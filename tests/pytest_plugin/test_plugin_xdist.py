@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 from test_plugin_support import imported, model, user  # noqa: F401
+from tiny_suites import AGREEMENT
 
 from vitcheck.pytest_plugin.workers import WorkerResources
 
@@ -24,7 +25,7 @@ def test_workers_take_whole_models_share_the_cores_and_give_one_report(user, mon
         monkeypatch.delenv(variable, raising=False)
     models = {
         "copy": model("copy", {"golden_of": "two"}, seed=1),
-        "one": model("one", {"checks": {"teacher": {"model": "two"}}}, seed=1),
+        "one": model("one", {"checks": {"teacher": {"model": "two", **AGREEMENT}}}, seed=1),
         "two": model("two", seed=1),
         "three": model("three", seed=2),
     }

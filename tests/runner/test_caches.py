@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tiny
 from PIL import Image
+from tiny_suites import AGREEMENT
 
 import vitcheck
 from vitcheck.core.spec import Recipe
@@ -79,7 +80,10 @@ def test_knn_keeps_only_its_teachers_summary(project, cache, monkeypatch):
     suite = project.write(
         images=["../val"],
         models={"tiny": {"source": project.tiny}, "big": big},
-        checks={"knn": {"folder": "../val", "min_accuracy": 0.1}, "teacher": {"model": "big"}},
+        checks={
+            "knn": {"folder": "../val", "min_accuracy": 0.1},
+            "teacher": {"model": "big", **AGREEMENT},
+        },
     )
     [alone] = vitcheck.run(suite, k="knn").results
     patches = 32 * 32 * 48 * 4
@@ -102,7 +106,7 @@ def test_starting_weights_run_once_until_they_change(project, cache):
         def count(module, *_):
             passes.extend([1] * (type(module).__name__ == tiny.Tiny.__name__))
 
-        suite = project.write(models=models, checks={"teacher": {"model": "big"}})
+        suite = project.write(models=models, checks={"teacher": {"model": "big", **AGREEMENT}})
         with tiny.nn.modules.module.register_module_forward_hook(count):
             [result] = vitcheck.run(suite).reference_results
         return result.metrics, len(passes)
@@ -116,7 +120,7 @@ def taught(project, teacher=None, **keys):
     """A suite whose student is a copy of its teacher, so that it must pass."""
     big = {"source": project.tiny, "reference": True} | (teacher or {})
     models = {"tiny": {"source": project.tiny}, "big": big}
-    return project.write(models=models, checks={"teacher": {"model": "big"}}, **keys)
+    return project.write(models=models, checks={"teacher": {"model": "big", **AGREEMENT}}, **keys)
 
 
 def test_a_teacher_runs_again_after_a_repair_that_shows_only_in_a_batch(project, cache):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import processes
 import pytest
+from tiny_suites import AGREEMENT
 
 import vitcheck
 
@@ -89,7 +90,9 @@ def test_sigterm_ends_a_run_as_ctrl_c_does_and_leaves_no_file(project):
     write(project, None)
     student = {"source": "python:stalling.py:build", "args": {"when": "loading"}}
     models = {"big": {"source": project.tiny, "reference": True}, "small": student}
-    suite = project.write(images="../photos", checks={"teacher": {"model": "big"}}, models=models)
+    suite = project.write(
+        images="../photos", checks={"teacher": {"model": "big", **AGREEMENT}}, models=models
+    )
     (folder := project.root / "temporary").mkdir()
     process = processes.start(in_folder, str(folder), "run", suite)
     wait_until_stalled(process)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from tiny_suites import AGREEMENT
 
 import vitcheck
 from vitcheck.api import execute
@@ -45,7 +46,7 @@ def test_each_image_goes_through_once_in_batches_however_many_checks_read_it(pro
 
 
 def test_no_verdict_depends_on_batching_or_selection(project):
-    checks = {"features": {}, "health": {}, "quality": {}, "teacher": {"model": "big"}}
+    checks = {"features": {}, "health": {}, "quality": {}, "teacher": {"model": "big", **AGREEMENT}}
     models = {
         "tiny": {"source": project.tiny},
         "big": {"source": project.tiny, "args": {"seed": 1}, "reference": True},
@@ -60,7 +61,8 @@ def test_no_verdict_depends_on_batching_or_selection(project):
 
 def test_a_model_is_freed_before_the_next_loads_even_if_it_teaches(project):
     models = {
-        name: {"source": project.tiny, "checks": {"teacher": {"model": "c"}}} for name in "ab"
+        name: {"source": project.tiny, "checks": {"teacher": {"model": "c", **AGREEMENT}}}
+        for name in "ab"
     }
     suite = project.write(models=models | {"c": {"source": project.tiny}}, checks={"health": {}})
     loaded = []
@@ -86,7 +88,7 @@ def cached(project, monkeypatch):
             "tiny": {"source": project.tiny},
             "big": {"source": project.tiny, "reference": True} | teacher,
         }
-        models["tiny"]["checks"] = {"teacher": {"model": "big"}}
+        models["tiny"]["checks"] = {"teacher": {"model": "big", **AGREEMENT}}
         sizes, report = passes(project.write(models=models), k="teacher")
         assert 2 in sizes["tiny"] and not report.counts["error"], (
             "a model under test is never cached"
@@ -257,7 +259,8 @@ def test_a_named_students_teacher_must_load(project):
     torch.save(tiny.build().state_dict(), "student.pt")
     big = {"source": project.tiny, "checkpoint": "absent.pt", "optional": True, "reference": True}
     suite = project.write(
-        models={"tiny": {"source": project.tiny}, "big": big}, checks={"teacher": {"model": "big"}}
+        models={"tiny": {"source": project.tiny}, "big": big},
+        checks={"teacher": {"model": "big", **AGREEMENT}},
     )
     assert vitcheck.run(suite).results[0].status == "skip"
     assert vitcheck.run(suite, checkpoints={"tiny": "student.pt"}).results[0].status == "error"
@@ -286,7 +289,13 @@ def test_metrics_stay_on_the_device_and_never_wait_for_it():
 @pytest.mark.parametrize(("recorder", "checker"), [("cpu", "cuda"), ("cuda", "cpu")])
 def test_a_golden_recorded_on_one_device_passes_on_another(project, recorder, checker):
     models = {"tiny": {"source": project.tiny}, "big": {"source": project.tiny, "reference": True}}
-    checks = {"topk": {}, "pca": {}, "features": {}, "teacher": {"model": "big"}, "quality": {}}
+    checks = {
+        "topk": {},
+        "pca": {},
+        "features": {},
+        "teacher": {"model": "big", **AGREEMENT},
+        "quality": {},
+    }
     suite = project.write(images=[str(project.photos(20))], models=models, checks=checks)
     assert vitcheck.record(suite, device=recorder).ok
     report = vitcheck.run(suite, device=checker, batch_size=3, pictures=True)
