@@ -1,9 +1,11 @@
 """Real lightly-train runs of tiny models, read back from their output folders."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +16,17 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import vitcheck
 from vitcheck.commands.grade.arguments import read_models
-from vitcheck.commands.grade.lightly_run import LightlyRun, RecordedModel, is_run, read_run
+from vitcheck.commands.grade.lightly_run import LightlyRun, is_run, read_run
+from vitcheck.commands.grade.recorded_models import RecordedModel
 from vitcheck.core.spec import ModelSpec
-from vitcheck.errors import CheckpointError
+from vitcheck.errors import CheckpointError, UnavailableError, UsageError
 from vitcheck.models.loading import open_model
 from vitcheck.reports import history
 
 STUDENT, TEACHER = "test_resnet.r160_in1k", "dinov2/_vittest14"
+EXPORT = "exported_models/exported_last.pt"
 EVERY_EPOCH = {"model_checkpoint": {"save_top_k": -1}}
 
 
@@ -83,14 +88,23 @@ def resnet(checkpoint=None):
     return RecordedModel(f"timm:{STUDENT}", {"num_classes": 0}, checkpoint=checkpoint)
 
 
+def teacher(checkpoint):
+    """As training fed it, whatever its own normalisation."""
+    fed = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    return replace(resnet(checkpoint), preprocess=fed)
+
+
+def edit_log(folder, change):
+    log = folder / "train.log"
+    log.write_bytes(change(log.read_text("utf-8")).encode())
+
+
 def names(folder):
     return [file.name for file in read_run(folder).checkpoints]
 
 
 def loaded(model, checkpoint):
-    spec = ModelSpec(
-        "model", model.source, args=model.args, weights=model.weights, checkpoint=checkpoint
-    )
+    spec = ModelSpec("model", **vars(model) | {"checkpoint": checkpoint})
     with open_model(spec, torch.device("cpu")) as opened:
         return opened.canary.features
 
@@ -103,7 +117,7 @@ def test_a_run_gives_its_models_size_and_each_epoch_once_in_order(project, pretr
         checkpoints=(*epochs, folder / "exported_models/exported_last.pt"),
         method="distillation",
         student=resnet(),
-        teacher=resnet(project / "teacher.pt"),
+        teacher=teacher(project / "teacher.pt"),
         start=resnet(project / "start.pt"),
         image_size=(28, 42),
         data=(pretrain.photos,),
@@ -130,14 +144,14 @@ def test_reading_does_not_import_lightly_train(project):
 def test_a_run_moved_alone_keeps_the_weights_that_stayed(project, tmp_path):
     moved = shutil.copytree(project / "out/run", tmp_path / "moved")
     run = read_run(moved)
-    assert run.teacher == resnet(project / "teacher.pt")
+    assert run.teacher == teacher(project / "teacher.pt")
     assert [file.parents[1] for file in run.checkpoints] == [moved] * 11
 
 
 def test_weights_that_moved_with_the_run_are_found(project, tmp_path):
     moved = project.rename(tmp_path / "moved")
     try:
-        assert read_run(moved / "out/run").teacher == resnet(moved / "teacher.pt")
+        assert read_run(moved / "out/run").teacher == teacher(moved / "teacher.pt")
     finally:
         moved.rename(project)
 
@@ -145,7 +159,7 @@ def test_weights_that_moved_with_the_run_are_found(project, tmp_path):
 def test_lost_teacher_weights_are_not_taken_for_the_published_ones(project, tmp_path):
     moved = (project / "teacher.pt").rename(tmp_path / "teacher.pt")
     try:
-        assert read_run(project / "out/run").teacher == resnet(project / "teacher.pt")
+        assert read_run(project / "out/run").teacher == teacher(project / "teacher.pt")
     finally:
         moved.rename(project / "teacher.pt")
 
@@ -208,6 +222,161 @@ def test_training_past_the_last_checkpoint_ends_in_the_export(pretrain, tmp_path
     assert names(tmp_path) == ["epoch=1-step=2.ckpt", "exported_last.pt"]
 
 
+def test_an_earlier_runs_export_is_never_taken_for_the_new_ones(pretrain, tmp_path):
+    export = pretrain(tmp_path / "run", epochs=2, callbacks=EVERY_EPOCH).joinpath(EXPORT)
+    earlier = shutil.copyfile(export, tmp_path / "earlier.pt")
+    run = pretrain(tmp_path / "run", overwrite=True, seed=1)
+    # As it lay before the new run's first export.
+    shutil.copyfile(earlier, export)
+    edit_log(run, lambda log: log[: log.index("] Exporting model", log.rindex("] Args: {"))])
+
+    given = read_models(str(run))[str(run)]
+    [entry] = given.entries.values()
+    assert Path(entry["checkpoint"]).name == "epoch=0-step=1.ckpt"
+    assert "another run wrote" in given.notes[0] and "epoch=1-step=2.ckpt" in given.notes[0]
+    student = read_run(run).student
+    assert torch.equal(loaded(student, run), loaded(student, run / "checkpoints/last.ckpt"))
+    with pytest.raises(UsageError, match="another run wrote"):
+        read_models(str(export))
+
+    for name in ("last.ckpt", "epoch=0-step=1.ckpt"):
+        (run / "checkpoints" / name).unlink()
+    with pytest.raises(UsageError, match="no such checkpoint yet"):
+        read_models(str(run))
+    with pytest.raises(UnavailableError, match="not written a checkpoint yet"):
+        loaded(student, run)
+
+
+def test_an_export_that_lags_does_not_stand_for_the_run(project, tmp_path):
+    run = shutil.copytree(project / "out/run", tmp_path / "run")
+    for file in run.glob("checkpoints/epoch*"):
+        file.unlink()
+    shutil.copyfile(project / "start.pt", run / EXPORT)
+    edit_log(run, lambda log: log[: log.index("\n", log.index("] Exporting model"))])
+    given = read_models(str(run))[str(run)]
+    assert [Path(entry["checkpoint"]).name for entry in given.entries.values()] == ["last.ckpt"]
+    assert "exported_last.pt" in given.notes[0]
+
+
+def test_a_run_written_on_windows_keeps_its_checkpoints_and_teacher(project, tmp_path):
+    def on_windows(log):
+        for part in ("/out/run/checkpoints", "/out/run"):
+            path = "C:\\work" + part.replace("/", "\\")
+            log = log.replace(f'"{project}{part}"', json.dumps(path))
+            log = log.replace(f"'{project}{part}'", f"'{path}'")
+        return log.replace('"out/run"', json.dumps("out\\run")).replace("\n", "\r\n")
+
+    copy = shutil.copytree(project, tmp_path / "copy")
+    edit_log(copy / "out/run", on_windows)
+    run = read_run(copy / "out/run")
+    assert (len(run.checkpoints), run.teacher) == (11, teacher(copy / "teacher.pt"))
+
+
+def test_a_run_under_a_link_finds_its_teacher(pretrain, project, tmp_path, monkeypatch):
+    (tmp_path / "scratch").mkdir()
+    (home := tmp_path / "home").mkdir()
+    (home / "out").symlink_to(tmp_path / "scratch")
+    shutil.copy(project / "teacher.pt", home)
+    monkeypatch.chdir(home)
+    own = {"teacher_args": {"num_classes": 0}, "teacher_weights": "teacher.pt"}
+    pretrain("out/run", method_args={"teacher": f"timm/{STUDENT}", **own})
+    monkeypatch.chdir(tmp_path)
+    assert read_run(Path("home/out/run")).teacher == teacher(home / "teacher.pt")
+
+
+def test_checkpoints_kept_elsewhere_are_this_runs_own_or_named_as_gone(pretrain, tmp_path):
+    saver = {"model_checkpoint": {"dirpath": str(tmp_path / "shared"), "save_top_k": -1}}
+    first = pretrain(tmp_path / "first", epochs=2, callbacks=saver)
+    second = pretrain(tmp_path / "second", callbacks=saver, seed=1)
+    assert names(first) == names(second) == ["exported_last.pt"]
+    assert [file.name for file in read_run(second).foreign] == ["epoch=1-step=2.ckpt"]
+    shutil.rmtree(tmp_path / "shared")
+    assert "gone" in read_models(str(first))[str(first)].notes[0]
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "source"),
+    [
+        ("0.6.3", "facebook/dinov2-base", "hf:facebook/dinov2-base"),
+        ("0.9.0", "dinov2_vit/vitb14_pretrain", "lightly:dinov2/vitb14-noreg"),
+        ("0.18.0", "dinov2_vit/vitb14_pretrain", "lightly:dinov2/vitb14_pretrain"),
+    ],
+)
+def test_a_teachers_name_means_what_it_meant_then(project, tmp_path, version, name, source):
+    def older(log):
+        log = re.sub(r"LightlyTrain: \S+", f"LightlyTrain: {version}", log)
+        log = re.sub(r'"teacher_args": \{[^}]*\}', '"teacher_args": null', log)
+        log = log.replace('"teacher.pt"', "null")
+        return log.replace(f'"teacher": "timm/{STUDENT}"', f'"teacher": "{name}"')
+
+    run = shutil.copytree(project / "out/run", tmp_path / "run")
+    edit_log(run, older)
+    assert read_run(run).teacher == RecordedModel(source)
+
+
+def test_a_teacher_is_scored_as_training_fed_it_and_a_note_says_so(pretrain, tmp_path):
+    from lightly_train._models.package_helpers import get_wrapped_model
+
+    torch.save(get_wrapped_model(TEACHER, 3).get_model().state_dict(), file := tmp_path / "t.pt")
+    normalize = {"mean": [0.4, 0.4, 0.3], "std": [0.2, 0.1, 0.1]}
+    run = pretrain(
+        tmp_path / "run",
+        method_args={"teacher": TEACHER, "teacher_weights": str(file)},
+        transform_args={"image_size": (28, 28), "normalize": normalize},
+        callbacks={"model_checkpoint": None},
+    )
+    given = read_models(str(run))[str(run)]
+    assert given.teacher["preprocess"] == normalize and "not made for" in given.notes[0]
+    assert f"--baseline timm:{STUDENT}" in given.start_note
+    with open_model(ModelSpec("m", f"timm:{STUDENT}", checkpoint=run), torch.device("cpu")) as it:
+        assert it.recipe.mean == (0.4, 0.4, 0.3)
+
+
+def test_a_run_on_four_channels_gives_every_model_its_bands(pretrain, tmp_path):
+    (photos := tmp_path / "photos").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(4, 32, 32, 4))):
+        Image.fromarray(pixels.astype("uint8")).save(photos / f"{number}.png")
+    torch.save(timm.create_model(STUDENT, in_chans=4).state_dict(), file := tmp_path / "t.pt")
+    folder = pretrain(
+        tmp_path / "run",
+        data=photos,
+        method_args={"teacher": f"timm/{STUDENT}", "teacher_weights": str(file)},
+        transform_args={"image_size": (32, 32), "num_channels": 4},
+    )
+    run = read_run(folder)
+    assert run.student.preprocess["bands"] == run.teacher.preprocess["bands"] == [0, 1, 2, 3]
+    report = vitcheck.grade(folder, images=photos)
+    assert "error" not in {result.status for result in report.results}
+
+
+def test_a_fine_tuning_run_gives_its_backbone_and_start(pretrain, tmp_path):
+    import lightly_train
+
+    for name in ("a", "b"):
+        shutil.copytree(pretrain.photos, tmp_path / "data" / name)
+    torch.save(timm.create_model(STUDENT).state_dict(), start := tmp_path / "start.pt")
+    data = {"train": tmp_path / "data", "val": tmp_path / "data", "classes": {0: "a", 1: "b"}}
+    lightly_train.train_image_classification(
+        out=tmp_path / "run",
+        data=data,
+        model=f"timm/{STUDENT}",
+        model_args={"backbone_weights": start},
+        transform_args={"image_size": (32, 32)},
+        **{"steps": 2, "batch_size": 4, "num_workers": 0, "devices": 1, "accelerator": "cpu"},
+        precision="32-true",
+    )
+    run = read_run(tmp_path / "run")
+    assert (run.student.source, run.start.checkpoint) == (f"timm:{STUDENT}", start)
+    assert (run.image_size, names(tmp_path / "run")) == ((32, 32), ["exported_last.pt"])
+    theirs = lightly_train.load_model(run.checkpoints[0], device="cpu").backbone
+    spec = ModelSpec("m", run.student.source, checkpoint=run.checkpoints[0])
+    with open_model(spec, torch.device("cpu")) as model, torch.no_grad():
+        expected = theirs.forward_features(model.canary_input(model.recipe))["features"]
+        torch.testing.assert_close(model.canary.features, expected.flatten(2).mT)
+    [given] = read_models(str(tmp_path / "run")).values()
+    assert given.teacher == given.start
+
+
 def test_a_model_passed_as_a_module_is_unknown(pretrain, tmp_path):
     student, teacher = timm.create_model(STUDENT), timm.create_model(STUDENT)
     run = read_run(pretrain(tmp_path, model=student, method_args={"teacher": teacher}))
@@ -225,6 +394,14 @@ def test_another_method_has_no_teacher(pretrain, tmp_path):
     [
         ("dinov3/_vittest16", None, RecordedModel("lightly:dinov3/_vittest16")),
         ("dinov2_vit/_vittest14", None, RecordedModel("lightly:dinov2/_vittest14")),
+        (
+            "edgecrafter/_ecvitt-notpretrained",
+            {"depth": 2, "interaction_indexes": [0, 1]},
+            RecordedModel(
+                "lightly:edgecrafter/_ecvitt-notpretrained",
+                {"depth": 2, "interaction_indexes": [0, 1]},
+            ),
+        ),
         (
             "torchvision/resnet18",
             {"num_classes": 2},

@@ -42,6 +42,11 @@ for network in (*model.student.values(), *model.teacher.values()):
     fully_shard(network, mesh=mesh)
 weights, moments = get_state_dict(model, torch.optim.AdamW(model.student.parameters(), lr=0))
 dcp.save({"iteration": 9, "model": weights, "optimizer": moments}, checkpoint_id=f"{out}/ckpt/9")
+formats = dcp.filesystem.SerializationFormat
+writer = dcp.FileSystemWriter(f"{out}/safetensors", serialization_format=formats.SAFETENSORS)
+dcp.save({"iteration": 9, "model": weights}, storage_writer=writer)
+if "use_collectives" in dcp.save.__doc__:
+    dcp.save({"model": weights}, checkpoint_id=f"{out}/by_rank", use_collectives=False)
 
 own = model.student.backbone.state_dict()
 torch.save(own, f"{out}/dtensor_{rank}.pt")
@@ -188,3 +193,12 @@ def test_a_whole_model_is_no_shard_whatever_its_name_or_width(tmp_path):
     torch.save(backbone().state_dict(), path := tmp_path / "model.rank_0.pth")
     assert load_into(backbone(), path).note == "loaded model.rank_0.pth"
     assert "does not fit the model" in refusal(path, backbone(14))
+
+
+@pytest.mark.parametrize("folder", ["safetensors", "by_rank"])
+def test_the_other_ways_of_saving_give_the_same_weights(run, folder):
+    if not (run / folder).exists():
+        pytest.skip("this torch has no use_collectives")
+    load_into(module := backbone(), run / folder, key="student")
+    whole = torch.load(run / "whole.pt")["student"]
+    torch.testing.assert_close(dict(module.state_dict()), dict(whole))

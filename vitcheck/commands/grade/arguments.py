@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from vitcheck.core.names import shortest
 from vitcheck.core.registry import SOURCES
+from vitcheck.core.spec import Recipe
+from vitcheck.core.text import listed
 from vitcheck.data import probes
-from vitcheck.errors import UsageError
+from vitcheck.errors import UsageError, VitcheckError
 from vitcheck.suite import model_entry, named_model
 
 if TYPE_CHECKING:
-    from vitcheck.commands.grade.lightly_run import LightlyRun, RecordedModel
+    from vitcheck.commands.grade.lightly_run import LightlyRun
+    from vitcheck.commands.grade.recorded_models import RecordedModel
 
 Entry = dict[str, Any]
 """A model's keys in a suite."""
@@ -59,6 +62,8 @@ class GivenModel:
     start: Entry | None = None
     size: list[int] | None = None
     notes: list[str] = field(default_factory=list)
+    start_note: str | None = None
+    """Why its starting weights have no row, unless the user names them."""
 
 
 def read_models(text: str) -> dict[str, GivenModel]:
@@ -94,38 +99,93 @@ def _of_run(text: str, entry: Entry, folder: Path | None, paths: list[Path]) -> 
     from vitcheck.commands.grade.lightly_run import read_run
 
     run = read_run(folder) if folder else None
+    notes = []
+    if run and folder:
+        named = {*run.foreign, *run.unplaced} if paths == [folder] else {*paths} & {*run.foreign}
+        notes = _left_out(folder, run, named)
+        paths = list(run.checkpoints) if paths == [folder] else [p for p in paths if p not in named]
+        if not paths:
+            nothing = f"{text}: the run in {shortest(folder)} has no such checkpoint yet."
+            raise UsageError(" ".join([nothing, *notes]))
     if run and run.student and entry.get("source", run.student.source) == run.student.source:
         entry = _recorded(run.student)
     elif "source" not in entry:
-        why = (
-            "its run did not record"
-            if run
-            else "it is no lightly-train output folder, so nothing records"
-        )
-        raise UsageError(
-            f"{text}: {why} the student's architecture. Name that too, as in timm:resnet18={text}"
-        )
-    if run and paths == [folder] and len(run.checkpoints) > 1:
-        paths = list(run.checkpoints)
+        entry = _own_architecture(text, paths[-1], in_run=run is not None)
     names = [path.name for path in paths] if len(paths) > 1 else [text]
     names = names if len(set(names)) == len(names) else short_names(paths)
     entries = {name: entry | {"checkpoint": str(p)} for name, p in zip(names, paths, strict=True)}
-    given = GivenModel(entries, shortest(folder) if folder else entry["source"])
+    given = GivenModel(entries, shortest(folder) if folder else entry["source"], notes=notes)
     if run:
         _add_run(given, run, text)
     return given
+
+
+def _left_out(folder: Path, run: LightlyRun, files: set[Path]) -> list[str]:
+    kinds = {
+        f"Left out of {shortest(folder)}, as another run wrote them": run.foreign,
+        f"Left out of {shortest(folder)}, as they are gone or have no known step": run.unplaced,
+    }
+    return [
+        f"{why}: {listed(shortest(file) for file in kind if file in files)}."
+        for why, kind in kinds.items()
+        if files.intersection(kind)
+    ]
+
+
+def _own_architecture(text: str, path: Path, *, in_run: bool) -> Entry:
+    from vitcheck.commands.grade.recorded_models import own_architecture, pickled_yolo
+
+    if path.is_file() and (yolo := pickled_yolo(path)):
+        return _recorded(own_architecture(yolo))
+    why = (
+        "its run did not record"
+        if in_run
+        else "it is no lightly-train output folder, so nothing records"
+    )
+    raise UsageError(
+        f"{text}: {why} the student's architecture. Name that too, as in timm:resnet18={text}"
+    )
 
 
 def _add_run(given: GivenModel, run: LightlyRun, text: str) -> None:
     given.teacher = _recorded(run.teacher) if run.teacher else None
     given.size = list(run.image_size) if run.image_size else None
     if run.start is None:
-        given.notes.append(
+        given.start_note = (
             f"{text} did not record its starting weights, so it was not compared with them. Name "
             f"them with --start."
         )
     elif run.start != "untrained":
         given.start = _recorded(run.start)
+    elif run.student and (published := _published(run.student.source)):
+        given.start_note = (
+            f"{text} began from random weights, though published ones exist. To see whether it "
+            f"beats them, add --baseline {published}"
+        )
+    if run.fine_tunes and given.start:
+        given.teacher = given.start
+        given.notes.append(
+            f"{text} is a fine-tuning run: its backbone alone is judged. Unless --teacher names "
+            "another, the weights that it began from stand in for a teacher."
+        )
+    if run.teacher and run.teacher_misfed:
+        fed = Recipe(**run.teacher.preprocess).normalisation
+        given.notes.append(
+            f"In training {text}, the teacher was given values that it was not made for: the "
+            f"student's normalisation ({fed}), which spoils its features. Unless --teacher names "
+            "it, it is scored with those values too. Train with the teacher's own `normalize`."
+        )
+
+
+def _published(source: str) -> str | None:
+    """The source of an architecture's published weights, if it has any."""
+    prefix, _, name = source.partition(":")
+    name = re.sub(r"\.ya?ml$", ".pt", name).removesuffix("-notpretrained")
+    try:
+        names = SOURCES.load(prefix).names()
+    except VitcheckError:  # its library is missing, which loading it will say
+        return None
+    return f"{prefix}:{name}" if any(f"{each}.".startswith(f"{name}.") for each in names) else None
 
 
 def _recorded(model: RecordedModel) -> Entry:
@@ -135,5 +195,6 @@ def _recorded(model: RecordedModel) -> Entry:
         "args": dict(model.args),
         "weights": model.weights,
         "checkpoint": checkpoint,
+        "preprocess": dict(model.preprocess),
     }
     return {key: value for key, value in keys.items() if value}

@@ -6,6 +6,8 @@ torch's own reader opens `.metadata` with `pickle.load`, which runs whatever the
 from __future__ import annotations
 
 import io
+import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load
 from torch import Tensor
 
 from vitcheck.errors import CheckpointError, describe
@@ -20,6 +23,17 @@ from vitcheck.models.checkpoints.formats import truncated
 from vitcheck.models.checkpoints.unpickle import unpickle_plain
 
 METADATA = ".metadata"
+
+
+def is_metadata(file: Path) -> bool:
+    """With `use_collectives=False`, each rank writes its own, as `__0.metadata`."""
+    return re.fullmatch(r"(__\d+)?\.metadata", file.name) is not None
+
+
+def metadata_files(folder: Path) -> list[Path]:
+    if (folder / METADATA).is_file():
+        return [folder / METADATA]
+    return sorted(filter(is_metadata, folder.glob(f"*{METADATA}")))
 
 
 @dataclass(frozen=True)
@@ -40,12 +54,13 @@ class DistributedCheckpoint:
         self.tensors: dict[str, Tensor] = {}
         self.containers: dict[str, str] = {}
         self._chunks: defaultdict[str, list[_Chunk]] = defaultdict(list)
-        try:
-            self._index(unpickle_plain(folder / METADATA).state)
-        except CheckpointError:
-            raise
-        except Exception as error:  # a damaged pickle can raise, or hold, anything
-            raise truncated(folder / METADATA, describe(error)) from error
+        for file in metadata_files(folder):
+            try:
+                self._index(unpickle_plain(file).state)
+            except CheckpointError:
+                raise
+            except Exception as error:  # a damaged pickle can raise, or hold, anything
+                raise truncated(file, describe(error)) from error
 
     def _index(self, metadata: Any) -> None:
         paths = metadata.get("planner_data") or {}
@@ -79,10 +94,7 @@ class DistributedCheckpoint:
                     "Copy every rank's file into the folder."
                 )
             try:
-                with chunk.file.open("rb") as stream:
-                    stream.seek(chunk.offset)
-                    data = io.BytesIO(stream.read(chunk.length))
-                block = torch.load(data, "cpu", weights_only=True)
+                block = _block(chunk, name)
                 spans = zip(chunk.corner, block.shape, strict=True)
                 where = tuple(slice(start, start + size) for start, size in spans)
                 whole[where] = block.view_as(whole[where])
@@ -92,3 +104,20 @@ class DistributedCheckpoint:
         if not filled.all():
             raise CheckpointError(f"{self.folder} holds only part of {name}.")
         return whole
+
+
+def _block(chunk: _Chunk, name: str) -> Tensor:
+    with chunk.file.open("rb") as stream:
+        stream.seek(chunk.offset)
+        data = stream.read(chunk.length)
+        if data.startswith(b"PK\x03\x04"):
+            block: Tensor = torch.load(io.BytesIO(data), "cpu", weights_only=True)
+            return block
+        # In the safetensors format, the tensors follow the file's other items, all together.
+        stream.seek(chunk.offset)
+        size = int.from_bytes(stream.read(8), "little")
+        entry = json.loads(stream.read(size))[name]
+        start, end = entry["data_offsets"]
+        stream.seek(start, io.SEEK_CUR)
+        header = json.dumps({name: entry | {"data_offsets": [0, end - start]}}).encode()
+        return load(len(header).to_bytes(8, "little") + header + stream.read(end - start))[name]

@@ -34,6 +34,8 @@ class CheckpointContents:
     fetch: Callable[[Iterable[str]], dict[str, Tensor]] | None = None
     # The pickled model, where the file has one that its library would load.
     model: PickledModule | None = None
+    # Of a task model that lightly-train fine-tuned.
+    model_init_args: dict[object, object] = field(default_factory=dict)
 
 
 def read(file: Path) -> CheckpointContents:
@@ -120,16 +122,23 @@ def _flatten(tree: object) -> CheckpointContents:
         exported = exported or frozenset(sharing)
     fine_tuning = entries(top.get("model_init_args"))
     normalize_args = lightly.get("normalize_args") or fine_tuning.get("image_normalize")
-    return CheckpointContents(tensors, containers, exported, entries(normalize_args), model=model)
+    return CheckpointContents(
+        tensors,
+        containers,
+        exported,
+        entries(normalize_args),
+        model=model,
+        model_init_args=fine_tuning,
+    )
 
 
 def _main_model(tree: object) -> tuple[str, PickledModule | None]:
     """The model that lightly-train exports, or that ultralytics loads, and its path."""
     top = entries(tree)
+    lightly = entries(entries(top.get("lightly_train")).get("models"))
     places = {
-        "lightly_train.models.model.": entries(entries(top.get("lightly_train")).get("models")).get(
-            "model"
-        ),
+        "lightly_train.models.model.": lightly.get("model"),
+        "lightly_train.models.wrapped_model.": lightly.get("wrapped_model"),  # RF-DETR is no module
         "ema.": top.get("ema"),
         "model.": top.get("model"),
         "": tree,

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from vitcheck.core.text import listed
 from vitcheck.errors import CheckpointError, UnavailableError
-from vitcheck.models.checkpoints.distributed import METADATA
+from vitcheck.models.checkpoints.distributed import METADATA, is_metadata, metadata_files
+from vitcheck.models.checkpoints.lightly_folder import EXPORT, run_files
+from vitcheck.models.checkpoints.lightly_log import read_log
 
 PRETRAINED_NAMES = (
     "model.safetensors",
@@ -17,7 +19,7 @@ PRETRAINED_NAMES = (
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_NAMES = ("adapter_model.safetensors", "adapter_model.bin")
 _USUAL_NAMES = (
-    "exported_models/exported_last.pt",
+    EXPORT,
     "checkpoints/last.ckpt",
     "exported_last.pt",
     "last.ckpt",
@@ -35,7 +37,7 @@ def locate(path: Path) -> Path:
                 f"{path} is one rank's part of a sharded run, not the whole model. Name the "
                 f"folder that holds {METADATA} and every rank's file; vitcheck consolidates them."
             )
-        return path.parent if path.name == METADATA else path
+        return path.parent if is_metadata(path) else path
     if path.is_dir():
         return _in_folder(path)
     if path.exists():
@@ -46,11 +48,16 @@ def locate(path: Path) -> Path:
 
 
 def _in_folder(folder: Path) -> Path:
+    log = read_log(folder)
+    if log and log.since and not log.exported(Path(EXPORT).name):  # the usual ones are stale
+        if current := run_files(folder, log).current:
+            return current[-1]
+        raise UnavailableError(f"The training run in {folder} has not written a checkpoint yet.")
     for name in _USUAL_NAMES:
         if (folder / name).is_file() or (folder / name).is_symlink():
             return locate(folder / name)
 
-    if (folder / METADATA).is_file():
+    if metadata_files(folder):
         return folder
     if any(folder.glob("*.distcp")):
         raise CheckpointError(
@@ -62,8 +69,8 @@ def _in_folder(folder: Path) -> Path:
     indexes = [file for file in files if file.name.endswith(".index.json")]
     found = sorted(indexes or [file for file in files if file.name.endswith(_SUFFIXES)])
     # DINOv3's trainer writes ckpt/<iteration>/.
-    nested = (*folder.glob(f"*/{METADATA}"), *folder.glob(f"ckpt/*/{METADATA}"))
-    found = found or sorted(file.parent for file in nested)
+    nested = (*folder.glob(f"*/*{METADATA}"), *folder.glob(f"ckpt/*/*{METADATA}"))
+    found = found or sorted({file.parent for file in nested if is_metadata(file)})
     if len(found) == 1:
         return found[0]
     if found:

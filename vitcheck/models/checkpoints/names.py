@@ -31,6 +31,8 @@ def is_head(name: str) -> bool:
 def plain_names(names: Iterable[str]) -> dict[str, str]:
     """Each name, under a spelling that is the same however the network was wrapped or chunked."""
     plain = {name: _WRAPPER.sub("", name) for name in names}
+    # lightly-train's wrapper of torchvision's ConvNeXt.
+    plain = {name: re.sub(r"^_features\.", "features.", spelled) for name, spelled in plain.items()}
     for old, new in _RESPELLED.items():
         plain = {name: spelled.replace(old, new) for name, spelled in plain.items()}
 

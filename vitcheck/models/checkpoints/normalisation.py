@@ -9,6 +9,7 @@ from pathlib import Path
 
 from vitcheck.errors import CheckpointError, describe
 from vitcheck.models.checkpoints.files import CheckpointContents, read
+from vitcheck.models.checkpoints.lightly_log import read_calls
 from vitcheck.models.checkpoints.locate import PRETRAINED_NAMES
 from vitcheck.models.checkpoints.unpickle import entries
 
@@ -28,6 +29,13 @@ def find_normalisation(file: Path, contents: CheckpointContents, channels: int) 
         return _checked(file, args.get("mean"), args.get("std"), "", channels)
 
     folder = file.resolve().parent
+    calls = read_calls(folder.parent) if folder.name == "exported_models" else []
+    # last.ckpt may be missing, or be another run's.
+    exporter = next((call for call in reversed(calls) if call.exported(file.name)), None)
+    if normalize := exporter and exporter.transform_args.normalize:
+        return _checked(
+            file, normalize.mean, normalize.std, "normalisation from train.log", channels
+        )
     last = folder.parent / "checkpoints" / "last.ckpt"
     if folder.name == "exported_models" and last.is_file():
         try:

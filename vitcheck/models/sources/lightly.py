@@ -6,7 +6,9 @@ Its model API is internal. Only this file uses it, and pyproject.toml holds it t
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +22,7 @@ from vitcheck.models.sources import _recipes
 
 # From each family's published image processor.
 _DINOV3 = Recipe(fit="squash", crop_fraction=1.0, interpolation="bilinear")
+_SEED = 7919
 _SIBLINGS = {
     "dinov2": ("vits14", "vits14-noreg", "vitb14", "vitb14-noreg"),
     "dinov3": ("vitt16", "vitt16plus", "vits16", "vits16plus", "vitb16"),
@@ -34,8 +37,36 @@ def _helpers() -> Any:
 
 
 def names() -> list[str]:
-    """The DINO families. The other packages that it wraps have sources of their own."""
-    return [name for name in _helpers().list_model_names() if name.startswith(tuple(_SIBLINGS))]
+    """Its own families. The other packages that it wraps have sources of their own."""
+    packages = map(_helpers().get_package, (*_SIBLINGS, "edgecrafter"))
+    return sorted(name for package in packages for name in package.list_model_names())
+
+
+def backbone_of(init_args: Mapping[Any, Any]) -> tuple[str, dict[str, Any]] | None:
+    """A fine-tuned task model's backbone and its arguments. PicoDet's is not a model by itself."""
+    name = str(init_args.get("model_name") or init_args.get("model") or "")
+    args = dict(init_args.get("backbone_args") or {})
+    if "ltdetr" in name:
+        _helpers()
+        from lightly_train._task_models.ltdetr_instance_segmentation import config as masks
+        from lightly_train._task_models.ltdetr_object_detection import config as boxes
+
+        registry = (
+            masks.LTDETR_SEG_MODEL_REGISTRY if "-seg" in name else boxes.LTDETR_MODEL_REGISTRY
+        )
+        with suppress(KeyError):
+            name = registry.get(alias=name)().backbone_name
+        if patch := init_args.get("patch_size"):
+            args.setdefault("patch_size", patch)
+    name = re.sub(r"-(eomt|ltdetr|linear|classification|semantic-segmentation)\b.*", "", name)
+    return (name, args) if "/" in name and not name.startswith("picodet") else None
+
+
+def is_published_task_model(name: str) -> bool:
+    _helpers()
+    from lightly_train._task_models import task_model_helpers
+
+    return name in task_model_helpers.DOWNLOADABLE_MODEL_URL_AND_HASH
 
 
 def labels(spec: ModelSpec) -> list[str]:
@@ -44,9 +75,14 @@ def labels(spec: ModelSpec) -> list[str]:
 
 
 def load(spec: ModelSpec) -> Network:
-    channels = len(spec.preprocess.get("bands") or "RGB")
-    wrapped = _build(spec, channels)
     family, _, name = spec.target.partition("/")
+    if family in ("ultralytics", "rfdetr"):  # these packages would run the pickle of their weights
+        raise ModelError(f"name this model as {family}:{name}")
+    channels = len(spec.preprocess.get("bands") or "RGB")
+    # EdgeCrafter's published weights leave out its last projection, which must not vary.
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(_SEED)
+        wrapped = _build(spec, channels)
     network = _network(wrapped, spec.target, assumed=bool(spec.checkpoint))
     network = replace(network, channels=spec.args.get("in_chans", channels))
     if "sat493m" in f"{name} {spec.args.get('weights')}" or spec.args.get("is_sat493m_weights"):
@@ -55,7 +91,7 @@ def load(spec: ModelSpec) -> Network:
     if spec.checkpoint:
         return network
     if ("notpretrained" in name or name.startswith("_")) and not spec.args.get("weights"):
-        note = f"its weights are random, and differ on each run: {name} is an untrained model"
+        note = f"its weights are random: {name} is an untrained model"
         return replace(network, notes=(note,))
     if family.startswith("dino"):
         return network
@@ -91,17 +127,29 @@ def _build(spec: ModelSpec, channels: int) -> Any:
 def adopt(module: Any, spec: ModelSpec) -> Network:
     wrapped = _helpers().get_wrapped_model(module, 3)
     family = "dinov3" if "dinov3" in type(wrapped).__module__ else "dinov2"
-    return _network(wrapped, family, assumed=True)
+    return _network(wrapped, "edgecrafter" if wrapped is module else family, assumed=True)
 
 
 def _network(wrapped: Any, name: str, *, assumed: bool) -> Network:
     family = name.partition("/")[0]
-    wrapper = type(wrapped)
+    wrapper, is_own_wrapper = type(wrapped), wrapped.get_model() is wrapped
+    patch = getattr(wrapped, "patch_size", None)
 
-    def forward(module: torch.nn.Module, images: torch.Tensor) -> Raw:
-        # The wrapper has buffers of its own, which TIPSv2 reads.
-        raw: Raw = wrapper(module).to(images.device).forward_features(images)
+    def forward(module: Any, images: torch.Tensor) -> Raw:
+        raw: Raw = (module if is_own_wrapper else wrap(module, images)).forward_features(images)
         return raw
+
+    def wrap(module: torch.nn.Module, images: torch.Tensor) -> Any:
+        """Anew on each pass, as the module may be a copy. It must not change the module's mode."""
+        modes = {part: part.training for part in module.modules()}
+        made = wrapper(module)
+        made.training = modes[module]
+        for part, training in modes.items():
+            if part.training != training:
+                part.training = training
+        for name, buffer in made.named_buffers(recurse=False):  # TIPSv2 reads them
+            setattr(made, name, buffer.to(images.device))
+        return made
 
     def siblings() -> Iterator[tuple[str, dict[str, tuple[int, ...]]]]:
         for sibling in _SIBLINGS.get(family, ()):
@@ -121,7 +169,7 @@ def _network(wrapped: Any, name: str, *, assumed: bool) -> Network:
         forward,
         recipe=_DINOV3 if family == "dinov3" else Recipe(),
         recipe_assumed=assumed or own_normalisation,
-        patch_size=wrapped.patch_size() if hasattr(wrapped, "patch_size") else None,
+        patch_size=patch() if callable(patch) else patch,
         libraries=("lightly-train",),
         siblings=siblings,
     )

@@ -93,7 +93,7 @@ def _from_pickle(spec: ModelSpec, file: Path, pickled: PickledModule) -> Network
     if spec.args:
         raise ModelError(f"{file} holds its own architecture, so `args:` cannot apply")
     module = rebuild(pickled)
-    own = Path(str(module.yaml.get("yaml_file", "its own architecture"))).name
+    own = module.yaml.get("yaml_file", "its own architecture")
     named = _config(spec) if spec.target.endswith((".yaml", ".yml")) else None
     if named and _widths(_build(named)) != _widths(module):
         raise ModelError(
