@@ -5,10 +5,10 @@ import os
 import subprocess
 import sys
 
-import families
 import pytest
 import torch
 from PIL import Image
+from yolos import build, library
 
 from vitcheck.core.spec import ModelSpec
 from vitcheck.data import images
@@ -16,14 +16,7 @@ from vitcheck.errors import ModelError
 from vitcheck.models.loading import open_model
 from vitcheck.models.sources import ultralytics as source
 
-library = source._library()
 BATCH = torch.rand(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
-
-
-def build(name):
-    model = (library.RTDETR if "rtdetr" in name else library.YOLO)(name)
-    families.randomise(model.model)
-    return model
 
 
 def load(target, **keys):
@@ -47,6 +40,7 @@ def test_a_saved_model_gives_the_features_that_lightly_train_trains(name, tmp_pa
     theirs = (library.RTDETR if "rtdetr" in name else library.YOLO)(file)
     with torch.no_grad():
         expected = UltralyticsModelWrapper(theirs).eval().forward_features(BATCH)["features"]
+        assert not torch.allclose(expected[0], expected[1], atol=0.01)
         model = load(file)
         torch.testing.assert_close(model.forward(BATCH, "fp32").features, expected.flatten(2).mT)
     if name != "rtdetr-l":  # its decoder needs a larger image

@@ -75,7 +75,8 @@ def _shapes(network: Network, match: WeightMatch) -> dict[str, int]:
     }
     first = next((name for name, layer in layers.items() if isinstance(layer, nn.Conv2d)), None)
     last = next((name for name in reversed(layers) if is_head(name)), None)
-    found = {"classes": 0} if last in match.missing else {}
+    # A detector or a segmenter is nothing without its head.
+    found = {"classes": 0} if last in match.missing and not network.parts else {}
     for name, (theirs, ours) in match.misshapen.items():
         if len(theirs) != len(ours):
             continue
