@@ -14,6 +14,9 @@ import torchvision
 import transformers
 from torchvision import transforms
 
+import vitcheck
+from vitcheck.models.sources import ultralytics
+
 
 @dataclass
 class Family:
@@ -660,6 +663,27 @@ LIGHTLY = {
     "torchvision": partial(from_lightly, "torchvision/shufflenet_v2_x0_5", {}, stride=32),
 }
 
+
+def from_ultralytics(name, folder):
+    model = ultralytics._library().YOLO(f"{name}.yaml")
+    module = randomise(model.model)
+    torch.save({"model": module}, folder / "best.pt")
+    source = f"ultralytics:{folder / 'best.pt'}"
+    suite = vitcheck.make_suite({"images": "sample:chelsea", "models": {"m": {"source": source}}})
+
+    def output(batch):
+        found = module(batch)[0]
+        return list(found) if isinstance(found, tuple) else [found]
+
+    def expected(batch):
+        others = {f"output{index}": value for index, value in enumerate(output(batch))}
+        return node("model.10")(module, batch) | {"others": others}
+
+    return Family(
+        source, {"size": 64, "checks": suite.models["m"].checks}, module, expected, output
+    )
+
+
 DINOV2_TRANSFORM = transforms.Compose(
     [
         transforms.Resize(64, transforms.InterpolationMode.BICUBIC),
@@ -740,6 +764,9 @@ FAMILIES = {
         "timm": TIMM,
         "torchvision": TORCHVISION,
         "lightly": LIGHTLY,
+        "ultralytics": {
+            name: partial(from_ultralytics, name) for name in ("yolo11n-seg", "yolo26n")
+        },
         "python": {"tiny": from_python},
         "onnx": {"tokens": from_onnx},
     }.items()

@@ -16,11 +16,12 @@ from PIL import Image
 from vitcheck.core.spec import ModelSpec, Recipe, parse_size
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, describe, suggest
+from vitcheck.models.anatomy import Part
 from vitcheck.models.checkpoints.files import read
 from vitcheck.models.checkpoints.locate import locate
 from vitcheck.models.checkpoints.pickled_modules import PickledModule
 from vitcheck.models.checkpoints.unpickle import entries
-from vitcheck.models.network import Network, Raw, downloading
+from vitcheck.models.network import Network, Raw, downloading, named_outputs, tapped
 from vitcheck.models.sources._ultralytics_pickle import rebuild
 
 _QUIET = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
@@ -146,9 +147,13 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
     recipe = replace(_RECIPE, rounding="round") if classifies else replace(_RECIPE, fit="squash")
     padding = "preprocessing differs from ultralytics': an image is squashed, and not padded"
     first = next(layer for layer in module.modules() if isinstance(layer, torch.nn.Conv2d))
+    # Only goldens read the neck and the head, which double the cost and may need a larger image.
+    whole = not classifies and any(check.kind == "golden" for check in spec.checks)
+    parts: dict[str, Part] = {f"model.{n}": "backbone" for n in range(len(backbone(module)))}
     return Network(
         module,
-        _forward,
+        _whole_forward if whole else _forward,
+        parts={} if classifies else parts | {f"model.{len(module.model) - 1}": "head"},
         recipe=recipe.with_shape(*parse_size(size)),
         labels=list(entries(getattr(module, "names", None)).values()) or None,  # type: ignore[arg-type]
         libraries=("ultralytics",),
@@ -182,6 +187,23 @@ def features(module: Any, images: torch.Tensor) -> torch.Tensor:
 
 def _classifies(module: Any) -> bool:
     return type(module.model[-1]).__name__ == "Classify"
+
+
+def _whole_forward(module: Any, images: torch.Tensor) -> Raw:
+    """Under the names of its exports, with the head's undecoded answers as `head`."""
+    stride = max(32, int(module.stride.max()))
+    right, below = (-side % stride for side in (images.shape[3], images.shape[2]))
+    unpadded = features(module, images) if right or below else None
+    with tapped(backbone(module)[-1]) as seen:
+        output = module(torch.nn.functional.pad(images, (0, right, 0, below), value=114 / 255))
+    decoded, undecoded = output if isinstance(output, tuple) else (output, None)
+    own = enumerate(decoded if isinstance(decoded, tuple) else [decoded])
+    head = named_outputs(undecoded, len(images), "head") if isinstance(undecoded, dict) else {}
+    return {
+        "features": seen[1] if unpadded is None else unpadded,
+        **{f"output{index}": value for index, value in own},
+        **{name: value for name, value in head.items() if not re.search("feats|proto", name)},
+    }
 
 
 def _forward(module: Any, images: torch.Tensor) -> Raw:
