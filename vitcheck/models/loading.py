@@ -101,6 +101,7 @@ def _load(
         if loaded:
             note("checkpoint", loaded.note)
             file = loaded.file
+            network = replace(network, unchecked=(*network.unchecked, *loaded.left_out))
             if loaded.mean and loaded.std:
                 recipe, assumed = replace(recipe, mean=loaded.mean, std=loaded.std), False
         if spec.adapter and spec.module is None:

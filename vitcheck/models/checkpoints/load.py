@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,6 +34,12 @@ from vitcheck.models.checkpoints.quantised import CURE, explain_quantised
 
 log = logging.getLogger(__name__)
 
+_AFTER_FEATURES = re.compile(
+    r"(?!dino|ibot|proj|pred|student|teacher|distill|aux)(\w+_)?(heads?|classifier|neck|decoder)"
+    r"|fc|pooler"
+)
+"""Parts that a model ships with, unlike the heads of self-supervised training."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class LoadedCheckpoint(Normalisation):
@@ -40,6 +47,8 @@ class LoadedCheckpoint(Normalisation):
 
     file: Path
     note: str
+    left_out: tuple[str, ...] = ()
+    """The file's heads and necks that the model has no place for."""
 
 
 class MismatchError(CheckpointError):
@@ -104,6 +113,7 @@ def load_into(
         **vars(normalisation),
         file=file,
         note=f"loaded {file.name}{details}",
+        left_out=tuple(dict.fromkeys(filter(_AFTER_FEATURES.fullmatch, _ignored(contents, match)))),
     )
 
 
@@ -152,15 +162,19 @@ def _remarks(file: Path, contents: CheckpointContents, match: WeightMatch) -> li
     for tensor in match.found.values():
         types[_type_name(tensor)] += tensor.numel()
     remarks += [f"stored as {name}" for name, _ in types.most_common(1) if name != "float32"]
+    if ignored := _ignored(contents, match):
+        remarks.append(f"ignored {listed(ignored)}")
+    return remarks
 
+
+def _ignored(contents: CheckpointContents, match: WeightMatch) -> list[str]:
+    part = match.part
     ignored = [_branch(name, part.prefix) for name in contents.tensors if not part.holds(name)]
     loaded = {name.split(".")[0] for name in match.found}
     for name in match.ignored:
         branch = name.split(".")[0]
         ignored.append(name if "mask_token" in name or branch in loaded else branch)
-    if ignored:
-        remarks.append(f"ignored {listed(ignored)}")
-    return remarks
+    return ignored
 
 
 def _branch(name: str, prefix: str) -> str:
