@@ -326,3 +326,25 @@ def test_a_filtered_force_does_not_discard_a_damaged_manifest(project, recorded)
     assert vitcheck.record(recorded, force=True, k="topk").exit_code == 2
     assert project.files() == before
     assert vitcheck.record(recorded, force=True).ok
+
+
+def test_a_copy_inherits_its_originals_checks_but_keeps_its_own_tolerance(project):
+    own = {"topk": {"k": 2}, "features": {"max_error": 1e-4}, "pca": False}
+    original = {"source": project.tiny, "checks": own, "images": "sample:rocket", "size": 48}
+    copy = {"source": project.tiny, "golden_of": "tiny", "tolerance": "quantized"}
+    report = vitcheck.record(project.write(models={"tiny": original, "copy": copy}))
+    judged = {result.check: result for result in report.results if result.model == "copy"}
+    assert report.ok and judged.keys() == {"topk", "features"}
+    assert (
+        len(judged["topk"].predictions) == 2 and judged["features"].thresholds["max_error"] == 0.5
+    )
+
+
+def test_a_checkpoints_head_that_is_left_out_is_named_in_the_headline(project):
+    torch.save(tiny.build().state_dict(), "weights.pt")
+    model = {"args": {"head": False}, "checkpoint": "../weights.pt"}
+    suite = project.write(model, checks=["features"])
+    vitcheck.record(suite)
+    assert (
+        "in tiny, not checked: head" in project.cli("run", suite).text.partition("Passed with")[2]
+    )

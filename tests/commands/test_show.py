@@ -261,7 +261,7 @@ def test_one_model_is_in_memory_at_a_time(own):
         (["--image", "cat.png", "cut.png"], "repeat --image"),
         ([*CAT, "--size", "64x"], "such as 252x336"),
         ([*CAT, "--labels", "absent.txt"], "cannot read the labels"),
-        ([*CAT, "--labels", "cat,dog"], "only CLIP and SigLIP"),
+        ([*CAT, "--labels", "cat,dog"], "has 2 names, and its head 8"),
         ([*CAT, "--prompt", "a {}"], "a prompt needs labels"),
         (["--image", "cut.png"], "cannot read the image"),
         (["--image", "cat.png", "-o", "cat.png"], "the image itself"),

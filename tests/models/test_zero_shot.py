@@ -192,7 +192,7 @@ def test_a_file_of_labels_is_read_as_editors_save_it(tmp_path, encoding, end):
         ({"labels": None}, "needs a list"),
         ({"prompt": "a {}"}, "needs a list"),
         ({"labels": LABELS, "prompt": "a photo"}, "where the label goes"),
-        ({"labels": LABELS, "source": "timm:resnet18"}, "from hf: only"),
+        ({"labels": LABELS, "prompt": "a {}", "source": "timm:resnet18"}, "from hf: only"),
     ],
 )
 def test_a_mistake_in_the_labels_is_named_once(tmp_path, keys, words):

@@ -80,9 +80,11 @@ def _load(
         notes.append(Note(reason=reason, text=text))
 
     try:
-        if spec.labels and not takes_labels(spec):
-            raise ModelError(NOT_ZERO_SHOT)
+        names = spec.labels if spec.labels and not takes_labels(spec) else ()
+        spec = replace(spec, labels=()) if names else spec
         network, loaded = _build(spec) if spec.module is None else (_adopt(spec, device), None)
+        if names:
+            network = replace(network, labels=names, labels_stated=True)
         recipe = network.recipe or Recipe()
         notes += [Note(reason="model", text=text) for text in network.notes]
         assumed = network.recipe is None or network.recipe_assumed

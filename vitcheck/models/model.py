@@ -188,7 +188,24 @@ class Model:
             raise ModelError(
                 f"the forward pass failed at {size_text(*batch.shape[2:])} px: {describe(error)}"
             ) from error
-        return _outputs(_with_roles(raw, self.original_shapes), trace, len(batch))
+        outputs = _outputs(_with_roles(raw, self.original_shapes), trace, len(batch))
+        if self.network.labels_stated:
+            self._verify_labels(outputs.logits)
+        return outputs
+
+    def _verify_labels(self, logits: torch.Tensor | None) -> None:
+        given = len(self.network.labels or ())
+        if (
+            logits is None and not self.spec.golden_of
+        ):  # a copy inherits them, and may lack the head
+            raise ModelError(
+                "`labels` names a classifier's classes, and it has no classifier head; of "
+                "backbones, only CLIP and SigLIP from hf:, with both towers, take labels"
+            )
+        if logits is not None and max(logits.shape[1], 2) != given:
+            raise ModelError(
+                f"`labels` has {given:,} names, and its head {logits.shape[1]:,} classes"
+            )
 
     @functools.cached_property
     def _after_features(self) -> set[int]:

@@ -69,6 +69,8 @@ class Network:
     fixed_size: bool = False
     """It takes `recipe.shape` only."""
     labels: Sequence[str] | None = None
+    labels_stated: bool = False
+    """They are the suite's, so a head with another number of classes is an error."""
     libraries: tuple[str, ...] = ()
     """The packages whose versions go into a golden."""
     convert: Callable[[dict[str, torch.Tensor]], dict[str, torch.Tensor]] | None = None

@@ -68,7 +68,8 @@ def _build(
     for name, entry in file.models.items():
         _verify_weights(name, entry, name in weights, document)
         own = resolve(entry.checkpoint, base) if entry.checkpoint else None
-        height, width = entry.size or file.size or (None, None)
+        original = file.models.get(entry.golden_of or "", entry)
+        height, width = entry.size or original.size or file.size or (None, None)
         models[name] = ModelSpec(
             name=name,
             source=entry.source,
@@ -94,6 +95,9 @@ def _build(
             health=checklist.own_health(name, entry),
             checks=() if entry.reference else checklist.of(name, entry),
         )
+    for name, model in models.items():  # an export has lost its original's class names
+        if model.prefix != "hf" and not model.labels and model.golden_owner in models:
+            models[name] = replace(model, labels=models[model.golden_owner].labels)
     references.verify(models, document)
     document.raise_problems()
     name = file.name or (normal(path.stem) if path else "suite")
@@ -106,8 +110,12 @@ def _labels(name: str, entry: ModelEntry, base: Path, document: SuiteDocument) -
     if given is None:
         if {"labels", "prompt"} & entry.model_fields_set:
             document.complain(key, "this needs a list of labels, or a text file")
-    elif entry.source.partition(":")[0] in SOURCES.built_in.keys() - {"hf"}:
-        document.complain(key, "this applies to CLIP and SigLIP models from hf: only")
+    elif "prompt" in entry.model_fields_set and entry.source.partition(":")[
+        0
+    ] in SOURCES.built_in.keys() - {"hf"}:
+        document.complain(
+            ("models", name, "prompt"), "this applies to CLIP and SigLIP models from hf: only"
+        )
     else:
         try:
             return labels.read(resolve(given, base) if isinstance(given, str) else given)

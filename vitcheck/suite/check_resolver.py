@@ -50,20 +50,28 @@ class CheckResolver:
     def of(self, model: str, entry: ModelEntry) -> tuple[CheckSpec, ...]:
         key: Key = ("models", model)
         images = self.images
+        original = self.file.models.get(entry.golden_of or "")
         if entry.images:
             images = self._find(entry.images, (*key, "images"), entry.optional)
+        elif original and original.images:
+            place = ("models", entry.golden_of or "", "images")
+            images = self._find(original.images, place, original.optional)
         implied = [*DEFAULT_CHECKS] if self.file.checks is None else []
         if any(probe.expect for probe in images.probes):
             implied.append("expect")
         requests = {name: _Request() for name in implied}
-        for owner, layer in (((), self.shared), (key, self._layer(key, entry.checks))):
+        layers: list[tuple[Key | None, _Layer]] = [((), self.shared)]
+        if original:
+            layers.append((None, self._inherited(entry, original)))
+        for owner, layer in (*layers, (key, self._layer(key, entry.checks))):
             for name, options in layer.items():
                 if options is None:
                     requests.pop(name, None)
                 else:
                     request = requests.setdefault(name, _Request())
                     request.options |= options
-                    request.places.append((*owner, "checks", name))
+                    if owner is not None:
+                        request.places.append((*owner, "checks", name))
         if not (requests or self.document.problems):
             problem = "no check applies; if the model is only a teacher, set `reference: true`"
             self.document.complain(key, problem)
@@ -81,6 +89,16 @@ class CheckResolver:
             CHECKS.load("health").Settings, given, self.document, (*key, "checks", "health")
         )
         return dict(options.limits()) if options else {}
+
+    def _inherited(self, copy: ModelEntry, original: ModelEntry) -> _Layer:
+        """The original's own checks, less the limits that the copy's `tolerance` replaces."""
+        layer = self._layer(("models", copy.golden_of or ""), original.checks)
+        for name, options in layer.items():
+            check = CHECKS.load(name)
+            if options and check.kind == "golden" and copy.tolerance != original.tolerance:
+                widened = {"max_canary_error", *getattr(check, "defaults", {}).get("exact", ())}
+                layer[name] = {key: value for key, value in options.items() if key not in widened}
+        return layer
 
     def _layer(self, owner: Key, checks: Mapping[str, Any] | None) -> _Layer:
         layer: _Layer = {}

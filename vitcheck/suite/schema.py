@@ -114,7 +114,7 @@ class ModelEntry(Options):
     adapter: Text | None = None
     """A PEFT adapter's folder, such as LoRA, applied over the source's or checkpoint's weights."""
     labels: _LabelsOrFile | None = None
-    """Makes CLIP or SigLIP a zero-shot classifier: a list, or a text file with one on each line."""
+    """The classes of its head, in order, or of CLIP or SigLIP: a list, or a file with one a line."""
     prompt: Text = DEFAULT_PROMPT
     """The sentence that a label is put into, at `{}`."""
     size: Size | None = None
