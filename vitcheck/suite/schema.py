@@ -114,7 +114,7 @@ class ModelEntry(Options):
     adapter: Text | None = None
     """A PEFT adapter's folder, such as LoRA, applied over the source's or checkpoint's weights."""
     labels: _LabelsOrFile | None = None
-    """The classes of its head, in order, or of CLIP or SigLIP: a list, or a file with one a line."""
+    """Its head's classes in order, or CLIP's or SigLIP's: a list, or a file with one a line."""
     prompt: Text = DEFAULT_PROMPT
     """The sentence that a label is put into, at `{}`."""
     size: Size | None = None
