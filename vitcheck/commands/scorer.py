@@ -11,7 +11,7 @@ from vitcheck.core.spec import CheckSpec, ModelSpec, Precision, Suite
 from vitcheck.errors import UsageError, suggest
 from vitcheck.results import Card, ModelInfo, Report, Result, Role, Score
 from vitcheck.runner import Progress, Runner, Settings, SharedInputs, plan
-from vitcheck.scoring import cards, conclusion, ranking
+from vitcheck.scoring import cards, conclusion, flips, ranking
 from vitcheck.scoring.metric import of_score
 
 Command = Literal["run", "sweep", "compare", "grade"]
@@ -78,7 +78,7 @@ def score(
     order = [card.model for card in scorecard]
     start_of = {spec.name: spec.started_from for spec in students}
     panels = [panel for panel in profiler.panels if panel.model in order]
-    return report.model_copy(
+    report = report.model_copy(
         update={
             "command": command,
             "models": tuple(infos[info.name] for info in report.models),
@@ -90,6 +90,7 @@ def score(
             "notes": (*report.notes, *_unscored(scorecard, report.reference_results)),
         }
     )
+    return flips.with_flips(report)
 
 
 def _scorecard(

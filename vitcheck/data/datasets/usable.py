@@ -34,13 +34,14 @@ def usable(
     kind: TargetKind,
     *,
     one_class: bool,
+    learns: bool = True,
     copies: Mapping[Sample, Sample] | None = None,
     fingerprints: Mapping[str, Fingerprint] | None = None,
 ) -> Usable:
     """Raise `ImageError` if no score would be left.
 
     `copies` has, for each copy that is not among `samples`, its original. With `one_class`, the
-    images of a rare class are left out.
+    images of a rare class are left out. A model that has learnt already finds no class too rare.
     """
     has_train = any(sample.split == "train" for sample in (*samples, *(copies or ())))
     repeated, why = _of_copies(copies or {}, kind)
@@ -57,6 +58,7 @@ def usable(
                 pictures[name].add(groups[sample.id])
     asked = {name for each in kept if each.split == "val" for name in _classes(each, kind)}
     rare = frozenset(name for name in asked if len(pictures[name]) < (1 if has_train else 2))
+    rare = rare if learns else frozenset()
     if one_class:
         kept = [sample for sample in kept if rare.isdisjoint(sample.target.classes)]
     scored = [groups[sample.id] for sample in kept if sample.split == "val"]
