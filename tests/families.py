@@ -622,7 +622,7 @@ TORCHVISION = {
     "mobilenet": partial(
         from_torchvision, "mobilenet_v3_small", {}, node("features"), size=56, stride=32
     ),
-    "shufflenet": partial(from_torchvision, "shufflenet_v2_x0_5", {}, lambda *_: {}, size=56),
+    "shufflenet": partial(from_torchvision, "shufflenet_v2_x0_5", {}, node("conv5"), size=56),
     "googlenet": partial(
         from_torchvision,
         "googlenet",

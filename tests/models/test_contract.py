@@ -59,7 +59,8 @@ def assert_same_outputs(family, model, batch):
 
 
 def test_every_source_has_a_family():
-    assert {name.partition(":")[0] for name in families.FAMILIES} == set(SOURCES.built_in)
+    with_family = {name.partition(":")[0] for name in families.FAMILIES}
+    assert with_family == SOURCES.built_in.keys() - {"rfdetr"}  # not in dev: see test_rfdetr.py
 
 
 def test_outputs_equal_the_librarys(pair):

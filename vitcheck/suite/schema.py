@@ -100,7 +100,7 @@ class Preprocess(Options):
 
 class ModelEntry(Options):
     source: Text
-    """`hf:`, `torchvision:`, `lightly:`, `timm:`, `python:` or `onnx:`, then the model."""
+    """A prefix such as `hf:`, `timm:`, `lightly:`, `ultralytics:` or `onnx:`, then the model."""
     revision: Text | None = None
     """A hub commit, tag or branch, for `hf:` and `timm:`."""
     weights: Text | None = None

@@ -71,6 +71,8 @@ def grade(
             else:
                 starts.append((first, names))
     for first, names in starts:
+        if not labelled and first | {"reference": True} == entries["teacher"]:
+            continue  # no student can be as like the teacher as the teacher is
         title = f"starting weights of {names[0]}" if len(starts) > 1 else "starting weights"
         # Published weights that a run started from may be out of reach here.
         name = add(title, first | {"reference": True} | ({} if start else {"optional": True}))
@@ -80,7 +82,8 @@ def grade(
     compared = [add(text, arguments.entry_of(text) | {"reference": True}) for text in baselines]
     if "segmentation" in labelled:  # it sees whole images, so the other checks share that pass
         entries |= {
-            name: each | {"preprocess": {"fit": "squash"}} for name, each in entries.items()
+            name: each | {"preprocess": each.get("preprocess", {}) | {"fit": "squash"}}
+            for name, each in entries.items()
         }
     size = size or next((model.size for model in given.values() if model.size), None)
     keys: dict[str, Any] = {"name": "grade", "images": photos} | ({"size": size} if size else {})
@@ -105,7 +108,8 @@ def grade(
             if info.name in saved and any(note.reason == "own_size" for note in info.note_details):
                 entries[info.name] |= {"size": [info.size, info.width or info.size]}
         saved_suite.save(keys | {"models": {n: entries[n] for n in saved}}, Path(save_suite))
-    notes = [] if start else [note for model in given.values() for note in model.notes]
+    notes = [note for model in given.values() for note in model.notes]
+    notes += [model.start_note for model in given.values() if model.start_note and not start]
     return report.model_copy(update={"notes": (*report.notes, *notes)})
 
 

@@ -133,6 +133,9 @@ def _forward(module: Any, images: torch.Tensor) -> Raw:
             logits = module(images)
         side = module.image_size // module.patch_size
         return {"logits": logits, **tokens_to_grid(seen[1], side, side)}
+    if isinstance(module, models.ShuffleNetV2):  # it pools with no layer
+        with tapped(module.conv5) as seen:
+            return {"logits": module(images), "features": seen[1]}
     if not hasattr(module, "avgpool"):
         return {"logits": module(images)}
     with tapped(module.avgpool) as seen:
