@@ -121,15 +121,6 @@ def test_a_baseline_that_is_broken_or_missing_never_sets_the_exit_status(project
     assert "absent.pt could not be scored" in ran.text
 
 
-def test_subfolders_that_are_no_classes_still_get_a_verdict(project, data):
-    shutil.copytree(data / "plain", "days/monday")
-    (project.root / "days/tuesday").mkdir()
-    shutil.move("days/monday/000.png", "days/tuesday")
-    ran, rows = grade(project, data, "copy", folder=project.root / "days")
-    assert (ran.code, rows[1]["main_score"]) in [(0, "image_fidelity"), (0, "teacher.content_cka")]
-    assert "the subfolders were not used as labels" in ran.text
-
-
 def test_copies_of_a_few_images_do_not_make_enough_to_judge(project, data):
     (project.root / "few").mkdir()
     for path in sorted((data / "plain").iterdir())[:6]:

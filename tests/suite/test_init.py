@@ -4,6 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import labelled_data
 import pytest
 
 from vitcheck import load_suite
@@ -61,7 +62,7 @@ def test_enough_photos_bring_the_quality_ratchet(project):
 
 
 @pytest.mark.parametrize("teacher", [(), ("--teacher", "hf:a/b")])
-@pytest.mark.parametrize(("names", "classes"), [("cat dog", True), ("images masks", False)])
+@pytest.mark.parametrize(("names", "classes"), [("cat dog", True), ("train val", False)])
 def test_class_folders_bring_knn(project, teacher, names, classes):
     for index, path in enumerate(sorted(project.photos(16, "my, set").iterdir())):
         folder = path.with_name(names.split()[index % 2])
@@ -70,6 +71,14 @@ def test_class_folders_bring_knn(project, teacher, names, classes):
     project.cli("init", *teacher, "--images", "my, set", "-o", "suites/s.yaml")
     checks = {check.name for check in [*load_suite("suites/s.yaml").models.values()][-1].checks}
     assert ("knn" in checks, "health" in checks) == (classes, True)
+
+
+def test_masks_bring_segmentation_and_are_no_probe_images(project):
+    labelled_data.scenes(Path("scenes"), 16)
+    project.cli("init", "--images", "scenes")
+    checks = load_suite("suites/model.yaml").models["model"].checks
+    assert "segmentation" in {check.name for check in checks}
+    assert {probe.path.parent.name for check in checks for probe in check.probes} == {"images"}
 
 
 @pytest.mark.parametrize("output", ["s.yaml", "suites/s.yaml", "a/b/s.yaml"])

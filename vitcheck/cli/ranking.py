@@ -11,6 +11,7 @@ import vitcheck
 from vitcheck.cli import flags
 from vitcheck.cli.flags import DeviceFlags, HistoryFlags, ReportFlags
 from vitcheck.cli.watch import WatchFlags
+from vitcheck.data import SAMPLE_SIZE
 from vitcheck.errors import UsageError
 
 Source = Annotated[
@@ -18,6 +19,28 @@ Source = Annotated[
     Argument(
         help="A source such as hf:facebook/dinov2-small, or SOURCE=CHECKPOINT.", show_default=False
     ),
+]
+Train = Annotated[
+    str | None,
+    Option(
+        metavar="PATH",
+        help="A data set to fit the probes on. By default the training split of --images, or else "
+        "cross-validation.",
+    ),
+]
+Label = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="A table's column of classes, if several could serve."),
+]
+By = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Also give the main score for each value of this column."),
+]
+MaxImages = Annotated[
+    int, Option(metavar="N", help="A larger split gives a seeded, stratified sample of this size.")
+]
+IgnoreIndex = Annotated[
+    int | None, Option(metavar="N", help="The masks' value for unlabelled pixels; by default 255.")
 ]
 
 
@@ -35,9 +58,9 @@ def grade(
     images: Annotated[
         str | None,
         Option(
-            metavar="FOLDER",
-            help="Images that the model was not trained on. Class subfolders add accuracies; "
-            "images/ and masks/ subfolders add segmentation.",
+            metavar="PATH",
+            help="Images that the model was not trained on, or a data set as it lies on disk: "
+            "class folders, masks, YOLO, COCO, Pascal VOC or a table. Labels add scores.",
             show_default=False,
         ),
     ] = None,
@@ -48,14 +71,10 @@ def grade(
             help="The model that was distilled. By default the one that the training run recorded.",
         ),
     ] = None,
-    train: Annotated[
-        str | None,
-        Option(
-            metavar="FOLDER",
-            help="Labelled images to fit k-NN, the linear probe or segmentation on. Without it, "
-            "--images is cross-validated.",
-        ),
-    ] = None,
+    train: Train = None,
+    label: Label = None,
+    by: By = None,
+    max_images: MaxImages = SAMPLE_SIZE,
     baseline: Annotated[
         list[str] | None,
         Option(
@@ -71,9 +90,7 @@ def grade(
             "fails. By default those that the training run recorded.",
         ),
     ] = None,
-    ignore_index: Annotated[
-        int | None, Option(metavar="N", help="The masks' value for unlabelled pixels.")
-    ] = None,
+    ignore_index: IgnoreIndex = None,
     size: flags.Size = None,
     save_suite: Annotated[
         Path | None,
@@ -95,6 +112,9 @@ def grade(
         images=images,
         teacher=teacher,
         train=train,
+        label=label,
+        by=by,
+        max_images=max_images,
         baselines=baseline or (),
         start=start,
         ignore_index=ignore_index,
@@ -114,18 +134,25 @@ def compare(
             "--image",
             "--images",
             metavar="PATH",
-            help="A file, glob or folder; by default six sample photos.",
+            help="A file, glob, folder or data set; by default six sample photos.",
         ),
     ] = None,
     teacher: Annotated[
         str | None, Option(metavar="SOURCE", help="Also score both against this model.")
     ] = None,
+    train: Train = None,
+    label: Label = None,
+    by: By = None,
+    max_images: MaxImages = SAMPLE_SIZE,
+    ignore_index: IgnoreIndex = None,
     size: flags.Size = None,
     on: DeviceFlags,
     output: ReportFlags,
 ) -> None:
     """Compare two models on the same images, with no suite."""
     keywords = {"images": images, "teacher": teacher, "size": size, **vars(on)}
+    keywords |= {"train": train, "label": label, "by": by}
+    keywords |= {"max_images": max_images, "ignore_index": ignore_index}
     output.run_and_exit(vitcheck.compare, a, b, **keywords)
 
 

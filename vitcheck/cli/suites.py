@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import vitcheck
 from vitcheck.cli import flags
+from vitcheck.cli.ranking import Label
 from vitcheck.errors import SuiteError
 
 
@@ -60,8 +61,10 @@ def init(
         Option(metavar="SOURCE", help="Write a suite for checkpoints distilled from this model."),
     ] = None,
     images: Annotated[
-        str | None, Option(metavar="FOLDER", help="Your photos, in place of the samples.")
+        str | None,
+        Option(metavar="PATH", help="Your photos or your data set, in place of the samples."),
     ] = None,
+    label: Label = None,
     output: Annotated[
         Path | None,
         Option(
@@ -77,7 +80,7 @@ def init(
     from vitcheck.suite import starter
 
     path = output or Path("suites", "student.yaml" if teacher else "model.yaml")
-    needs_checkpoint = starter.write(path, source, teacher, images)
+    needs_checkpoint = starter.write(path, source, teacher, images, label)
     arguments = shlex.quote(path.as_posix())
     if needs_checkpoint:
         arguments += " --checkpoint student=PATH"

@@ -6,14 +6,16 @@ mirrored or slightly cropped, as the next frame of a video is.
 
 from __future__ import annotations
 
+import filecmp
 import functools
 import hashlib
 import itertools
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -77,6 +79,20 @@ def identical_files(given: Sequence[Probe]) -> dict[Probe, Probe]:
         with suppress(OSError):
             if (original := first.setdefault(file_digest(probe.path), probe)) is not probe:
                 found[probe] = original
+    return found
+
+
+def with_namesakes(files: Iterable[Path], others: Iterable[Path]) -> set[Path]:
+    """The files that have the name and the bytes of one of `others`, which may be millions."""
+    by_name: dict[str, list[Path]] = defaultdict(list)
+    for file in files:
+        by_name[file.name].append(file)
+    found = set()
+    for other in others:
+        for file in by_name.get(other.name, ()):
+            with suppress(OSError):
+                if filecmp.cmp(file, other, shallow=False):
+                    found.add(file)
     return found
 
 

@@ -6,8 +6,9 @@ import glob
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from vitcheck.core import names
 from vitcheck.core.options import ImageEntry
@@ -15,6 +16,9 @@ from vitcheck.core.spec import Probe
 from vitcheck.data import folders
 from vitcheck.data.images import SUFFIXES, sample_path
 from vitcheck.errors import ImageError, did_you_mean
+
+if TYPE_CHECKING:
+    from vitcheck.data.datasets import DataSet
 
 # pathlib raises on an overlong or forbidden name, and its glob takes hidden files.
 # ruff: noqa: PTH111, PTH113, PTH207
@@ -40,9 +44,11 @@ class EntryError(ImageError):
 
 @dataclass(frozen=True)
 class ListedProbe(Probe):
-    """The first probe of a list, where its folders hold images in a format that is not read."""
+    """The first probe of a list, with what a report should say of the list."""
 
     passed_over: tuple[Path, ...] = ()
+    """Images in a format that is not read."""
+    data_sets: tuple[DataSet, ...] = field(default=(), compare=False, repr=False)
 
 
 def too_many(limit: int) -> str:
@@ -65,6 +71,10 @@ def search(text: str, base: Path, most: int | None = None) -> tuple[list[Path], 
         return [sample_path(sample)], []
     path = resolve(text, base)
     if os.path.isfile(path):
+        if path.suffix.lower() in (".yaml", ".yml", ".json", ".csv", ".tsv"):
+            raise ImageError(
+                f"{path} is no image; for a data set, write {{path: ..., scored: true}}"
+            )
         return [path], []
     # What exists is taken as it is spelled, so a folder may be called `photos [2024]`.
     root = next(filter(os.path.isdir, (path, *path.parents)), path.parent)
@@ -134,9 +144,14 @@ def collect(entries: Sequence[ImageEntry], base: Path) -> tuple[Probe, ...]:
     """Entries for the same file add up, so one photo of a folder can gain an `id` or `expect`."""
     drafts: dict[Path, list[_Draft]] = defaultdict(list)
     passed_over: list[Path] = []
+    data_sets = []
     for index, entry in enumerate(entries):
         try:
-            paths, others = search(entry.path, base)
+            if entry.scored:
+                data_sets.append(data := _data_set(entry, base))
+                paths, others = [sample.path for sample in data.samples], [*data.passed_over]
+            else:
+                paths, others = search(entry.path, base)
             mask = _mask(entry, len(paths), base)
         except ImageError as error:
             raise EntryError(index, str(error)) from error
@@ -146,9 +161,18 @@ def collect(entries: Sequence[ImageEntry], base: Path) -> tuple[Probe, ...]:
         if len(drafts) > MAX_IMAGES:
             raise EntryError(index, too_many(MAX_IMAGES))
     found = _told_apart([draft for each in drafts.values() for draft in each])
-    if passed_over := [path for path in passed_over if path not in drafts]:
-        return ListedProbe(**vars(found[0]), passed_over=tuple(passed_over)), *found[1:]
+    others = [path for path in passed_over if path not in drafts]
+    if others or data_sets:
+        first = ListedProbe(**vars(found[0]), passed_over=(*others,), data_sets=(*data_sets,))
+        return first, *found[1:]
     return found
+
+
+def _data_set(entry: ImageEntry, base: Path) -> DataSet:
+    from vitcheck.data import datasets  # which lists its images with this module
+
+    options = entry.model_dump(include={"label", "by", "max_images", "skip_unreadable"})
+    return datasets.scored_images(datasets.Request(entry.path, **options), base)
 
 
 def _mask(entry: ImageEntry, count: int, base: Path) -> Path | None:

@@ -82,11 +82,12 @@ def _failure(suite: Suite, model: str, key: Key) -> Result:
 
 
 def _data_sets(suite: Suite) -> list[datasets.DataSet]:
-    firsts = (
-        check.probes[0] for each in suite.models.values() for check in each.checks if check.probes
-    )
-    origins = (first.origin for first in firsts if isinstance(first, datasets.Sample))
-    return list(dict.fromkeys(filter(None, origins)))
+    """Those of labelled checks, and those of `images:` that no such check has described."""
+    firsts = [p for model in suite.models.values() for c in model.checks for p in c.probes[:1]]
+    labelled = [p.origin for p in firsts if isinstance(p, datasets.Sample) and p.origin]
+    plain = [data for p in firsts if isinstance(p, probes.ListedProbe) for data in p.data_sets]
+    kinds = {data.kind for data in labelled}
+    return list(dict.fromkeys([*labelled, *(data for data in plain if data.kind not in kinds)]))
 
 
 def _passed_over(suite: Suite) -> set[Path]:

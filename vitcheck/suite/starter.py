@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from vitcheck.checks.base.ratchet import MIN_IMAGES
-from vitcheck.core.spec import Probe
-from vitcheck.data import duplicates, probes
+from vitcheck.data import datasets, duplicates, probes
+from vitcheck.data.datasets import Request, files
+from vitcheck.data.datasets.usable import NoScoreError
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
+from vitcheck.suite import labelled_checks
 from vitcheck.suite.build import model_entry, named_model
 
 _MODEL = """\
@@ -36,7 +39,7 @@ images:  # files, globs or folders, relative to this file
 checks:
   health: {{}}
   teacher: {{model: teacher}}
-{quality}{knn}
+{quality}{ratchets}
 
 models:
   teacher:
@@ -87,31 +90,53 @@ def _lines(entry: dict[str, str]) -> str:
     return "\n".join(f"    {key}: {_quoted(value)}" for key, value in entry.items())
 
 
-def _in_class_folders(root: Path, files: list[Path]) -> bool:
-    """Whether `knn` can take the subfolders of `root` for classes."""
-    if len(files) < MIN_IMAGES or not root.is_dir() or any(f.parent == root for f in files):
-        return False
-    sizes = Counter(file.relative_to(root).parts[0] for file in files)
-    no_classes = {"images", "masks", "train", "val", "valid", "validation", "test"}
-    return len(sizes) > 1 and min(sizes.values()) > 1 and no_classes.isdisjoint(sizes)
+def _flow(options: Mapping[str, Any]) -> str:
+    shown = (_quoted(v) if isinstance(v, str) else json.dumps(v) for v in options.values())
+    return f"{{{', '.join(map('{}: {}'.format, options, shown))}}}"
 
 
-def write(path: Path, source: str | None, teacher: str | None, images: str | None) -> bool:
+@datasets.reading_once()
+def _images(data: Request, folder: Path) -> tuple[str, list[str], int]:
+    """A suite's entry for a data set, a ratchet for its labels, and its distinct images."""
+    try:
+        checks, remarks = labelled_checks.of(data), []
+    except NoScoreError as error:
+        checks, remarks = {}, [f"# The labels are not used, as {' '.join(str(error).split())}"]
+    checks.pop("linear", None)  # `knn` is quicker, and asks the same
+    scored = datasets.scored_images(data, Path.cwd())
+    count = len(scored.samples) - len(duplicates.identical_files(scored.samples))
+    if data.folder.startswith("sample:"):
+        return _quoted(data.folder), [], count
+    place = relative_path(folder, data.folder)
+    entry = _flow(labelled_checks.image_entry(data) | {"path": place})
+    if not probes.resolve(data.folder, Path.cwd()).is_file() or files.is_image_name(data.folder):
+        everything = probes.search(data.folder, Path.cwd(), files.MAX_IMAGES)[0]
+        entry = _quoted(place) if len(everything) == len(scored.samples) else entry
+    lines = [f"{name}: {_flow(options | {'folder': place})}" for name, options in checks.items()]
+    if count < MIN_IMAGES:
+        remarks += [f"# {line}  # it needs {MIN_IMAGES} images or more" for line in lines]
+    return entry, remarks or [f"{line}  # its score must not fall" for line in lines], count
+
+
+def write(
+    path: Path,
+    source: str | None,
+    teacher: str | None,
+    images: str | None,
+    label: str | None = None,
+) -> bool:
     """Write a starter suite, never over a file. True if it waits for a student's checkpoint."""
     folder = path.parent
     default = "lightly:dinov3/vits16" if teacher else "hf:facebook/dinov2-small"
     model = _entry(source or default, folder)
     has_weights = "checkpoint" in model
-    entries, count, knn = list(SAMPLES), len(SAMPLES), ""
+    entries, ratchets, count = [*map(_quoted, SAMPLES)], list[str](), len(SAMPLES)
     if images:
-        found = probes.find(images, Path.cwd())
-        copies = duplicates.identical_files([Probe(str(file), file) for file in found])
-        distinct = [file for file in found if Probe(str(file), file) not in copies]
-        count = len(distinct)
-        entries = [images if images.startswith("sample:") else relative_path(folder, images)]
-        if _in_class_folders(probes.resolve(images, Path.cwd()), distinct):
-            knn = f"knn: {{folder: {_quoted(entries[0])}}}  # accuracy must not fall"
-    listed = "\n".join(f"  - {_quoted(entry)}" for entry in entries)
+        entry, ratchets, count = _images(Request(images, label=label), folder)
+        entries = [entry]
+    elif label:
+        raise UsageError("--label needs a table as --images")
+    listed = "\n".join(f"  - {entry}" for entry in entries)
     if teacher:
         model["checkpoint"] = (
             f"${{STUDENT:-{model.get('checkpoint', relative_path(folder, 'out/student'))}}}"
@@ -122,14 +147,15 @@ def write(path: Path, source: str | None, teacher: str | None, images: str | Non
             model=_lines(model),
             teacher=_lines(_entry(teacher, folder)),
             quality="  quality: {}" if count >= MIN_IMAGES else hint,
-            knn=f"\n  {knn}" if knn else "",
+            ratchets="".join(f"\n  {line}" for line in ratchets),
         )
     else:
         text = _MODEL.format(images=listed, model=_lines(model))
         if not has_weights:
             text += f"    # checkpoint: {_quoted(relative_path(folder, 'weights/best.pt'))}\n"
-        if knn:
-            text += f"    checks:\n      {knn}\n"
+        if ratchets:
+            text += "    # checks:\n" if ratchets[0].startswith("#") else "    checks:\n"
+            text += "".join(f"      {line}\n" for line in ratchets)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:

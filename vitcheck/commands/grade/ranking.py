@@ -11,7 +11,7 @@ from vitcheck.commands import scorer
 from vitcheck.commands.grade import arguments, labels
 from vitcheck.commands.scorer import Conditions
 from vitcheck.core.spec import StrPath, Suite
-from vitcheck.data import probes
+from vitcheck.data import SAMPLE_SIZE, datasets, probes
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
 from vitcheck.results import Report
@@ -43,12 +43,18 @@ def sweep(
     return scorer.score("sweep", suite, students, **conditions)
 
 
+@datasets.reading_once()
 def compare(
     a: str,
     b: str,
     *,
     images: Sequence[str] | None = None,
     teacher: str | None = None,
+    train: StrPath | None = None,
+    label: str | None = None,
+    by: str | None = None,
+    max_images: int = SAMPLE_SIZE,
+    ignore_index: int | None = None,
     size: int | str | Sequence[int] | None = None,
     **conditions: Unpack[Conditions],
 ) -> Report:
@@ -62,16 +68,17 @@ def compare(
     else:
         # Neither is the other's standard, so their agreement is reported and gates nothing.
         models[names[1]]["checks"] = {"teacher": {"model": a, "report_only": True, "top_up": False}}
-    photos, labelled = list(images or SAMPLES), dict[str, Any]()
-    if len(photos) == 1:
-        photos[0], labelled = labels.image_keys(photos[0])
-
-    def score(labelled: dict[str, Any]) -> Report:
-        keys = {"size": size, "images": photos, "checks": checks | labelled, "models": models}
-        suite = make_suite({"name": "compare"} | keys)
-        return scorer.score("compare", suite, [suite.models[n] for n in names], **conditions)
-
-    report = labels.if_usable(score, labelled)
+    given = images or SAMPLES
+    only = given[0] if len(given) == 1 else None
+    if data := labels.request(only, train, label, by, max_images, ignore_index):
+        photos, labelled = labels.image_keys(data)
+    else:
+        each = (labels.request(text, max_images=max_images) for text in given)
+        photos, labelled = [labels.image_entry(part) for part in each if part], {}
+    keys = {"size": size, "images": photos, "checks": checks | labelled, "models": models}
+    suite = make_suite({"name": "compare"} | keys)
+    report = scorer.score("compare", suite, [suite.models[name] for name in names], **conditions)
+    report = labels.with_findings(report, data)
     agreement = [
         f"Their patch features agree with a CKA of {result.metrics['cka']:.2f}, where 1 is the "
         "same features up to a rotation."

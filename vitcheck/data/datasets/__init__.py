@@ -48,6 +48,15 @@ class Request:
     skip_unreadable: bool = False
     ignore_index: int | Colour | None = None
 
+    def options(self) -> dict[str, Any]:
+        """Those that are set."""
+        return {k: v for k, v in vars(self).items() if v is not None and v is not False}
+
+    def of_kind(self, kind: TargetKind) -> Request:
+        """Without the options that belong to other kinds of target."""
+        own = self if kind == "masks" else replace(self, ignore_index=None)
+        return own if kind == "classes" else replace(own, label=None, by=None)
+
 
 @contextmanager
 def reading_once() -> Iterator[None]:
@@ -72,6 +81,10 @@ def _once(work: Callable[..., T], *given: Hashable) -> T:
 def kinds(request: Request, base: Path) -> list[TargetKind]:
     """The kinds of target that the images to score have."""
     return [data.kind for data in _found(request.folder, request, base) if data.kind]
+
+
+def has_table(request: Request, base: Path) -> bool:
+    return any(data.from_table for data in _found(request.folder, request, base))
 
 
 def _found(text: str, request: Request, base: Path) -> list[DataSet]:

@@ -73,7 +73,10 @@ def read(file: Path, root: Path | None = None, ignored: Sequence[int] = ()) -> D
     """The images lie in `root`; by default below the file, or beside its `annotations/`."""
     content = files.json_of(file, _without_outlines)
     with _expecting(f"{file}", "a COCO file, with `images`, `annotations` and `categories`"):
-        names = {each["id"]: files.class_name(each["name"]) for each in content["categories"]}
+        names = {
+            each["id"]: files.class_name(each["name"] or each["id"])
+            for each in content["categories"]
+        }
         entries = {each["id"]: each for each in content["images"]}
         annotations = [(each.get("id", n), each) for n, each in enumerate(content["annotations"])]
     if len(entries) < len(content["images"]):
@@ -94,7 +97,7 @@ def read(file: Path, root: Path | None = None, ignored: Sequence[int] = ()) -> D
                     raise ImageError(f"{where}: the file lists no {key} {each[key]!r}")
             if each["category_id"] not in ignored:
                 corners = _corners(each["bbox"], *sizes[each["image_id"]])
-                crowd = "crowd" if each.get("iscrowd") else None
+                crowd = "crowd" if int(each.get("iscrowd") or 0) else None
                 boxes[each["image_id"]].append(
                     files.box(names[each["category_id"]], corners, crowd)
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -79,14 +80,16 @@ def _laid_out(folder: Path, everything: Mapping[Path, Path], columns: Columns) -
     masks = mask_folders.read(folder, everything)
     boxes = coco.from_folder(folder, photos)
     if not (masks or boxes) and in_splits:
-        table = _tables(folder, columns, only_named=False)
+        table = _tables(folder, photos, columns, only_named=False)
         return [table] if table else _splits(folder, columns, photos)
     masks = masks or mask_folders.side_by_side(folder, photos, beside)
     if masks:
         photos = {sample.path: photos[sample.path] for sample in masks.samples}
     boxes = boxes or voc.read(folder) or yolo.from_folder(folder, photos)
     by_folder = None if masks or boxes else class_folders.read(photos)
-    classes = _tables(folder, columns, only_named=bool(masks or boxes or by_folder)) or by_folder
+    classes = (
+        _tables(folder, photos, columns, only_named=bool(masks or boxes or by_folder)) or by_folder
+    )
     if found := [each for each in (boxes, masks, classes) if each]:
         unread = (
             files.files_in(folder, *tables.SUFFIXES) if classes is by_folder is not None else []
@@ -101,7 +104,7 @@ def _described(folder: Path) -> list[DataSet]:
     """The data sets of the YAML files in a folder."""
     paths = files.files_in(folder, *_CONFIGS)
     by_kind: dict[TargetKind | None, dict[Path, DataSet]] = defaultdict(dict)
-    for path in [path for path in paths if path.stem == "data"] or filter(_has_splits, paths):
+    for path in [path for path in paths if path.stem == "data"] or filter(_may_describe, paths):
         if data := _configured(path):
             by_kind[data.kind][path] = data
     for found in by_kind.values():
@@ -111,13 +114,15 @@ def _described(folder: Path) -> list[DataSet]:
     return [data for found in by_kind.values() for data in found.values()]
 
 
-def _has_splits(path: Path) -> bool:
+def _may_describe(path: Path) -> bool:
     """Any other YAML file is no concern of a data set's, even if it is damaged."""
-    starts = (line.partition(b":")[0] for line in files.content(path).splitlines())
-    return any(files.split_of(start.decode(errors="replace").strip("\ufeff")) for start in starts)
+    keys = {key.decode() for key in re.findall(rb"(\w+)['\"]?\s*:", files.content(path))}
+    return any(map(files.split_of, keys)) and bool(keys & {"names", "nc", "masks", "annotations"})
 
 
-def _tables(folder: Path, columns: Columns, *, only_named: bool) -> DataSet | None:
+def _tables(
+    folder: Path, photos: Mapping[Path, Path], columns: Columns, *, only_named: bool
+) -> DataSet | None:
     """Beside other labels, a table counts only if it, or the user, names a column of labels."""
     finder, asked = files.ImageFinder(folder), columns != Columns()
     found = []
@@ -134,9 +139,24 @@ def _tables(folder: Path, columns: Columns, *, only_named: bool) -> DataSet | No
     if len(found) > 1 and len(splits) < len(found):
         names = listed(each.file.name for each in found)
         raise ImageError(f"{folder} holds several tables ({names}); name the one to score")
+    if not found:
+        return None
     if len(found) > 1:
-        return _joined({split: tables.read(each, columns) for split, each in splits.items()})
-    return tables.read(found[0], columns) if found else None
+        data = _joined({split: tables.read(each, columns) for split, each in splits.items()})
+    else:
+        data = tables.read(found[0], columns)
+    named = {
+        path
+        for table in found
+        for name in table.columns[table.image_column]
+        for path in finder.matches(name)
+    }
+    unlisted = [
+        LeftOut(name.as_posix(), "not in the table")
+        for path, name in photos.items()
+        if path not in named
+    ]
+    return replace(data, left_out=(*data.left_out, *unlisted))
 
 
 def _splits(folder: Path, columns: Columns, photos: Mapping[Path, Path]) -> list[DataSet]:

@@ -66,6 +66,11 @@ def parse(file: Path, finder: files.ImageFinder) -> Table | None:
     first = _header_row(file, rows, place, finder)
     header = rows[first][1]
     body = [(line, cells) for line, cells in rows[first + 1 :] if cells != header]
+    while body and not _cell(body[0][1], place):
+        del body[0]
+    if files.is_image_name(_cell(body[0][1], place)):
+        while not _names_an_image(_cell(body[-1][1], place), finder):  # a total, or a footnote
+            del body[-1]
     for line, cells in body:
         if any(cells[len(header) :]):
             raise ImageError(
@@ -93,6 +98,10 @@ def _rows(file: Path, content: str, delimiter: str) -> Iterator[Row]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise ImageError(f"{file}:{line}: {error}; is a quote left open?") from error
+
+
+def _names_an_image(cell: str, finder: files.ImageFinder) -> bool:
+    return files.is_image_name(cell) or bool(finder.matches(cell))
 
 
 def _cell(cells: Sequence[str], index: int) -> str:
@@ -123,12 +132,16 @@ def _header_row(file: Path, rows: Sequence[Row], place: int, finder: files.Image
     """The last row above the first image that does not look like data itself."""
     first = next(i for i, (_, cells) in enumerate(rows) if finder.matches(_cell(cells, place)))
     below = {pair for _, cells in rows[first:] for pair in enumerate(cells) if pair[1]}
-    for index in reversed(range(first)):
-        cells = rows[index][1]
+
+    def could_be(cells: list[str]) -> bool:
         repeated = cells in (each for _, each in rows[first:])
         is_data = files.is_image_name(_cell(cells, place)) or not below.isdisjoint(enumerate(cells))
-        if len(cells) > place and (repeated or not is_data):
-            return index
+        return len(cells) > place and (repeated or not is_data)
+
+    if found := [index for index in reversed(range(first)) if could_be(rows[index][1])]:
+        # A row of units leaves the images' column blank, and a title all the others.
+        full = (i for i in found if rows[i][1][place] and sum(map(bool, rows[i][1])) > 1)
+        return next(full, found[0])
     raise ImageError(f"{file}:{rows[0][0]}: expected a header that names the columns")
 
 
@@ -137,6 +150,8 @@ def read(table: Table, columns: Columns) -> DataSet:
     by = columns.by and table.column(columns.by)
     splits = _split_column(table)
     source, labels = _labels(table, columns.label, {table.image_column, by, splits})
+    slices = [*map(files.class_name, table.columns[by])] if by else []
+    slices = [*map(_spelling(Counter(slices)), slices)]
     samples: dict[Path, Sample] = {}
     classes: dict[Path, set[frozenset[str]]] = defaultdict(set)
     left_out = []
@@ -155,7 +170,7 @@ def read(table: Table, columns: Columns) -> DataSet:
         elif (given := labels[row]) is None or own is None:
             left_out.append(LeftOut(name, "no label" if own else "in no split"))
         else:
-            attributes = ((by, files.class_name(table.columns[by][row])),) if by else ()
+            attributes = ((by, slices[row]),) if by else ()
             image = files.from_root(found[0], table.finder.root).as_posix()
             sample = Sample(image, found[0], split=own, attributes=attributes)
             if samples.setdefault(found[0], sample).split != own and own == "train":
@@ -206,7 +221,7 @@ def _labels(
 
 
 def _classes(cells: Counter[str]) -> dict[str, frozenset[str]]:
-    """The classes in each cell. `Cat` and `cat` are one, under the commoner spelling."""
+    """The classes in each cell."""
 
     def parts(cell: str, separator: str) -> list[str]:
         found = (part.strip("'\" ") for part in re.split(separator, cell.strip("[]")))
@@ -224,8 +239,14 @@ def _classes(cells: Counter[str]) -> dict[str, frozenset[str]]:
         split = spaced
     else:
         split = whole
-    spellings: dict[str, str] = {}
-    for cell, _ in cells.most_common():
-        for name in split[cell]:
-            spellings.setdefault(name.casefold(), name)
-    return {cell: frozenset(spellings[name.casefold()] for name in split[cell]) for cell in cells}
+    counts = Counter[str]()
+    for cell, count in cells.items():
+        counts.update(dict.fromkeys(split[cell], count))
+    spelt = _spelling(counts)
+    return {cell: frozenset(map(spelt, split[cell])) for cell in cells}
+
+
+def _spelling(counts: Counter[str]) -> Callable[[str], str]:
+    """`Cat` and `cat` are one, under the commoner spelling."""
+    commonest = {name.casefold(): name for name, _ in reversed(counts.most_common())}
+    return lambda name: commonest[name.casefold()]

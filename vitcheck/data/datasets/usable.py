@@ -10,11 +10,16 @@ from vitcheck.core.text import counted, listed
 from vitcheck.data import duplicates
 from vitcheck.data.datasets import describe
 from vitcheck.data.datasets.sample import LeftOut, Sample, TargetKind
+from vitcheck.data.datasets.selection import FEW
 from vitcheck.data.duplicates import Fingerprint
 from vitcheck.errors import ImageError
 
 _NAMED = 3
 _LEAKED = "also in train, or nearly"
+
+
+class NoScoreError(ImageError):
+    """Too few of the labels can be learnt."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ def usable(
     copies: Mapping[Sample, Sample] | None = None,
     fingerprints: Mapping[str, Fingerprint] | None = None,
 ) -> Usable:
-    """Raise `ImageError` if no score would be left.
+    """Raise `NoScoreError` if no score would be left.
 
     `copies` has, for each copy that is not among `samples`, its original. With `one_class`, the
     images of a rare class are left out. A model that has learnt already finds no class too rare.
@@ -80,23 +85,22 @@ def usable(
             f"Left out as too rare to learn: {counted(len(rare), 'class')} {cause} "
             f"({listed(names, 20)})."
         )
+    remarks = [*told.values()]
     if len(set(scored)) < len(scored):
         count = f"{len(scored):,} images as {counted(len(set(scored)), 'picture')}"
-        told[f"counted {count}, since the others are near-copies"] = (
-            f"Near-copies are held out together and count once, which takes {count}."
-        )
+        remarks.append(f"Near-copies are held out together and count once, which takes {count}.")
+        if len(set(scored)) < (1 - FEW) * len(scored):
+            told[f"counted {count}, since the others are near-copies"] = remarks[-1]
     fewest = 2 if one_class or kind == "masks" else 1
     if len(asked - rare) < fewest or len(set(scored)) < 2:
         lacks = (
             "two images" if len(set(scored)) < 2 <= len(asked - rare) else counted(fewest, "class")
         )
-        raise ImageError(
-            " ".join(
-                [f"no labelled score is left: it needs at least {lacks} to score.", *told.values()]
-            )
+        raise NoScoreError(
+            " ".join([f"no labelled score is left: it needs at least {lacks} to score.", *remarks])
         )
     caveat = f"the labelled scores {' and '.join(told)}" if told else ""
-    return Usable(tuple(kept), {s.id: groups[s.id] for s in kept}, rare, (*told.values(),), caveat)
+    return Usable(tuple(kept), {s.id: groups[s.id] for s in kept}, rare, tuple(remarks), caveat)
 
 
 def _of_copies(

@@ -21,7 +21,8 @@ def read(folder: Path) -> DataSet | None:
     apart = files.subfolder(folder, "Annotations", "annotation", "xmls", "xml", "labels")
     annotations = files.files_in(apart, ".xml", deep=True) if apart else []
     annotations = annotations or files.files_in(folder, ".xml")
-    if not any(b"<annotation" in files.content(path) for path in annotations[:10]):
+    named = bool(annotations) and annotations[0].parent.name.casefold() == "annotations"
+    if not (named or any(b"<annotation" in files.content(path) for path in annotations[:10])):
         return None
     photos = files.subfolder(folder, "JPEGImages", "images")
     finder = files.ImageFinder(photos or folder)

@@ -83,7 +83,10 @@ def _names(file: Path, config: Mapping[str, Any]) -> dict[int, str]:
         if given is None:
             return {number: str(number) for number in range(min(int(config["nc"]), 100_000))}
         pairs = enumerate(given) if isinstance(given, list) else given.items()
-        return {int(number): files.class_name(name) for number, name in pairs}
+        return {
+            int(number): files.class_name(number if name is None else name)
+            for number, name in pairs
+        }
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ImageError(f"{file}: `names` must list the classes, or number them") from error
 

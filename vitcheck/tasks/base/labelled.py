@@ -24,7 +24,8 @@ from vitcheck.data.duplicates import Fingerprint
 from vitcheck.errors import ImageError, ModelError, UsageError
 from vitcheck.metrics import task_scores
 from vitcheck.metrics.task_scores import TaskScore
-from vitcheck.results import ClassScore, Evidence, Example, Result, Score
+from vitcheck.results import ClassScore, Evidence, Example, Result, Score, Slice
+from vitcheck.scoring import paired, slices
 from vitcheck.scoring.cards import score_of
 from vitcheck.scoring.gain import gain
 from vitcheck.scoring.metric import Metric
@@ -106,6 +107,15 @@ def relative_metrics(title: str, key: str) -> tuple[Metric, ...]:
         ),
         Metric("chance", "The score of a model that guesses without seeing the image."),
     )
+
+
+def _loss(own: Score, teachers: Score) -> Score:
+    """The teacher's lead, with its interval on paired images."""
+    leads = [teachers.per_image[image] - value for image, value in own.per_image.items()]
+    # Half an image either way, or a few images that all agree would leave no doubt.
+    reach = (paired.reach(leads) if len(leads) > 1 else 1) + 0.5 / len(leads)
+    lead = teachers.value - own.value
+    return Score(value=lead, low=max(lead - reach, -1), high=min(lead + reach, 1))
 
 
 class LabelledTask(Task[L]):
@@ -229,6 +239,29 @@ class LabelledTask(Task[L]):
             measured.score, overall=found, per_image=np.array([*found.per_image.values()])
         )
 
+    def score_of_slice(self, measured: Measurement, rows: Sequence[int]) -> Score | None:
+        """On these of `queries`. A score that is no mean over images must be measured again."""
+        values = {self.queries[row].id: float(measured.score.per_image[row]) for row in rows}
+        return task_scores.mean(values, hits=self.one_class)
+
+    def _slices(self) -> Iterator[Slice]:
+        members = defaultdict(list)
+        for row, sample in enumerate(self.queries):
+            for attribute in sample.attributes:
+                members[attribute].append(row)
+        for (column, value), rows in sorted(members.items()):
+            found = (m and self.score_of_slice(m, rows) for m in (self.measurement, self.teachers))
+            own, theirs = (score and self._by_picture(score) for score in found)
+            if own:
+                yield Slice(
+                    column=column,
+                    value=value or "(empty)",
+                    images=len(rows),
+                    score=own,
+                    teacher=theirs,
+                    loss=theirs and _loss(own, theirs),
+                )
+
     def compute(self) -> None:
         metric, own = self.metrics[0].name, self.measure()
         pictures = self._of_pictures(own)
@@ -260,6 +293,9 @@ class LabelledTask(Task[L]):
         own, metric = self.measurement.score, self.metrics[0].name
         causes = [*verdict.causes, *self._scores(own), *self._classes(own), *self.remarks]
         update: dict[str, Any] = {"evidence": self._evidence(verdict, own)}
+        if sliced := tuple(self._slices()):
+            update["slices"] = sliced
+            causes += slices.sentences(sliced, self.score_name)
         if self.teachers and self.retention:
             if (change := verdict.metrics.get(f"{metric}_change")) is not None:
                 margin = self.teachers.score.overall.value - own.chance
@@ -328,6 +364,8 @@ class LabelledTask(Task[L]):
                 ClassScore(name=name, value=of(own, number), teacher=of(theirs, number))
                 for number, name in enumerate(self.names)
             ),
-            confusion=own.confusion.tolist() if len(self.names) <= MAX_CONFUSION else (),
+            confusion=own.confusion.tolist()
+            if own.confusion.any() and len(self.names) <= MAX_CONFUSION
+            else (),
             examples=tuple(self.examples(self.measurement, self.teachers) if drawn else ()),
         )
