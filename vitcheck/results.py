@@ -139,6 +139,37 @@ class Evidence(FrozenModel):
     flips: Flips | None = None
 
 
+class Score(FrozenModel):
+    """With its 95% interval over images."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    per_image: dict[str, float] = Field(default={}, exclude=True, repr=False)
+    """For paired tests, by image id. Their mean is the score, or near it."""
+
+    def metrics(self, name: str) -> dict[str, float]:
+        """As a result's metrics."""
+        ends = {f"{name}_low": self.low, f"{name}_high": self.high}
+        return {name: self.value} | {key: end for key, end in ends.items() if end is not None}
+
+    def __str__(self) -> str:
+        interval = "" if self.low is None else f" (95%: {self.low:.3f} to {self.high:.3f})"
+        return f"{self.value:.3f}{interval}"
+
+
+class Slice(FrozenModel):
+    """A labelled task's score on the images that have one value in a column."""
+
+    column: str
+    value: str
+    images: int
+    score: Score
+    teacher: Score | None = None
+    loss: Score | None = None
+    """The teacher's score less the model's."""
+
+
 class Result(FrozenModel):
     """The verdict of one check on one model, for one image or (`image` None) for all."""
 
@@ -163,6 +194,7 @@ class Result(FrozenModel):
     """The same in plain words."""
     predictions: tuple[Prediction, ...] | None = None
     evidence: Evidence | None = None
+    slices: tuple[Slice, ...] = ()
     change: RecordOutcome | None = None
     """What `record` did with this result's golden."""
     caveat: str | None = None
@@ -257,25 +289,6 @@ class Panel(FrozenModel):
     """int8 `(rows * columns, k)`: the centred patches on their k leading principal axes."""
     scales: tuple[float, ...] = ()
     """k factors that turn each column of `components` back into feature units."""
-
-
-class Score(FrozenModel):
-    """With its 95% interval over images."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-    per_image: dict[str, float] = Field(default={}, exclude=True, repr=False)
-    """For paired tests, by image id. Their mean is the score, or near it."""
-
-    def metrics(self, name: str) -> dict[str, float]:
-        """As a result's metrics."""
-        ends = {f"{name}_low": self.low, f"{name}_high": self.high}
-        return {name: self.value} | {key: end for key, end in ends.items() if end is not None}
-
-    def __str__(self) -> str:
-        interval = "" if self.low is None else f" (95%: {self.low:.3f} to {self.high:.3f})"
-        return f"{self.value:.3f}{interval}"
 
 
 class Card(FrozenModel):

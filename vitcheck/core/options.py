@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
@@ -77,6 +77,18 @@ class ImageEntry(Options):
     """The label, or any of several, that a classifier must have in its top k."""
     mask: Text | None = None
     """An image of the same shape that is black on the background and not on the object."""
+    scored: bool = False
+    """`path` is a data set: take the images that a labelled check with the options below scores."""
+    label: Text | None = None
+    by: Text | None = None
+    max_images: Annotated[int, Field(ge=2)] | None = None
+    skip_unreadable: bool = False
+
+    @model_validator(mode="after")
+    def _of_a_data_set(self) -> Self:
+        if (self.label or self.by or self.max_images or self.skip_unreadable) and not self.scored:
+            raise ValueError("label, by, max_images and skip_unreadable need `scored: true`")
+        return self
 
 
 def _entries(value: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from vitcheck.core.names import file_name, normal
 from vitcheck.core.registry import SOURCES
 from vitcheck.core.spec import ModelSpec, StrPath, Suite
-from vitcheck.data import labels
+from vitcheck.data import datasets, labels
 from vitcheck.data.probes import resolve
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.suite import references
@@ -57,6 +57,7 @@ def named_model(text: str) -> ModelSpec:
     return replace(suite.models["model"], name=text)
 
 
+@datasets.reading_once()
 def _build(
     document: SuiteDocument, base: Path, path: Path | None, weights: Mapping[str, Path]
 ) -> Suite:

@@ -61,6 +61,7 @@ class GivenModel:
     teacher: Entry | None = None
     start: Entry | None = None
     size: list[int] | None = None
+    trained_on: Sequence[Path] = ()
     notes: list[str] = field(default_factory=list)
     start_note: str | None = None
     """Why its starting weights have no row, unless the user names them."""
@@ -150,6 +151,7 @@ def _own_architecture(text: str, path: Path, *, in_run: bool) -> Entry:
 def _add_run(given: GivenModel, run: LightlyRun, text: str) -> None:
     given.teacher = _recorded(run.teacher) if run.teacher else None
     given.size = list(run.image_size) if run.image_size else None
+    given.trained_on = run.data
     if run.start is None:
         given.start_note = (
             f"{text} did not record its starting weights, so it was not compared with them. Name "

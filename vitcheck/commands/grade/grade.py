@@ -13,18 +13,23 @@ from vitcheck.commands.grade import arguments, labels, saved_suite
 from vitcheck.commands.grade.arguments import Entry, GivenModel
 from vitcheck.commands.scorer import Conditions
 from vitcheck.core.spec import StrPath
+from vitcheck.data import SAMPLE_SIZE, datasets
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.results import Report
 from vitcheck.suite import make_suite
 
 
+@datasets.reading_once()
 def grade(
     models: StrPath | Sequence[StrPath],
     *,
     images: StrPath | None = None,
     teacher: str | None = None,
     train: StrPath | None = None,
+    label: str | None = None,
+    by: str | None = None,
+    max_images: int = SAMPLE_SIZE,
     baselines: Sequence[str] = (),
     start: str | None = None,
     ignore_index: int | None = None,
@@ -39,11 +44,8 @@ def grade(
     built-in ones.
     """
     texts = [models] if isinstance(models, str | os.PathLike) else models
-    if images is None and (train or ignore_index is not None):
-        raise UsageError("--train and --ignore-index need --images")
-    photos, labelled = (
-        labels.image_keys(images, train, ignore_index) if images else ([*SAMPLES], {})
-    )
+    data = labels.request(images, train, label, by, max_images, ignore_index)
+    photos, labelled = labels.image_keys(data) if data else ([*SAMPLES], {})
     given = {
         name: model for text in texts for name, model in arguments.read_models(str(text)).items()
     }
@@ -89,20 +91,18 @@ def grade(
     keys: dict[str, Any] = {"name": "grade", "images": photos} | ({"size": size} if size else {})
     if save_suite:
         saved_suite.verify(Path(save_suite))
-
-    def score(labelled: dict[str, Any]) -> Report:
-        # A verdict on the user's images must not rest on others.
-        taught = {"model": "teacher"} | ({"top_up": False} if images else {})
-        keys["checks"] = {"health": {}, "teacher": taught} | labelled
-        suite = make_suite(keys | {"models": entries})
-        students = [replace(suite.models[name], checkpoint_of=of) for name, of in series.items()]
-        others = [suite.models[name] for name in compared]
-        return scorer.score("grade", suite, students, others, earlier=earlier, **conditions)
-
+    # A verdict on the user's images must not rest on others.
+    taught = {"model": "teacher"} | ({"top_up": False} if images else {})
+    keys["checks"] = {"health": {}, "teacher": taught} | labelled
     try:
-        report = labels.if_usable(score, labelled)
+        suite = make_suite(keys | {"models": entries})
     except SuiteError as error:  # the user wrote no suite, so its keys would only confuse
         raise UsageError("\n".join(dict.fromkeys(error.problems))) from error
+    students = [replace(suite.models[name], checkpoint_of=of) for name, of in series.items()]
+    others = [suite.models[name] for name in compared]
+    report = scorer.score("grade", suite, students, others, earlier=earlier, **conditions)
+    trained_on = [path for model in given.values() for path in model.trained_on]
+    report = labels.with_findings(report, data, trained_on)
     if save_suite:
         for info in report.models:
             if info.name in saved and any(note.reason == "own_size" for note in info.note_details):

@@ -39,8 +39,9 @@ def save(data: dict[str, Any], path: Path) -> None:
     students = [name for name, entry in data["models"].items() if not entry.get("reference")]
     if len(students) == 1:  # so that `--checkpoint student=PATH` can name the next one
         data["models"]["student"] = data["models"].pop(students[0])
-    for keys in (data, *data["checks"].values(), *data["models"].values()):
-        for key in keys.keys() & {"images", "folder", "train", "checkpoint"}:
+    images = data["images"] if isinstance(data["images"], dict) else data
+    for keys in (images, *data["checks"].values(), *data["models"].values()):
+        for key in keys.keys() & {"images", "path", "folder", "train", "checkpoint"}:
             given = keys[key]
             if isinstance(given, str) and not given.startswith("sample:"):
                 keys[key] = relative_path(folder, given)
