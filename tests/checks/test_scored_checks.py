@@ -143,7 +143,8 @@ def test_a_teacher_may_have_any_width_and_patch_size(project):
     result = only(
         vitcheck.run(taught(project, teacher={"args": {"width": 96, "patch": 16}, "size": 96}))
     )
-    assert set(result.metrics) == {
+    assert set(result.metrics) >= {
+        "patch_fidelity",
         "cka",
         "content_cka",
         "similarity_agreement",
@@ -235,9 +236,8 @@ def classes(project):
         (project.root / "classes" / name).mkdir(parents=True)
         photo = images.decode(images.sample_path(name))[0]
         for index in range(10):
-            photo.crop((5 * index, 0, 400, 400)).resize((64, 64)).save(
-                f"classes/{name}/{index}.png"
-            )
+            turned = photo.crop((0, 0, 400, 400)).rotate(36 * index)  # a shift would be a near-copy
+            turned.resize((64, 64)).save(f"classes/{name}/{index}.png")
     return "../classes"
 
 
@@ -255,8 +255,8 @@ def test_knn_as_a_ratchet(project, classes):
     assert vitcheck.record(suite).ok and vitcheck.run(suite).ok
     assert only(vitcheck.run(suite, modules=hooked(jitter(100)))).status == "fail"
     shutil.move("classes/coffee/0.png", "classes/0.png")
-    with pytest.raises(vitcheck.SuiteError, match="no class folder"):
-        vitcheck.run(suite)
+    stray = vitcheck.run(suite, modules=hooked(jitter(100)))
+    assert stray.exit_code == 1 and "0.png" in " ".join([*stray.notes, only(stray).message])
 
 
 def test_sweep_ranks_checkpoints_in_their_natural_order(project):

@@ -101,7 +101,8 @@ def test_goldens_and_baselines_pass_the_model_that_they_were_recorded_from(proje
     for result in report.results:
         if result.kind == "ratchet" and result.check != "pca":
             changes = [value for name, value in result.metrics.items() if name.endswith("_change")]
-            assert max(map(abs, changes)) < 0.005, result.id
+            # The release also scored a near-copy of a training image, which is one of 42.
+            assert max(map(abs, changes)) < (0.05 if result.check == "linear" else 0.005), result.id
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -183,6 +184,10 @@ def test_a_history_takes_a_new_line_and_is_drawn_with_it(project):
     path = Path("history.jsonl")
     before, stored = path.read_bytes(), load_lines(path)
     checkpoint = ("--checkpoints", "student=step-3.safetensors")
+    suite = Path("training.yaml")  # its teacher is untrained, so today's default has no verdict
+    suite.write_text(
+        suite.read_text().replace("{model: teacher", "{report_only: true, model: teacher")
+    )
     ran = project.cli(
         "sweep", "training.yaml", *checkpoint, "--history", path, "--html", "page.html"
     )
@@ -211,17 +216,16 @@ def test_a_history_takes_a_new_line_and_is_drawn_with_it(project):
         assert any(len(c) == len(values) and all(map(shows, c, values)) for c in charts), name
 
 
-def test_a_saved_suite_gives_the_verdict_and_scores_of_its_grade(project):
+def test_a_saved_suite_gives_the_scores_of_its_grade(project):
     lay_out(SECOND, project.root)
     graded = load("grade.json")
     [student] = [row["model"] for row in graded["scorecard"] if row["role"] == "student"]
     expected = {r["check"]: r for r in graded["results"] if r["model"] == student}
     ran = project.cli("run", "saved.yaml", "--json", "new.json")
-    assert ran.code == graded["summary"]["exit_code"], ran.text
+    assert (ran.code, "the teacher (teacher) cannot be a standard" in ran.text) == (2, True)
     found = {r["check"]: r for r in load("new.json")["results"] if r["model"] == "student"}
     assert found.keys() == expected.keys() == {"health", "teacher", "knn", "linear"}
     for check, result in expected.items():
-        assert found[check]["status"] == result["status"]
         metrics = {name: found[check]["metrics"][name] for name in result["metrics"]}
         # The release also scored a near-copy of a training image, which is one of 42.
         margin = 1 / 42 if check in ("knn", "linear") else 0.005

@@ -85,6 +85,28 @@ def test_the_first_score_that_tells_trained_from_untrained_decides(fidelity, lab
     assert judged(fidelity, **labelled) == expected
 
 
+def test_where_pixels_are_strong_a_high_fidelity_passes_and_a_low_one_is_no_verdict():
+    main = ("teacher", "image_fidelity")
+    assert judged(0.6, pixel_share=0.6) == (main, "pass")
+    assert judged(0.2, pixel_share=0.6) == (main, "too_few_images")
+    beside = verdict.References(untrained=model(0, 0.3, 2))
+    (wreck,) = verdict.judge(model(0, 0.3, 3, pixel_share=0.6), beside, ()).values()
+    assert (wreck.status, wreck.reason) == ("fail", "no_better_than_untrained")
+
+
+@pytest.mark.parametrize(("share", "status"), [(0.3, "fail"), (0.7, "pass")])
+def test_a_head_is_held_to_the_teachers_linear_probe(share, status):
+    def with_head(share, **scores):
+        return model(0.5, 0.5, 0, **scores) | {
+            "accuracy": result("accuracy", {"accuracy": hits(share)})
+        }
+
+    beside = verdict.References(model(1, 1, 1, linear=0.8), with_head(0.1))
+    head = verdict.judge(with_head(share), beside, ())["accuracy"]
+    assert (head.status, head.main_score) == (status, "accuracy")
+    assert head.metrics["gain"] == pytest.approx((share - 0.1) / 0.7)
+
+
 def test_a_stated_floor_replaces_the_default_but_never_lets_an_untrained_student_pass():
     stated = [("knn", "min_gain")]
     assert judged(0.9, knn=(0.65, 0.98, 0.55), stated=stated) == (KNN, "pass")

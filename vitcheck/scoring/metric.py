@@ -34,6 +34,8 @@ class Metric:
     """False: it compares only the checkpoints of one architecture."""
     priority: int = 35
     """Of the scores that rank, the lowest decides. Those on labels lie below 30."""
+    standard: str = ""
+    """Where the teacher has no such score, the key of one that its gain is measured against."""
     ranks: bool = False
     """Filled in from the check's `ranks_by`."""
     check: str = ""

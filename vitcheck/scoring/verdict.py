@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from vitcheck.results import Result, Score
 from vitcheck.scoring import gain, paired
 from vitcheck.scoring.cards import score_of
-from vitcheck.scoring.metric import Metric, of_check
+from vitcheck.scoring.metric import Metric, of_check, of_score
 
 Results = Mapping[str, Result]
 """One model's results over all its images, by check."""
@@ -19,11 +20,13 @@ MIN_SEPARATION = 1.5
 MIN_GAIN = 0.45
 """The default floor of a labelled score."""
 MIN_IMAGE_FIDELITY = 0.33
-MIN_BUILT_IN_FIDELITY = 0.65
+MIN_BUILT_IN_FIDELITY = 0.7
 MIN_CONTENT_CKA = 0.55
 """A student that reaches it passes. Below it, sound and poor students lie side by side."""
 MAX_PIXEL_SHARE = 0.4
-"""Where raw pixels get this far towards the teacher, image fidelity cannot tell."""
+"""Where raw pixels get this far towards the teacher, as on video, sound students score low too."""
+MIN_LABELLED = 16
+"""Images that a labelled score needs, where no teacher's lead shows that it can tell."""
 MIN_IMAGES = 40
 """Distinct images that a verdict without labels needs."""
 
@@ -56,13 +59,14 @@ def judge(
             results["teacher"] = taught.overruled("error", "too_few_images", _wanted(own))
         return results
     result = own[main.check].model_copy(update={"main_score": main.name})
-    result = _against_untrained(result, main, beside, stated)
-    if start := beside.start.get(main.check):
+    result = _against_untrained(_with_gain(result, main, beside), main, beside, stated)
+    # No student can be as like the teacher as a start that is the teacher.
+    if (start := beside.start.get(main.check)) and not (main.relative and _is_teacher(start)):
         result = against_start(result, start, main)
     if (start := beside.start.get("teacher")) and _same_features(taught, start):
         why = "it has learnt nothing: its features are those of its starting weights"
         result = result.overruled("fail", "same_as_start", why)
-    elif result.ok and (taught.metrics["cka"] or 0) > 0.99999:
+    elif result.ok and _is_teacher(taught):
         result = result.with_caveat(f"{result.model} has the teacher's own weights")
     return results | {main.check: result}
 
@@ -74,9 +78,16 @@ def _unsound(health: Result | None) -> str | None:
     return f"the teacher ({health.model}) cannot be a standard. {causes}"
 
 
+def _is_teacher(taught: Result) -> bool:
+    return (taught.metrics.get("cka") or 0) > 0.99999
+
+
 def _same_features(own: Result, other: Result) -> bool:
-    mine, theirs = (each.per_image.get("content_cka", {}) for each in (own, other))
-    return mine.keys() == theirs.keys() and all(abs(mine[i] - theirs[i]) < 1e-5 for i in mine)
+    """Whatever the files' layouts: no training leaves every score as it was."""
+    return own.per_image.keys() == other.per_image.keys() and all(
+        math.isclose(own.metrics.get(name) or 0, other.metrics.get(name) or 0, abs_tol=1e-6)
+        for name in (*own.per_image, "cka")
+    )
 
 
 def main_score(own: Results, beside: References) -> Metric | None:
@@ -103,13 +114,12 @@ def _can_tell(metric: Metric, own: Results, beside: References) -> bool:
             or (found["distinct_images"] or 0) < MIN_IMAGES
         ):
             return False
-        if metric.name == "image_fidelity" and (found["pixel_share"] or 0) > MAX_PIXEL_SHARE:
-            return False
         return zero is None or (zero.high or 0) < 1
     if zero is None or not metric.labelled:
         return False
-    best = _score(beside.teacher, metric)
-    return best is None or gain.separation(best, zero) >= MIN_SEPARATION
+    if (best := _score(beside.teacher, metric)) is None:
+        return len(zero.per_image) >= MIN_LABELLED
+    return gain.separation(best, zero) >= MIN_SEPARATION
 
 
 def _score(results: Results, metric: Metric) -> Score | None:
@@ -146,40 +156,67 @@ def _floor(result: Result, main: Metric) -> tuple[str, float]:
     return _judged(result, main), MIN_BUILT_IN_FIDELITY if built_in else MIN_IMAGE_FIDELITY
 
 
+def _beats_untrained(result: Result, name: str, zero: Score | None, sign: int = 1) -> bool:
+    """With no untrained network, as for two exports, a fidelity must beat raw pixels."""
+    values = result.per_image[name]
+    lead = paired.by_image(values, zero.per_image if zero else dict.fromkeys(values, 0), sign)
+    return lead is not None and lead.mean > lead.reach
+
+
+def _with_gain(result: Result, main: Metric, beside: References) -> Result:
+    """For a score that the teacher lacks, such as a head's accuracy: another stands in for it."""
+    own, zero = score_of([result], main.name), _score(beside.untrained, main)
+    best = _score(beside.teacher, of_score(main.standard)) if main.standard else None
+    if own and best and zero and (found := gain.gain(own, best, zero)):
+        return result.model_copy(update={"metrics": result.metrics | found.metrics("gain")})
+    return result
+
+
+def _cannot_condemn(result: Result, main: Metric, beside: References) -> bool:
+    """Whether sound students score low on these images too, and this one has learnt something."""
+    if main.labelled:
+        return False
+    pixels_lead = (result.metrics["pixel_share"] or 0) > MAX_PIXEL_SHARE
+    zero = _score(beside.untrained, of_check("teacher")["content_cka"])
+    learnt = _beats_untrained(result, "content_cka", zero)
+    built_in = main.name == "image_fidelity" and "built_in_images" in result.metrics
+    return pixels_lead and learnt and not built_in
+
+
 def _against_untrained(
     result: Result, main: Metric, beside: References, stated: Collection[tuple[str, str]]
 ) -> Result:
     name, zero = _judged(result, main), _score(beside.untrained, main)
-    values, value = result.per_image[name], result.metrics[name] or 0
-    lead = paired.by_image(values, zero.per_image if zero else dict.fromkeys(values, 0), main.sign)
-    clearly_better = lead is not None and lead.mean > lead.reach
+    value, clearly_better = (
+        result.metrics[name] or 0,
+        _beats_untrained(result, name, zero, main.sign),
+    )
     limited, floor = _floor(result, main)
     reached = result.metrics.get(limited)
+    if reached is None or (main.check, f"min_{'gain' if main.labelled else main.name}") in stated:
+        if clearly_better:
+            return result
+    else:
+        thresholds = result.thresholds | {f"min_{limited}": floor}
+        result = result.model_copy(update={"thresholds": thresholds})
     both = f"{main.title} {value:.2f}, untrained {zero.value if zero else 0:.2f}"
-    if not clearly_better and reached is not None and reached >= floor:
-        why = f"these images are too few to show that it beats an untrained network ({both})"
+    over_floor = reached is not None and reached >= floor
+    if over_floor and clearly_better:
+        return result
+    if over_floor or _cannot_condemn(result, main, beside):
+        why = f"these images cannot show whether it is sound ({both}); give more of them"
+        why += "" if main.labelled else ", more varied ones, or labels"
         return result.overruled("error", "too_few_images", why) if result.ok else result
     if not clearly_better:
         why = f"it is not clearly better than an untrained network ({both})"
         advice = "Check that the right weights were loaded, and that training did not diverge."
         return result.overruled("fail", "no_better_than_untrained", why, f"{advice} {_NEXT}")
-    if reached is None or (main.check, f"min_{'gain' if main.labelled else main.name}") in stated:
-        return result
-    result = result.model_copy(update={"thresholds": result.thresholds | {f"min_{limited}": floor}})
-    if reached >= floor:
-        return result
     if main.labelled:
         why = (
             f"it has learnt too little: its {main.title} of {value:.2f} is {reached:.0%} of the "
             f"way from an untrained network to the teacher, and {floor:.0%} is needed"
         )
         advice = "Train for longer or on more images, or start from published weights."
-    elif main.name == "content_cka":
-        why = (
-            f"these images are too alike for fidelity, and its {main.title} of {value:.2f} is "
-            f"under the {floor:g} that would vouch for it; give labels, or more varied images"
-        )
-        return result.overruled("error", "too_few_images", why) if result.ok else result
     else:
         why = f"it does not follow its teacher: its {main.title} is {value:.2f}, under {floor:g}"
         advice = "That says nothing of its accuracy, which labelled images would show."

@@ -112,11 +112,9 @@ class TeacherTask(Task[TeacherOptions]):
     def choose(
         cls, options: TeacherOptions, given: tuple[Probe, ...], base: Path
     ) -> tuple[Probe, ...]:
-        return (
-            (*given, *built_in.probes())
-            if options.top_up and 0 < len(given) < MIN_IMAGES
-            else given
-        )
+        distinct = len(given) - len(duplicates.identical_files(given[: 10 * MIN_IMAGES]))
+        too_few = options.top_up and 0 < distinct < MIN_IMAGES
+        return (*given, *built_in.probes()) if too_few else given
 
     @classmethod
     def kind_of(cls, options: TeacherOptions) -> Kind:

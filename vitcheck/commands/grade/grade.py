@@ -73,8 +73,6 @@ def grade(
             else:
                 starts.append((first, names))
     for first, names in starts:
-        if not labelled and first | {"reference": True} == entries["teacher"]:
-            continue  # no student can be as like the teacher as the teacher is
         title = f"starting weights of {names[0]}" if len(starts) > 1 else "starting weights"
         # Published weights that a run started from may be out of reach here.
         name = add(title, first | {"reference": True} | ({} if start else {"optional": True}))
