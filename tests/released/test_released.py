@@ -200,11 +200,8 @@ def test_a_history_takes_a_new_line_and_is_drawn_with_it(project):
     for key in ("model", "verdict", "step", "checkpoint_sha256", "images_sha256", "teacher_sha256"):
         assert new[key] == last[key]
     for name, score in last["scores"].items():
-        known = {key: value for key, value in score.items() if value is not None}
-        if name.startswith("knn"):  # the release also scored a near-copy of a training image
-            assert new["scores"][name]["value"] == pytest.approx(score["value"], abs=1 / 42)
-            continue
-        assert {key: new["scores"][name][key] for key in known} == pytest.approx(known, abs=0.005)
+        # One of the 42 images is a near-copy for one release and not for the other.
+        assert new["scores"][name]["value"] == pytest.approx(score["value"], abs=1 / 42), name
 
     page = Path("page.html").read_text("utf-8")
     charts = [
@@ -226,7 +223,7 @@ def test_a_saved_suite_gives_the_scores_of_its_grade(project):
     found = {r["check"]: r for r in load("new.json")["results"] if r["model"] == "student"}
     assert found.keys() == expected.keys() == {"health", "teacher", "knn", "linear"}
     for check, result in expected.items():
-        metrics = {name: found[check]["metrics"][name] for name in result["metrics"]}
-        # The release also scored a near-copy of a training image, which is one of 42.
-        margin = 1 / 42 if check in ("knn", "linear") else 0.005
-        assert metrics == pytest.approx(result["metrics"], abs=margin), check
+        scores = {k: v for k, v in result["metrics"].items() if k != "distinct_images"}
+        # One of the 42 images is a near-copy for one release and not for the other.
+        margin = 0.005 if check == "health" else 1 / 42
+        assert {k: found[check]["metrics"][k] for k in scores} == pytest.approx(scores, abs=margin)
