@@ -147,6 +147,8 @@ class Score(FrozenModel):
     high: float | None = None
     per_image: dict[str, float] = Field(default={}, exclude=True, repr=False)
     """For paired tests, by image id. Their mean is the score, or near it."""
+    noise: float = Field(default=0, exclude=True, repr=False)
+    """A standard error that more images would not lower, such as that of a fine-tune's seeds."""
 
     def metrics(self, name: str) -> dict[str, float]:
         """As a result's metrics."""

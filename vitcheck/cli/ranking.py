@@ -90,6 +90,20 @@ def grade(
             "fails. By default those that the training run recorded.",
         ),
     ] = None,
+    finetune: Annotated[
+        bool,
+        Option(
+            "--finetune",
+            help="With boxes: also fine-tune a copy of each backbone briefly, and judge by that.",
+        ),
+    ] = False,
+    finetune_steps: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="The steps of 8 images in each fine-tune; by default 120. Implies --finetune.",
+        ),
+    ] = None,
     ignore_index: IgnoreIndex = None,
     size: flags.Size = None,
     save_suite: Annotated[
@@ -117,6 +131,8 @@ def grade(
         max_images=max_images,
         baselines=baseline or (),
         start=start,
+        finetune=finetune,
+        finetune_steps=finetune_steps,
         ignore_index=ignore_index,
         size=size,
         save_suite=save_suite,

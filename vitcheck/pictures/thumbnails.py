@@ -33,23 +33,25 @@ def segmented(
     scale = MASK_SIDE / max(right - left, bottom - top)
     size = max(1, round((right - left) * scale)), max(1, round((bottom - top) * scale))
     small = np.asarray(whole.resize(size, box=(left, top, right, bottom)))
-    colours = np.array([*map(_colour, range(len(names)), names), (0, 0, 0)], np.uint8)
+    colours = np.array([*map(colour, range(len(names)), names), (0, 0, 0)], np.uint8)
     row = [Thumbnail(caption="image", content=images.encode(small, "JPEG"))]
     for caption, labels in maps.items():
         drawn = Image.fromarray(colours[labels]).resize(size, Image.Resampling.NEAREST)
         row.append(Thumbnail(caption=caption, content=images.encode(np.asarray(drawn), "PNG")))
     shown, areas = np.unique(np.concatenate([m.ravel() for m in maps.values()]), return_counts=True)
     legend = (
-        Thumbnail(
-            caption="none" if number == UNLABELLED else names[number],
-            content=images.encode(np.tile(colours[number], (12, 56, 1)), "PNG"),
-        )
+        swatch("none" if number == UNLABELLED else names[number], colours[number])
         for number in sorted(shown[np.argsort(-areas)[:_MOST_IN_LEGEND]])
     )
     return {"": tuple(row), "classes": tuple(legend)}
 
 
-def _colour(number: int, name: str) -> tuple[int, ...]:
+def swatch(caption: str, shade: Sequence[int]) -> Thumbnail:
+    patch = np.full((12, 56, 3), shade, np.uint8)
+    return Thumbnail(caption=caption, content=images.encode(patch, "PNG"))
+
+
+def colour(number: int, name: str = "") -> tuple[int, ...]:
     """A colour-coded class keeps its colour. The others' hues lie a golden angle apart."""
     if name.startswith("#"):
         return ImageColor.getrgb(name)

@@ -264,10 +264,19 @@ class Runner(ExitStack):
             progress(0, 0)
             model = self._open(spec, goldens, held)
             self.models[key] = model.info(suite.name)
+            teaches = any(spec.name in other.teachers for other in suite.models.values())
+            started = any(spec.name == other.started_from for other in suite.models.values())
             context = CheckContext(
-                suite.name, model, goldens, mode, found.recording, settings.pictures
+                suite.name,
+                model,
+                goldens,
+                mode,
+                found.recording,
+                settings.pictures,
+                is_teacher=teaches and spec.reference and not started,
+                progress=settings.progress or (lambda *_: None),
             )
-            if any(spec.name in other.teachers for other in suite.models.values()):
+            if teaches:
                 self.inputs.teachers.setdefault(key, TeacherFeatures(model))
             loop = EvaluationLoop(context, collectors, teachers, self.references, self.inputs)
             loop.run(for_students, settings.batch_size, progress)

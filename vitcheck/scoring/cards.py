@@ -25,7 +25,8 @@ def score_of(results: Sequence[Result], name: str) -> Score | None:
     if low is None and len(per_image) > 1 and all(map(math.isfinite, per_image.values())):
         reach = paired.reach(per_image.values())
         low, high = value - reach, value + reach
-    return Score(value=value, low=low, high=high, per_image=per_image)
+    noise = first.metrics.get(f"{name}_noise") or 0
+    return Score(value=value, low=low, high=high, per_image=per_image, noise=noise)
 
 
 def card(

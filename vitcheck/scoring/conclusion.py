@@ -30,6 +30,8 @@ def sentences(scorecard: Sequence[Card], start_of: Mapping[str, str | None]) -> 
         for other in scorecard:
             if other.role == "baseline":
                 yield from _against(card, other, own_start=other.model == start_of[card.model])
+    if (main := ranking.main_score(students)) and main.scope:
+        yield main.scope
 
 
 def _order(ordered: Sequence[Card], teacher: Card | None) -> str:
@@ -59,7 +61,7 @@ def _verdict(card: Card, teacher: Card | None) -> str:
     if main := ranking.main_score([card]):
         facts.append(f"scores {card.scores[main.key].value:.2f} in {main.title}")
         gain = of_check(main.check).get("gain")
-        if gain and gain.key in card.scores:
+        if gain and main.has_gain and gain.key in card.scores:
             way = f"{card.scores[gain.key].value:.0%} of the way from an untrained network"
             facts[0] += f" ({way} to the teacher)"
     if teacher and teacher.parameters and card.parameters:

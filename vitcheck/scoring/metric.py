@@ -36,6 +36,10 @@ class Metric:
     """Of the scores that rank, the lowest decides. Those on labels lie below 30."""
     standard: str = ""
     """Where the teacher has no such score, the key of one that its gain is measured against."""
+    has_gain: bool = True
+    """False: the check's `gain` is another score's, and sets this one no floor."""
+    scope: str = ""
+    """What it does and does not show. A scorecard says that where it is the main score."""
     ranks: bool = False
     """Filled in from the check's `ranks_by`."""
     check: str = ""

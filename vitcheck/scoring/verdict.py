@@ -158,8 +158,9 @@ def _floor(result: Result, main: Metric) -> tuple[str, float]:
 
 def _beats_untrained(result: Result, name: str, zero: Score | None, sign: int = 1) -> bool:
     """With no untrained network, as for two exports, a fidelity must beat raw pixels."""
-    values = result.per_image[name]
-    lead = paired.by_image(values, zero.per_image if zero else dict.fromkeys(values, 0), sign)
+    own = score_of([result], name)
+    nothing = Score(value=0, per_image=dict.fromkeys(result.per_image[name], 0))
+    lead = own and paired.between(own, zero or nothing, sign)
     return lead is not None and lead.mean > lead.reach
 
 
@@ -174,8 +175,9 @@ def _with_gain(result: Result, main: Metric, beside: References) -> Result:
 
 def _cannot_condemn(result: Result, main: Metric, beside: References) -> bool:
     """Whether sound students score low on these images too, and this one has learnt something."""
-    if main.labelled:
-        return False
+    if main.labelled:  # in a fine-tune that is too short, no network learns anything
+        zero = _score(beside.untrained, main)
+        return not main.has_gain and zero is not None and not zero.low
     pixels_lead = (result.metrics["pixel_share"] or 0) > MAX_PIXEL_SHARE
     zero = _score(beside.untrained, of_check("teacher")["content_cka"])
     learnt = _beats_untrained(result, "content_cka", zero)
@@ -193,7 +195,8 @@ def _against_untrained(
     )
     limited, floor = _floor(result, main)
     reached = result.metrics.get(limited)
-    if reached is None or (main.check, f"min_{'gain' if main.labelled else main.name}") in stated:
+    replaced = (main.check, f"min_{'gain' if main.labelled else main.name}") in stated
+    if reached is None or replaced or not main.has_gain:
         if clearly_better:
             return result
     else:
@@ -206,6 +209,7 @@ def _against_untrained(
     if over_floor or _cannot_condemn(result, main, beside):
         why = f"these images cannot show whether it is sound ({both}); give more of them"
         why += "" if main.labelled else ", more varied ones, or labels"
+        why += "" if main.has_gain else ", or fine-tune for more steps"
         return result.overruled("error", "too_few_images", why) if result.ok else result
     if not clearly_better:
         why = f"it is not clearly better than an untrained network ({both})"
@@ -231,10 +235,10 @@ def against_start(verdict: Result, start: Result, main: Metric | None = None) ->
         why = f"its starting weights could not be scored: {start.finding}"
         return verdict.overruled("error", "teacher_error", why) if verdict.ok else verdict
     ranking = (each for each in of_check(verdict.check).values() if each.ranks)
-    main = main or min(ranking, key=lambda each: each.priority)
+    main = main or min(ranking, key=lambda m: (m.name not in verdict.per_image, m.priority))
     name, theirs = _judged(verdict, main), _judged(start, main)
-    now, then = verdict.per_image.get(name, {}), start.per_image.get(theirs, {})
-    if (change := paired.by_image(now, then, main.sign)) is None:
+    now, then = score_of([verdict], name), score_of([start], theirs)
+    if (change := now and then and paired.between(now, then, main.sign)) is None:
         return verdict.with_caveat(f"{verdict.model} was not compared with its starting weights")
     if -change.mean - change.reach <= main.margin:
         return verdict

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
@@ -100,6 +100,10 @@ class CheckContext:
     """Passing results should carry their maps too."""
     memo: dict[Any, Any] = field(default_factory=dict)
     """For work that several checks of this model would repeat."""
+    is_teacher: bool = False
+    """The model is there only to teach, so a check may spare it what only students need."""
+    progress: Callable[[str, int, int], None] = lambda *_: None
+    """Shows a bar for long work of a check's own: its label, the steps done, and their total."""
 
     def origin(self, outputs: Outputs, canary: str | None = None) -> RecordingConditions:
         model = self.model

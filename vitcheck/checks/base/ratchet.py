@@ -346,7 +346,11 @@ class RatchetCheck(Check[R]):
     def _compare(
         self, pairs: Mapping[str, PairedScores], gated: list[str], means: dict[str, float]
     ) -> Result:
-        changes = {name: paired.difference(p.now, p.before, p.sign) for name, p in pairs.items()}
+        # A stored score is taken to be as noisy as this run's.
+        noise = {name: 2**0.5 * means.get(f"{name}_noise", 0) for name in pairs}
+        changes = {
+            n: paired.difference(p.now, p.before, p.sign, noise[n]) for n, p in pairs.items()
+        }
         gates, margin = {name: changes[name] for name in gated}, self.options.max_drop
         sure = {name: -change.mean - change.reach for name, change in gates.items()}
         metrics = means | {f"{n}_change": pairs[n].sign * c.mean for n, c in changes.items()}

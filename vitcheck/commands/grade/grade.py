@@ -32,6 +32,8 @@ def grade(
     max_images: int = SAMPLE_SIZE,
     baselines: Sequence[str] = (),
     start: str | None = None,
+    finetune: bool = False,
+    finetune_steps: int | None = None,
     ignore_index: int | None = None,
     size: int | str | Sequence[int] | None = None,
     save_suite: StrPath | None = None,
@@ -46,6 +48,8 @@ def grade(
     texts = [models] if isinstance(models, str | os.PathLike) else models
     data = labels.request(images, train, label, by, max_images, ignore_index)
     photos, labelled = labels.image_keys(data) if data else ([*SAMPLES], {})
+    if finetune := finetune or finetune_steps is not None:
+        labelled = labels.with_finetuning(labelled, finetune_steps)
     given = {
         name: model for text in texts for name, model in arguments.read_models(str(text)).items()
     }
@@ -62,10 +66,13 @@ def grade(
     starts: list[tuple[Entry, list[str]]] = []
     for text, model in given.items():
         prefix = f"{text}: " if len(given) > 1 and len(model.entries) > 1 else ""
-        names = [add(prefix + name, entry) for name, entry in model.entries.items()]
-        earlier += (
-            names[:-1] if Path(text.rpartition("=")[2]).is_dir() or Path(text).is_dir() else []
-        )
+        is_run = Path(text.rpartition("=")[2]).is_dir() or Path(text).is_dir()
+        chosen = [*model.entries.items()]
+        if finetune and is_run and len(chosen) > 1:
+            chosen = chosen[-1:]
+            model.notes.append(f"--finetune takes only the last weights of {text}, {chosen[0][0]}.")
+        names = [add(prefix + name, entry) for name, entry in chosen]
+        earlier += names[:-1] if is_run else []
         series |= dict.fromkeys(names, model.series)
         if first := arguments.entry_of(start) if start else model.start:
             if sharing := next((students for known, students in starts if known == first), None):
@@ -80,7 +87,8 @@ def grade(
             entries[student] = entries[student] | {"started_from": name}
     saved = list(entries)  # the other rows never set the verdict
     compared = [add(text, arguments.entry_of(text) | {"reference": True}) for text in baselines]
-    if "segmentation" in labelled:  # it sees whole images, so the other checks share that pass
+    # These see whole images, so the other checks share that pass.
+    if labelled.keys() & {"segmentation", "detection"}:
         entries |= {
             name: each | {"preprocess": each.get("preprocess", {}) | {"fit": "squash"}}
             for name, each in entries.items()

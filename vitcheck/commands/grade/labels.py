@@ -60,6 +60,17 @@ def image_keys(data: Request) -> tuple[Any, dict[str, Any]]:
     return image_entry(data), checks
 
 
+def with_finetuning(checks: dict[str, Any], steps: int | None) -> dict[str, Any]:
+    if "detection" not in checks:
+        raise UsageError(
+            "--finetune needs boxes: give --images a YOLO, COCO or Pascal VOC data set"
+        )
+    if steps is not None and steps < 1:
+        raise UsageError(f"--finetune-steps must be at least 1, not {steps}")
+    budget = {} if steps is None else {"finetune_steps": steps}
+    return checks | {"detection": checks["detection"] | {"finetune": True} | budget}
+
+
 def image_entry(data: Request) -> Any:
     is_one = data.folder.startswith("sample:") or files.is_image_name(data.folder)
     return data.folder if is_one and "*" not in data.folder else labelled_checks.image_entry(data)
