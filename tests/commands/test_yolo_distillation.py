@@ -1,5 +1,8 @@
 """A real YOLO, distilled by lightly-train for a few steps, and graded on a `data.yaml`."""
 
+import json
+from pathlib import Path
+
 import families
 import pytest
 import torch
@@ -99,3 +102,29 @@ def test_a_yolo_passed_as_an_object_gives_its_architecture_and_start(distil, sta
     assert run.student == RecordedModel("ultralytics:yolo11n.yaml")
     assert run.start == RecordedModel("ultralytics:start.pt", checkpoint=start)
     assert [file.name for file in run.checkpoints] == ["exported_last.pt"]
+
+
+def test_finetune_judges_the_export_beside_its_start(run, data, project):
+    ran = project.cli(
+        "grade",
+        run,
+        "--images",
+        data,
+        "--max-images",
+        20,
+        "--finetune-steps",
+        2,
+        "--json",
+        "a.json",
+    )
+    report = json.loads(Path("a.json").read_text())
+    assert report["main_score"] == "finetuned_map50", ran.text
+    tuned = [(card["role"], "finetuned_map50" in card["scores"]) for card in report["scorecard"]]
+    assert tuned == [("teacher", False), ("student", True), ("baseline", True), ("untrained", True)]
+    assert "exported_last.pt" in report["scorecard"][1]["checkpoint"]
+    assert "no difference in fine-tuned mAP50" in ran.text and "backbone alone" in ran.text
+
+
+def test_finetune_needs_boxes(project):
+    ran = project.cli("grade", project.tiny, "--teacher", project.tiny, "--finetune")
+    assert ran.code == 2 and "--finetune needs boxes" in ran.text

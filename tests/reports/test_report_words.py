@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+import box_data
 import labelled_data as data
 import pytest
 import report_samples as samples
@@ -20,6 +21,7 @@ from vitcheck.reports import glossary, terminal
 def test_every_metric_of_the_built_in_checks_has_a_meaning(project):
     data.classes(Path("val"), sizes=(16, 16, 16), spread=25)
     data.scenes(Path("scenes"), 16)
+    box_data.write(Path("boxes"), {"train": 6, "val": 16})
     ratchet = {"max_unseen_drop": 1}
     checks = {name: {} for name in ("topk", "pca", "features", "health", "expect")} | {
         "teacher": {"model": "big"},
@@ -27,6 +29,7 @@ def test_every_metric_of_the_built_in_checks_has_a_meaning(project):
         "knn": {"folder": "../val", **ratchet},
         "linear": {"folder": "../val", **ratchet},
         "segmentation": {"folder": "../scenes", **ratchet},
+        "detection": {"folder": "../boxes", "finetune": True, "finetune_steps": 1, **ratchet},
     }
     suite = project.write(
         size=32,

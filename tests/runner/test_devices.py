@@ -6,6 +6,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
+import box_data
 import labelled_data
 import pytest
 import torch
@@ -47,6 +48,7 @@ def photos(project):
     """Also writes a mask for the first, class folders and labelled scenes."""
     labelled_data.classes(Path("val"), (6, 6, 6))
     labelled_data.scenes(Path("scenes"), 16)
+    box_data.write(Path("boxes"), {"train": 6, "val": 16})
     mask = Image.new("L", (180, 180))
     mask.paste(255, (0, 0, 90, 180))
     mask.save("mask.png")
@@ -60,6 +62,7 @@ def every_check(project, photos, basis, **student):
         "knn": {"folder": "../val"},
         "linear": {"folder": "../val"},
         "segmentation": {"folder": "../scenes", "ignore_index": 3},
+        "detection": {"folder": "../boxes", "max_unseen_drop": 1},
     }
     models = {
         "tiny": {"source": project.tiny, "args": {"width": 96, **student}},
