@@ -1,6 +1,6 @@
 """Peak memory of the labelled checks, with some images and with ten times as many.
 
-    python benchmarks/memory.py [--images 200]
+    python benchmarks/memory.py [--images 200] [--checks detection ...]
 
 The images are synthetic and the model is one matrix product, with DINOv2-S's shapes, so the checks
 themselves are all that can grow. It exits with 1 if memory grows by more than 1.3 times.
@@ -19,6 +19,7 @@ import numpy as np
 from PIL import Image
 
 LIMIT = 1.3
+CHECKS = ("knn", "linear", "segmentation", "detection")
 WIDTH, CLASSES, BANK = 384, 5, 8192
 MODEL = f"""
 import torch
@@ -45,23 +46,36 @@ def write_images(root, count):
             (f"classes/{split}/{label}", photo),
             (f"masks/{split}/images", photo),
             (f"masks/{split}/masks", tiles),
+            (f"boxes/images/{split}", photo),
         ):
             (root / folder).mkdir(parents=True, exist_ok=True)
             large = pixels.astype(np.uint8).repeat(56, 0).repeat(56, 1)
             Image.fromarray(large).save(root / folder / f"{index}.png")
+        rows, columns = np.nonzero(tiles == label)
+        boxes = [
+            f"{label} {x / 4} {y / 4} 0.25 0.25"
+            for x, y in zip(columns + 0.5, rows + 0.5, strict=True)
+        ]
+        (root / f"boxes/labels/{split}").mkdir(parents=True, exist_ok=True)
+        (root / f"boxes/labels/{split}/{index}.txt").write_text("\n".join(boxes))
+    splits = {"train": "images/train", "val": "images/val", "nc": CLASSES}
+    (root / "boxes/data.yaml").write_text(json.dumps(splits))
 
 
-def measure(root, count):
-    """Peak megabytes, and seconds, of one `vitcheck run` with all three checks and a teacher."""
+def measure(root, count, chosen):
+    """Peak megabytes, and seconds, of one `vitcheck run` with the chosen checks and a teacher."""
     write_images(root, count)
     (root / "model.py").write_text(MODEL)
     shared = {"teacher": "teacher", "min_retention": 0.5}
     classes = {"folder": "classes/val", "train": "classes/train", **shared}
     masks = {"folder": "masks/val", "train": "masks/train", "bank_size": BANK, **shared}
+    boxes = {"folder": "boxes", "teacher": "teacher", "min_map50": 0}
+    boxes |= {"finetune": True, "finetune_steps": 10}
+    checks = {"knn": classes, "linear": classes, "segmentation": masks, "detection": boxes}
     source = {"source": "python:model.py:build"}
     suite = {
         "size": 224,
-        "checks": {"knn": classes, "linear": classes, "segmentation": masks},
+        "checks": {name: checks[name] for name in chosen},
         "models": {
             "student": {**source, "args": {"seed": 0}},
             "teacher": {**source, "args": {"seed": 1}, "reference": True},
@@ -84,13 +98,15 @@ def measure(root, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--images", type=int, default=200, help="in each check, in the small run")
-    few, peaks = parser.parse_args().images, []
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS)
+    given, peaks = parser.parse_args(), []
     print("| images | peak MB | of which embeddings and banks | seconds |\n|---|---|---|---|")
-    for count in (few, 10 * few):
+    for count in (given.images, 10 * given.images):
         with tempfile.TemporaryDirectory() as folder:
-            peak, seconds = measure(Path(folder), count)
+            peak, seconds = measure(Path(folder), count, given.checks)
         # Student and teacher: an embedding an image for knn and for linear, and the bank.
-        stored = 2 * (2 * count + min(BANK, count // 2 * 256)) * WIDTH * 4 / 2**20
+        vectors = {"knn": count, "linear": count, "segmentation": min(BANK, count // 2 * 256)}
+        stored = 2 * sum(vectors.get(name, 0) for name in given.checks) * WIDTH * 4 / 2**20
         peaks.append(peak - stored)
         print(f"| {count} | {peak:.0f} | {stored:.0f} | {seconds:.0f} |", flush=True)
     ratio = peaks[1] / peaks[0]
