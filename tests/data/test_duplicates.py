@@ -52,3 +52,12 @@ def test_parts_that_share_a_layout_are_different_pictures():
     cells[:, 12::18], cells[:, :, :2] = 30, 30
     parts = [Image.fromarray(cell.astype(np.uint8)).resize((256, 256)) for cell in cells]
     assert firsts([*parts, jpeg(parts[3])]) == [*range(20), 3]
+
+
+def test_the_frames_of_a_slow_pan_are_one_group():
+    grain = np.random.default_rng(0).integers(0, 255, (2, 24, 48), np.uint8)
+    scenes = [Image.fromarray(each).resize((256, 128), Image.Resampling.BICUBIC) for each in grain]
+    frames = (scene.crop((x, 0, x + 128, 128)) for scene in scenes for x in range(0, 24, 3))
+    found = tuple(duplicates.Fingerprint.of(DecodedImage((f,), "")) for f in frames)
+    assert len(set(duplicates.near_copies(found))) > 2
+    assert duplicates.near_copy_groups(found) == (0,) * 8 + (1,) * 8

@@ -96,7 +96,7 @@ def with_namesakes(files: Iterable[Path], others: Iterable[Path]) -> set[Path]:
     return found
 
 
-@functools.lru_cache(4)  # every model, and each of its tasks, asks about the same images
+@functools.lru_cache(8)  # every model, and each of its tasks, asks about the same images
 def near_copies(fingerprints: tuple[Fingerprint, ...]) -> tuple[int, ...]:
     """For each image, the position of the first that shows its picture: its own, if it is new.
 
@@ -145,6 +145,25 @@ def near_copies(fingerprints: tuple[Fingerprint, ...]) -> tuple[int, ...]:
             new[count], bank[count] = image, outlines[image]
             count += 1
     return tuple(firsts)
+
+
+def near_copy_groups(fingerprints: tuple[Fingerprint, ...]) -> tuple[int, ...]:
+    """For each image, a number that it shares with its near-copies, and with theirs.
+
+    `near_copies` cuts a run of frames into pieces, whose ends still show one picture. A second
+    pass starts from those ends, and joins the pieces.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    firsts, count = near_copies(fingerprints), len(fingerprints)
+    if len(set(firsts)) == count:
+        return firsts
+    order = sorted(range(count), key=lambda image: (firsts[image] == image, -image))
+    again = near_copies(tuple(fingerprints[image] for image in order))
+    links = [*range(count), *order], [*firsts, *(order[place] for place in again)]
+    graph = coo_array((np.ones(2 * count), links), shape=(count, count))
+    return tuple(connected_components(graph, directed=False)[1].tolist())
 
 
 def _blurred(maps: torch.Tensor, side: int) -> torch.Tensor:

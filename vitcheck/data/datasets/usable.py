@@ -126,7 +126,8 @@ def _groups(
     ids = [each.id for each in sorted(samples, key=lambda each: (each.split == "val", each.id))]
     if not fingerprints:
         return {name: number for number, name in enumerate(ids)}
-    return dict(zip(ids, duplicates.near_copies(tuple(fingerprints[i] for i in ids)), strict=True))
+    numbers = duplicates.near_copy_groups(tuple(fingerprints[name] for name in ids))
+    return dict(zip(ids, numbers, strict=True))
 
 
 def _classes(sample: Sample, kind: TargetKind) -> set[str]:
