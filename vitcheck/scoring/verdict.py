@@ -26,7 +26,7 @@ MIN_CONTENT_CKA = 0.55
 MAX_PIXEL_SHARE = 0.4
 """Where raw pixels get this far towards the teacher, as on video, sound students score low too."""
 MIN_LABELLED = 16
-"""Images that a labelled score needs, where no teacher's lead shows that it can tell."""
+"""Distinct images that a labelled score needs. On fewer, a wreck can clear the floor by luck."""
 MIN_IMAGES = 40
 """Distinct images that a verdict without labels needs."""
 
@@ -115,11 +115,10 @@ def _can_tell(metric: Metric, own: Results, beside: References) -> bool:
         ):
             return False
         return zero is None or (zero.high or 0) < 1
-    if zero is None or not metric.labelled:
+    if zero is None or not metric.labelled or len(zero.per_image) < MIN_LABELLED:
         return False
-    if (best := _score(beside.teacher, metric)) is None:
-        return len(zero.per_image) >= MIN_LABELLED
-    return gain.separation(best, zero) >= MIN_SEPARATION
+    best = _score(beside.teacher, metric)
+    return best is None or gain.separation(best, zero) >= MIN_SEPARATION
 
 
 def _score(results: Results, metric: Metric) -> Score | None:
