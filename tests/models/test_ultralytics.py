@@ -73,8 +73,11 @@ def test_layers_that_changed_after_the_yaml_was_read_are_kept(tmp_path):
 def test_the_average_is_loaded_where_ultralytics_would_load_it(tmp_path):
     average, live = build("yolov8n.yaml").model, library.YOLO("yolov8n.yaml").model
     optimizer = {"state": {0: {"momentum_buffer": torch.ones(3)}}}
+    average.args = library.utils.IterableSimpleNamespace(imgsz=320)
     torch.save({"model": live, "ema": average, "optimizer": optimizer}, tmp_path / "last.pt")
-    torch.testing.assert_close(outputs(load(tmp_path / "last.pt").network.module), outputs(average))
+    model = load(tmp_path / "last.pt")
+    torch.testing.assert_close(outputs(model.network.module), outputs(average))
+    assert model.recipe.size == 320
 
 
 def test_a_state_dict_needs_its_architecture_and_a_model_must_fit_the_one_named(tmp_path):

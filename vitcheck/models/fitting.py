@@ -50,7 +50,7 @@ def load_checkpoint(spec: ModelSpec) -> tuple[Network, LoadedCheckpoint]:
         network = _with_channels(network, found["channels"])
     loaded = _fill(network, spec)
     said = ", ".join(_describe(what, value) for what, value in found.items())
-    return network, replace(loaded, note=f"{loaded.note}; its shapes give {said}")
+    return replace(network, notes=(*network.notes, f"the checkpoint's shapes give {said}")), loaded
 
 
 def _fill(network: Network, spec: ModelSpec) -> LoadedCheckpoint:

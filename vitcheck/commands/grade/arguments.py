@@ -174,8 +174,8 @@ def _add_run(given: GivenModel, run: LightlyRun, text: str) -> None:
         fed = Recipe(**run.teacher.preprocess).normalisation
         given.notes.append(
             f"In training {text}, the teacher was given values that it was not made for: the "
-            f"student's normalisation ({fed}), which spoils its features. Unless --teacher names "
-            "it, it is scored with those values too. Train with the teacher's own `normalize`."
+            f"student's normalisation ({fed}), which can spoil its features. Unless --teacher "
+            "names it, it is scored with those values too. Train with its own `normalize`."
         )
 
 

@@ -20,7 +20,7 @@ from vitcheck.models.anatomy import Part
 from vitcheck.models.checkpoints.files import read
 from vitcheck.models.checkpoints.locate import locate
 from vitcheck.models.checkpoints.pickled_modules import PickledModule
-from vitcheck.models.checkpoints.unpickle import entries
+from vitcheck.models.checkpoints.unpickle import PicklePlaceholder, entries
 from vitcheck.models.network import Network, Raw, downloading, named_outputs, tapped
 from vitcheck.models.sources._ultralytics_pickle import rebuild
 
@@ -94,6 +94,8 @@ def _from_pickle(spec: ModelSpec, file: Path, pickled: PickledModule) -> Network
     if spec.args:
         raise ModelError(f"{file} holds its own architecture, so `args:` cannot apply")
     module = rebuild(pickled)
+    if isinstance(settings := pickled.attributes.get("args"), PicklePlaceholder):
+        module.args = entries(settings.state)  # until training ends, they are a namespace
     own = module.yaml.get("yaml_file", "its own architecture")
     named = _config(spec) if spec.target.endswith((".yaml", ".yml")) else None
     if named and _widths(_build(named)) != _widths(module):
