@@ -8,9 +8,12 @@ import crops
 import pytest
 import timm
 import torch
+from sklearn.linear_model import LogisticRegression
+from torchvision.datasets import ImageFolder
 
 ROOT = Path(__file__).parents[1]
 RESNET = "resnet18.a1_in1k"
+PLUGINS = ["-p", "vitcheck", "-p", "no:unraisableexception"]
 
 
 @pytest.mark.hub
@@ -42,6 +45,34 @@ def test_every_command_of_the_tutorial_succeeds(project, monkeypatch):
         ran = project.cli(*shlex.split(command))
         assert ran.code == 0, f"{command}: {ran.text}"
     assert "starting weights" in Path("card.html").read_text()
+
+
+@pytest.mark.hub
+@pytest.mark.filterwarnings("ignore")
+def test_the_tutorials_release_and_its_int8_export_are_gated_in_pytest(project):
+    for index, photo in enumerate(sorted(crops.cut(project.root / "photos", 24).iterdir())):
+        Path("val", "abc"[index % 3]).mkdir(parents=True, exist_ok=True)
+        photo.rename(Path("val", "abc"[index % 3], photo.name))
+    model = timm.create_model(RESNET, pretrained=True, num_classes=3).eval()
+    photos = ImageFolder("val", timm.data.create_transform(112, interpolation="bicubic"))
+    with torch.no_grad():
+        found = model.forward_features(torch.stack([photo for photo, _ in photos])).mean((2, 3))
+        head = LogisticRegression().fit(found, photos.targets)
+        model.fc.weight.copy_(torch.tensor(head.coef_))
+        model.fc.bias.copy_(torch.tensor(head.intercept_))
+    for folder in ("release", "suites"):
+        Path(folder).mkdir()
+    for name in ("v1", "v2"):
+        torch.save(model.state_dict(), f"release/{name}.pt")
+    text = (ROOT / "docs/tutorial.md").read_text()
+    blocks = dict(re.findall(r"```(python|yaml)\n(.*?)```", text, re.DOTALL))
+    exec(blocks["python"], {})
+    Path("suites/release.yaml").write_text(blocks["yaml"])
+    commands = [shlex.split(line) for line in re.findall(r"^pytest (.+)", text, re.MULTILINE)]
+    assert [pytest.main([*command, *PLUGINS]) for command in commands] == [0, 0, 0]
+    model.fc.weight.data = model.fc.weight.data.flip(0)
+    torch.save(model.state_dict(), "release/v2.pt")
+    assert pytest.main([*commands[-1], *PLUGINS]) == 1
 
 
 @pytest.mark.parametrize(

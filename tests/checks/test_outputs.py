@@ -62,13 +62,13 @@ def test_a_backbone_or_classifier_has_no_such_check(project):
         assert report.ok and {r.check for r in report.results} == {"topk", "pca", "features"}
 
 
-def test_goldens_without_outputs_pass_and_report_it_missing(project, pytester):
+def test_goldens_without_outputs_pass_and_report_it_missing(project):
     model = {"source": SOURCE, "checks": {"health": False}}
     vitcheck.record(project.write(model, checks=["pca", "features"]))
     suite, before = project.write(model, checks=None), project.files()
     statuses = {(r.check, r.status) for r in vitcheck.run(suite).results}
     assert statuses == {("pca", "pass"), ("features", "pass"), ("outputs", "missing")}
-    assert pytester.runpytest_inprocess(suite).ret == 1
+    assert pytest.main([str(suite), "-p", "vitcheck", "-p", "no:unraisableexception"]) == 1
     assert vitcheck.record(suite).ok and vitcheck.run(suite).ok
     assert all(project.files()[name] == before[name] for name in before if "manifest" not in name)
     assert json.loads(project.files()["tiny/manifest.json"])["checks"].keys() >= {"outputs"}
