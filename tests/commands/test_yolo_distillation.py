@@ -1,7 +1,6 @@
 """A real YOLO, distilled by lightly-train for a few steps, and graded on a `data.yaml`."""
 
 import json
-from pathlib import Path
 
 import families
 import pytest
@@ -97,34 +96,18 @@ def test_its_features_equal_the_librarys_own_in_eval_mode(run):
             assert model.recipe.mean == (0.485, 0.456, 0.406)
 
 
+def test_the_folder_is_graded_on_its_boxes_with_no_other_flag(run, data, project):
+    ran = project.cli("grade", run, "--images", data, "--json", "report.json")
+    report = json.loads((project.root / "report.json").read_text())
+    rows = {row["model"]: row for row in report["scorecard"]}
+    assert {"teacher", "starting weights", "epoch=0-step=2.ckpt", "exported_last.pt"} <= rows.keys()
+    assert ran.code == 1, ran.text  # four steps teach nothing
+    assert rows["exported_last.pt"]["verdict"] == "fail"
+    assert all("map50" in row["scores"] for row in rows.values())
+
+
 def test_a_yolo_passed_as_an_object_gives_its_architecture_and_start(distil, start):
     run = read_run(distil(yolos.library.YOLO(start), epochs=1))
     assert run.student == RecordedModel("ultralytics:yolo11n.yaml")
     assert run.start == RecordedModel("ultralytics:start.pt", checkpoint=start)
     assert [file.name for file in run.checkpoints] == ["exported_last.pt"]
-
-
-def test_finetune_judges_the_export_beside_its_start(run, data, project):
-    ran = project.cli(
-        "grade",
-        run,
-        "--images",
-        data,
-        "--max-images",
-        20,
-        "--finetune-steps",
-        2,
-        "--json",
-        "a.json",
-    )
-    report = json.loads(Path("a.json").read_text())
-    assert report["main_score"] == "finetuned_map50", ran.text
-    tuned = [(card["role"], "finetuned_map50" in card["scores"]) for card in report["scorecard"]]
-    assert tuned == [("teacher", False), ("student", True), ("baseline", True), ("untrained", True)]
-    assert "exported_last.pt" in report["scorecard"][1]["checkpoint"]
-    assert "no difference in fine-tuned mAP50" in ran.text and "backbone alone" in ran.text
-
-
-def test_finetune_needs_boxes(project):
-    ran = project.cli("grade", project.tiny, "--teacher", project.tiny, "--finetune")
-    assert ran.code == 2 and "--finetune needs boxes" in ran.text
