@@ -194,8 +194,8 @@ def test_a_tap_pins_a_patch_on_each_models_map_and_the_readout_covers_nothing(ph
     expect(figures.first.locator(".frame img").first).to_be_visible()
 
 
-def test_names_stay_in_view_while_a_wide_table_scrolls(phone):
-    page = phone(samples.report(*(samples.result(check=f"check_number_{n}") for n in range(9))))
+def test_names_stay_in_view_while_a_wide_table_scrolls(page_of):
+    page = page_of(samples.report(*(samples.result(check=f"check_number_{n}") for n in range(20))))
     page.locator(".scroll").evaluate("box => box.scrollTo(9999, 0)")
     expect(page.locator(".checks tbody td").first).not_to_be_in_viewport()
     for cell in (page.locator(".checks tbody th"), page.locator(".checks tbody td").last):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
+from PIL import Image
 
 from vitcheck.core.difference_scale import COLOURS, HIGHEST, LOWEST
-from vitcheck.data.images import Pixels
+from vitcheck.data.images import Pixels, channels, encode
 from vitcheck.lazy import torch
-from vitcheck.results import Evidence, PatchMap
+from vitcheck.results import Evidence, Example, PatchMap, Thumbnail
+
+_PHOTO_SIDE = 224
 
 
 def pixels_of(colours: torch.Tensor, grid: tuple[int, int]) -> Pixels:
@@ -25,6 +28,14 @@ def heat(errors: torch.Tensor, grid: tuple[int, int]) -> PatchMap:
     stops = np.linspace(np.log(LOWEST), np.log(HIGHEST), len(COLOURS))
     channels = [np.interp(np.log(values), stops, ramp).round() for ramp in np.array(COLOURS).T]
     return _picture(np.stack(channels, -1).astype(np.uint8))
+
+
+def photo(pixels: Pixels, image: str) -> Example:
+    """What a model was shown, to stand beside the maps of it."""
+    small = Image.fromarray(channels(pixels, 3))
+    small.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
+    shown = Thumbnail(caption=image, content=encode(np.asarray(small), "JPEG"))
+    return Example(image=image, rows={"image": (shown,)})
 
 
 def side_by_side(golden: torch.Tensor, new: torch.Tensor, grid: tuple[int, int]) -> Evidence:

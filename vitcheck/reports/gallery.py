@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from vitcheck.reports import colours, words
-from vitcheck.results import ModelInfo, Panel
+from vitcheck.results import Card, ModelInfo, Panel
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Tile:
     rgb: colours.Rgb | None
     size: str
     """Such as `22.1M parameters`; empty where it is not known."""
+    card: Card | None = None
+    """Its model's row of the scorecard, if there is one."""
 
     @property
     def scales(self) -> str:
@@ -26,7 +28,11 @@ class Tile:
 
 
 def build(
-    panels: Iterable[Panel], models: Sequence[ModelInfo], *, lead: str | None = None
+    panels: Iterable[Panel],
+    models: Sequence[ModelInfo],
+    *,
+    lead: str | None = None,
+    cards: Sequence[Card] = (),
 ) -> list[list[Tile]]:
     """A row of tiles for each image of each suite, in the colours of `lead` or the first."""
     sizes = {
@@ -34,12 +40,19 @@ def build(
         for model in models
         if model.parameters is not None
     }
+    scored = {card.model: card for card in cards}
     rows: dict[tuple[str, str], list[Panel]] = {}
     for panel in panels:
         rows.setdefault((panel.suite, panel.image), []).append(panel)
     return [
         [
-            Tile(f"t{y}-{x}", panel, rgb, sizes.get((panel.suite, panel.model), ""))
+            Tile(
+                f"t{y}-{x}",
+                panel,
+                rgb,
+                sizes.get((panel.suite, panel.model), ""),
+                scored.get(panel.model),
+            )
             for x, (panel, rgb) in enumerate(zip(row, colours.maps(row, lead=lead), strict=True))
         ]
         for y, row in enumerate(rows.values())

@@ -12,9 +12,8 @@ from markupsafe import Markup
 from PIL import Image
 
 from vitcheck.core import difference_scale
-from vitcheck.reports import charts, glossary, words
+from vitcheck.reports import charts, glossary, trends, words
 from vitcheck.reports.colours import Rgb
-from vitcheck.reports.trends import trends
 from vitcheck.results import PatchMap
 
 

@@ -266,9 +266,22 @@ def outcome(report: Report) -> str:
         parts.append(f"goldens: {changes}")
     if report.interrupted:
         parts.append("the other checks did not run")
-    if len(report.graded) > 1 and any(c.model == report.best and not c.tied for c in report.graded):
-        parts.append(f"the best is {report.best}")
-    return "; ".join(parts)
+    return "; ".join([*parts, *_choice(report)])
+
+
+def _choice(report: Report) -> list[str]:
+    """Of several students, those that failed the command, and the one to take."""
+    if len(report.graded) < 2:
+        return []
+    if report.ok:
+        won = any(card.model == report.best and not card.tied for card in report.graded)
+        return [f"the best is {report.best}"] if won else []
+    found = [
+        f"{words.listed(names, 3)} {happened}"
+        for verdict, happened in (("fail", "failed"), ("error", "could not be judged"))
+        if (names := [c.model for c in report.graded if c.verdict == verdict and not c.earlier])
+    ]
+    return [*found, f"the one to ship is {report.best}"] if report.best else found
 
 
 def headline(report: Report) -> str:

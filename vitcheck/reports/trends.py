@@ -1,35 +1,48 @@
-"""Each score of a history over time, as `templates/trends.html` draws it."""
+"""A history as `templates/trends.html` shows it: the last change, the runs, and each score."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vitcheck.reports.scorecard import columns
 from vitcheck.results import HistoryEntry, Score
-from vitcheck.scoring.metric import of_score
+from vitcheck.scoring.metric import Metric, of_score
 
 MOST_POINTS = 200
+_PAST = {"pass": "passed", "fail": "failed", "error": "could not be judged"}
+
+
+@dataclass(frozen=True)
+class Run:
+    entry: HistoryEntry
+    number: int
+    """Among its model's runs, from 1."""
+    changed: str
+    """What differs from the run before, so that their scores cannot be compared."""
+
+    @property
+    def time(self) -> str:
+        return self.entry.time[:16].replace("T", " ")
 
 
 @dataclass(frozen=True)
 class TrendPoint:
-    entry: HistoryEntry
+    run: Run
     score: Score
     baseline: float | None
+    floor: float | None
     x: float
     """From 0 to 1."""
     changed: str
-    """What differs from the point before, so that their scores cannot be compared."""
-
-    @property
-    def label(self) -> str:
-        return self.entry.time[:10] if self.entry.step is None else f"step {self.entry.step}"
+    """What differs from the point before."""
 
 
 @dataclass(frozen=True)
 class Trend:
-    model: str
-    title: str
+    metric: Metric
     points: list[TrendPoint]
     low: float
     high: float
@@ -38,38 +51,111 @@ class Trend:
         """From 0 at the top to 1."""
         return (self.high - value) / (self.high - self.low)
 
+    @property
+    def ends(self) -> list[str]:
+        """The axis's two labels: steps where those rise from run to run, else the runs' numbers."""
+        runs = [point.run for point in self.points]
+        steps = [run.entry.step for run in runs if run.entry.step is not None]
+        if len(steps) == len(runs) and all(a < b for a, b in itertools.pairwise(steps)):
+            return [f"step {steps[0]}", f"step {steps[-1]}"]
+        return [f"run {runs[0].number}", f"run {runs[-1].number}"]
 
-def trends(history: Sequence[HistoryEntry]) -> list[Trend]:
-    models: dict[tuple[str, str], list[HistoryEntry]] = {}
+
+@dataclass(frozen=True)
+class ModelHistory:
+    model: str
+    runs: list[Run]
+    """The oldest first."""
+
+    @functools.cached_property
+    def shown(self) -> dict[str, Metric]:
+        """The scores that decide, and the others that a floor or a baseline held."""
+        entries = [run.entry for run in self.runs]
+        held = {key for entry in entries for key in (*entry.limits, *entry.baseline)}
+        shown = {
+            key: each
+            for key, each in self._measured.items()
+            if key in held and (each.column or each.ranks or any(key in e.limits for e in entries))
+        }
+        return columns.deciding(entries[-1:]) | shown or columns.deciding(entries)
+
+    @functools.cached_property
+    def _measured(self) -> dict[str, Metric]:
+        keys = dict.fromkeys(key for run in self.runs for key in run.entry.scores)
+        return {key: of_score(key) for key in keys}
+
+    @property
+    def trends(self) -> list[Trend]:
+        """A share of the teacher's score repeats that score's chart, unless it has a floor."""
+        return [
+            _trend(metric, self.runs)
+            for key, metric in self._measured.items()
+            if not metric.percent or any(key in run.entry.limits for run in self.runs)
+        ]
+
+    @property
+    def last_change(self) -> str:
+        *earlier, now = self.runs
+        verdict = f"Run {now.number} {_PAST[now.entry.verdict]}"
+        if not earlier:
+            return f"{verdict}. There is no earlier run to compare it with."
+        before = earlier[-1]
+        if before.entry.verdict != now.entry.verdict:
+            verdict += f", where run {before.number} {_PAST[before.entry.verdict]}"
+        if now.changed:
+            return f"{verdict}. Its {now.changed} changed, so the scores cannot be compared."
+        moves = [
+            _move(metric, before.entry.scores[key].value, now.entry.scores[key].value)
+            for key, metric in self.shown.items()
+            if key in before.entry.scores and key in now.entry.scores
+        ]
+        return f"{verdict}. Since the run before, {'; '.join(moves)}." if moves else f"{verdict}."
+
+
+def histories(history: Sequence[HistoryEntry]) -> list[ModelHistory]:
+    models: dict[tuple[str, str], list[Run]] = {}
     for entry in history:
-        models.setdefault((entry.suite, entry.model), []).append(entry)
-    return [
-        _trend(model, name, entries[-MOST_POINTS:])
-        for (_, model), entries in models.items()
-        for name in dict.fromkeys(name for entry in entries[-MOST_POINTS:] for name in entry.scores)
-        if not of_score(name).percent
-    ]
+        runs = models.setdefault((entry.suite, entry.model), [])
+        runs.append(Run(entry, len(runs) + 1, _changed(runs[-1].entry, entry) if runs else ""))
+    return [ModelHistory(model, runs[-MOST_POINTS:]) for (_, model), runs in models.items()]
 
 
-def _trend(model: str, name: str, entries: Sequence[HistoryEntry]) -> Trend:
+def figure(value: float, metric: Metric) -> str:
+    return f"{value:.0%}" if metric.percent else f"{value:.3f}"
+
+
+def _move(metric: Metric, before: float, now: float) -> str:
+    first, second = figure(before, metric), figure(now, metric)
+    if first == second:
+        return f"{metric.title} stayed at {second}"
+    by = "" if metric.percent else f" by {abs(round(now, 3) - round(before, 3)):.3f},"
+    return f"{metric.title} {'rose' if now > before else 'fell'}{by} from {first} to {second}"
+
+
+def _changed(before: HistoryEntry, now: HistoryEntry) -> str:
+    """A model that did not load has no digests, which is no change."""
+    digests = {
+        "images": (before.images_sha256, now.images_sha256),
+        "teacher": (before.teacher_sha256, now.teacher_sha256),
+    }
+    scored = before.scores and now.scores
+    return " and ".join(what for what, (old, new) in digests.items() if scored and old != new)
+
+
+def _trend(metric: Metric, runs: Sequence[Run]) -> Trend:
     points: list[TrendPoint] = []
-    for index, entry in enumerate(entries):
-        if score := entry.scores.get(name):
-            last = points[-1].entry if points else entry
-            differs = {
-                "images": last.images_sha256 != entry.images_sha256,
-                "teacher": last.teacher_sha256 != entry.teacher_sha256,
-            }
-            changed = " and ".join(what for what, other in differs.items() if other)
+    for index, run in enumerate(runs):
+        entry = run.entry
+        if score := entry.scores.get(metric.key):
+            baseline, floor = entry.baseline.get(metric.key), entry.limits.get(metric.key)
+            changed = _changed(points[-1].run.entry, entry) if points else ""
             points.append(
-                TrendPoint(
-                    entry, score, entry.baseline.get(name), (index + 0.5) / len(entries), changed
-                )
+                TrendPoint(run, score, baseline, floor, (index + 0.5) / len(runs), changed)
             )
     values = [
-        v
+        value
         for p in points
-        for v in (p.score.low, p.score.value, p.score.high, p.baseline)
-        if v is not None
+        for value in (p.score.low, p.score.value, p.score.high, p.baseline, p.floor)
+        if value is not None
     ]
-    return Trend(model, of_score(name).title, points, min(values) - 0.01, max(values) + 0.01)
+    return Trend(metric, points, min(values) - 0.01, max(values) + 0.01)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
@@ -13,14 +14,14 @@ from vitcheck.checks.base.check import Batch, rows_of
 from vitcheck.core.options import Fraction, Text
 from vitcheck.core.spec import Probe
 from vitcheck.data import built_in, duplicates
-from vitcheck.data.images import View
+from vitcheck.data.images import Pixels, View
 from vitcheck.features.store import FeatureStore
 from vitcheck.lazy import torch
 from vitcheck.metrics import fidelity, pca, similarity
 from vitcheck.metrics.basics import resample
 from vitcheck.metrics.ssim import ssim
 from vitcheck.pictures import maps, thumbnails
-from vitcheck.results import Example, Kind, Result, Thumbnail
+from vitcheck.results import Evidence, Example, Kind, Result, Thumbnail
 from vitcheck.scoring.metric import Metric
 from vitcheck.scoring.verdict import MIN_IMAGES
 from vitcheck.tasks import _patch_pairs as pairs
@@ -29,6 +30,16 @@ from vitcheck.tasks.base.task import Task, TaskOptions
 BUILT_IN = f"fidelity rests on built-in images, and {MIN_IMAGES} or more of your own tell more"
 SAMPLED_IMAGES = 32
 """`cka`, `ssim` and `neighbour_overlap` come from this many, evenly spread, unless they gate."""
+
+
+@dataclass(frozen=True)
+class WorstPatches:
+    """The image with the lowest value so far of a score that maps can show."""
+
+    value: float
+    image: str
+    pixels: Pixels
+    pair: pairs.StudentTeacherPatches
 
 
 class TeacherOptions(TaskOptions):
@@ -135,7 +146,7 @@ class TeacherTask(Task[TeacherOptions]):
         self.overlap = pairs.GroupScorer(
             len(self.sampled["neighbour_overlap"]), similarity.neighbour_overlap
         )
-        self.worst: tuple[float, str, pairs.StudentTeacherPatches] | None = None
+        self.worst: dict[str, WorstPatches] = {}
         self.store = FeatureStore()
         self.probes: list[Probe] = []
         self.fingerprints: list[duplicates.Fingerprint] = []
@@ -155,23 +166,41 @@ class TeacherTask(Task[TeacherOptions]):
         rows = rows_of(pair.scores(self.model.canary))
         for name in rows[0]:
             self.scores[name] += [row[name] for row in rows]
+            self._keep_worst(name, dict(enumerate(row[name] for row in rows)), batch, pair)
         for name, positions in self.sampled.items():
-            if chosen := [row for row in range(len(rows)) if first + row in positions]:
-                self._add_sampled(name, pair.take(chosen))
-        score, row = min((metrics["content_cka"], row) for row, metrics in enumerate(rows))
-        if self.worst is None or score < self.worst[0]:
-            self.worst = score, batch.probes[row].id, pair.take([row])
+            chosen = [row for row in range(len(rows)) if first + row in positions]
+            if chosen and (values := self._add_sampled(name, pair.take(chosen))):
+                self._keep_worst(name, dict(zip(chosen, values, strict=True)), batch, pair)
 
-    def _add_sampled(self, name: str, pair: pairs.StudentTeacherPatches) -> None:
-        if name == "cka":
-            self.pooled.add(pair.student, pair.teacher)
-        elif name == "ssim":
+    def _keep_worst(
+        self,
+        name: str,
+        by_row: Mapping[int, float],
+        batch: Batch,
+        pair: pairs.StudentTeacherPatches,
+    ) -> None:
+        row = min(by_row, key=by_row.__getitem__)
+        if name not in self.worst or by_row[row] < self.worst[name].value:
+            pixels = batch.views[0].host_pixels[row]
+            self.worst[name] = WorstPatches(
+                by_row[row], batch.probes[row].id, pixels, pair.take([row])
+            )
+
+    def _add_sampled(self, name: str, pair: pairs.StudentTeacherPatches) -> list[float]:
+        """Gives each image's own value, where that may be needed to find the worst."""
+        if name == "ssim":
             self.ssims.append(ssim(*_maps(pair), pair.grid))
-        else:
+            return self.ssims[-1].tolist()
+        if name == "neighbour_overlap":
             coarse = pairs.capped(pair.grid, 8)
             self.overlap.add(
                 *(resample(x, pair.grid, coarse) for x in (pair.student, pair.teacher))
             )
+            return []
+        self.pooled.add(pair.student, pair.teacher)
+        if self.options.min_cka is None:
+            return []
+        return [_cka(pair.take([row])) for row in range(len(pair.student))]
 
     def gates(self) -> Collection[str]:
         return "image_fidelity", "content_cka"
@@ -210,13 +239,10 @@ class TeacherTask(Task[TeacherOptions]):
         return f"compared with {self.options.model}: {', '.join(parts)}"
 
     def explain(self, verdict: Result) -> Result:
-        assert self.worst is not None
-        target, drawn = _maps(self.worst[2])
-        evidence = maps.side_by_side(target[0], drawn[0], self.worst[2].grid)
-        if self.context.pictures:
-            examples = tuple(map(self._example, self.found.worst))
-            evidence = evidence.model_copy(update={"examples": examples})
-        causes = (*verdict.causes, f"The maps show {self.worst[1]}, where the patches agree least.")
+        name = self._in_question(verdict)
+        image, evidence = self._worst_image(name, verdict)
+        called = name if name in self.worst else name.replace("_", " ")
+        causes = (*verdict.causes, f"Its worst image by {called} is {image}.")
         verdict = verdict.model_copy(update={"evidence": evidence, "causes": causes})
         if "built_in_images" in self.exact:
             verdict = verdict.with_caveat(BUILT_IN)
@@ -230,6 +256,45 @@ class TeacherTask(Task[TeacherOptions]):
             )
         return verdict
 
+    def _in_question(self, verdict: Result) -> str:
+        """The score that failed, or else the one that a default verdict would judge."""
+        values = {name: value for name, value in verdict.metrics.items() if value is not None}
+        below = {
+            name: value - floor
+            for name, value in values.items()
+            if (floor := verdict.thresholds.get(f"min_{name}")) is not None and value < floor
+        }
+        if not below and values.get("drop", 0) > self.options.max_drop:
+            below = {name: values.get(f"{name}_change", 0) for name in self.gates()}
+        if below:
+            return min(below, key=below.__getitem__)
+        if "image_fidelity" not in self.fidelities:
+            return "content_cka"
+        return (
+            "mean_patch_fidelity" if "mean_patch_fidelity" in self.fidelities else "image_fidelity"
+        )
+
+    def _worst_image(self, name: str, verdict: Result) -> tuple[str, Evidence]:
+        """Its id, and its photo: with its maps, its nearest images, or alone, as the score goes."""
+        drawn = self.context.pictures and not self.model.spec.reference
+        if worst := self.worst.get(name):
+            target, own = _maps(worst.pair)
+            evidence = maps.side_by_side(target[0], own[0], worst.pair.grid)
+            examples = [maps.photo(worst.pixels, worst.image)] if drawn else []
+            return worst.image, evidence.model_copy(update={"examples": tuple(examples)})
+        if name == "image_fidelity":
+            examples = [*map(self._example, self.found.worst)] if drawn else []
+            return self.distinct[self.found.worst[0].image].id, Evidence(examples=tuple(examples))
+        values = verdict.per_image.get(name)
+        if name == "neighbour_overlap":  # it has a floor, so every image was scored
+            values = dict(zip((p.id for p in self.probes), self.overlap.scores(), strict=False))
+        assert values
+        probe = min((p for p in self.probes if p.id in values), key=lambda p: values[p.id])
+        if not drawn:
+            return probe.id, Evidence()
+        photo = thumbnails.photo(probe.path, self.model.recipe, probe.id)
+        return probe.id, Evidence(examples=(Example(image=probe.id, rows={"image": (photo,)}),))
+
     def _example(self, worst: fidelity.WorstImage) -> Example:
         def photos(*positions: int) -> tuple[Thumbnail, ...]:
             shown = (self.distinct[position] for position in positions)
@@ -241,6 +306,12 @@ class TeacherTask(Task[TeacherOptions]):
             "nearest for the student": photos(*worst.student),
         }
         return Example(image=self.distinct[worst.image].id, rows=rows)
+
+
+def _cka(pair: pairs.StudentTeacherPatches) -> float:
+    pooled = similarity.PooledCka()
+    pooled.add(pair.student, pair.teacher)
+    return pooled.value()
 
 
 def _maps(pair: pairs.StudentTeacherPatches) -> tuple[torch.Tensor, torch.Tensor]:

@@ -11,17 +11,53 @@ from vitcheck.scoring.metric import Metric, of_score
 
 INTERVALS = "± is half the width of the 95% interval over images."
 COSTS = ("parameters", "file size", "ms an image")
+ROLES = {
+    "baseline": "A model to compare with, such as the weights that the student started from.",
+    "untrained": "The student's network with random weights: the score of having learnt nothing.",
+}
 
 
-def of(cards: Sequence[Card], *, brief: bool = False) -> dict[str, Metric]:
-    """The columns that some card has; with `brief`, only those that explain a verdict."""
+def _measured(cards: Sequence[Card]) -> list[Metric]:
     students = [card for card in cards if card.role == "student"]
     keys = dict.fromkeys(key for card in (*students, *cards) for key in card.scores)
-    main = ranking.main_score(students)
-    found = (of_score(key) for key in keys)
-    return {
-        m.key: m for m in found if m.column or m == main or ((m.ranks or m.percent) and not brief)
-    }
+    return [of_score(key) for key in keys]
+
+
+def of(cards: Sequence[Card]) -> dict[str, Metric]:
+    """The columns that some card has."""
+    return {m.key: m for m in _measured(cards) if m.column or m.ranks or m.percent}
+
+
+def deciding(cards: Sequence[Card]) -> dict[str, Metric]:
+    """The score that ranks the students, any other that gave one its verdict, and their gains."""
+    students = [card for card in cards if card.role == "student"]
+    measured = {metric.key: metric for metric in _measured(cards)}
+    ranked = ranking.main_score(students)
+    keys = [ranked and ranked.key, *(card.main_score for card in students)]
+    mains = [measured[key] for key in keys if key in measured] or list(of(cards).values())[:1]
+    floors = {key for card in students for key in card.limits}
+    found = {}
+    for main in mains:
+        found[main.key] = main
+        found |= {
+            key: each
+            for key, each in measured.items()
+            if each.check == main.check and (each.name == "gain" or (each.column and key in floors))
+        }
+    return found
+
+
+def meanings(shown: Mapping[str, Metric]) -> list[tuple[str, str]]:
+    """Each definition once, after the titles of the columns that share it."""
+    titles: dict[str, list[str]] = {}
+    for column in shown.values():
+        titles.setdefault(column.meaning, []).append(column.title)
+    return [(", ".join(names), meaning) for meaning, names in titles.items() if meaning]
+
+
+def roles(cards: Sequence[Card]) -> list[tuple[str, str]]:
+    """What the rows that are no students stand for."""
+    return [(role, text) for role, text in ROLES.items() if any(c.role == role for c in cards)]
 
 
 def number(value: float, column: Metric) -> str:

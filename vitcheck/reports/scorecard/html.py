@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vitcheck.reports import gallery, groups, summary
 from vitcheck.reports.pages import render_template
 from vitcheck.reports.scorecard import columns
-from vitcheck.results import Card, Evidence, Report, Score
+from vitcheck.results import Card, Evidence, Report, Result, Score
 
 _MOST_IN_GALLERY = 5
 _LINE = 0.06  # a line of text, as a share of the chart's height
@@ -68,15 +69,34 @@ def speed_chart(report: Report) -> SpeedChart | None:
     return SpeedChart(name, points, ticks)
 
 
+def _in_gallery(report: Report, best: Card | None) -> list[Card]:
+    """The teacher, the best, a student that failed, the baselines, then the latest students."""
+    latest = report.graded[::-1]
+    failed = (card for card in latest if not card.passed)
+    wanted = [
+        *(card for card in report.scorecard if card.role == "teacher"),
+        best,
+        min(failed, key=lambda card: card.earlier, default=None),
+        *(card for card in report.scorecard if card.role == "baseline"),
+        *latest,
+    ]
+    return list({card.model: card for card in wanted if card}.values())[:_MOST_IN_GALLERY]
+
+
+def _by_class(own: Sequence[Result]) -> Result | None:
+    """The result whose classes stand beside the verdict: the main score's, if it has classes."""
+    scored = (result for result in own if result.evidence and result.evidence.classes)
+    return min(scored, key=lambda result: result.main_score is None, default=None)
+
+
 def render(report: Report) -> str:
     best = columns.detailed(report)
-    others = [row for row in reversed(report.scorecard) if row is not best]
-    others.sort(key=lambda row: ("teacher", "baseline", "student", "untrained").index(row.role))
-    shown = [row.model for row in (best, *others) if row][:_MOST_IN_GALLERY]
-    lead = next(
-        (row.model for row in others if row.role == "teacher"), best.model if best else None
-    )
+    shown = _in_gallery(report, best)
+    panels = [panel for card in shown for panel in report.panels if panel.model == card.model]
+    deciding = columns.deciding(report.scorecard)
     own = [result for result in report.results if best and result.model == best.model]
+    earlier = {card.model for card in report.scorecard if card.earlier}
+    problems = groups.problems(report.results)
     return render_template(
         "scorecard.html",
         report=report,
@@ -85,14 +105,13 @@ def render(report: Report) -> str:
         columns=columns,
         best=best,
         own=own,
-        departures=next(
-            (r.evidence.examples for r in own if r.check == "teacher" and r.evidence), ()
-        ),
-        problems=groups.problems(report.results),
+        by_class=_by_class(own),
+        deciding=deciding,
+        main=next(iter(deciding.values()), None),
+        departures=next((r for r in own if r.check == "teacher" and r.evidence), None),
+        problems=sorted(problems, key=lambda group: group.worst.model in earlier),
         chart=speed_chart(report),
-        rows=gallery.build(
-            [p for p in report.panels if p.model in shown], report.models, lead=lead
-        ),
+        rows=gallery.build(panels, report.models, cards=shown),
         nothing=Evidence(),
         tiles={},
     )

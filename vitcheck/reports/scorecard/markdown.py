@@ -28,5 +28,6 @@ def blocks(report: Report) -> Iterator[str]:
         for sentence in sentences
         for line in textwrap.wrap(sentence, 92, break_long_words=False, break_on_hyphens=False)
     )
-    meanings = [f"- **{column.title}**: {column.meaning}" for column in scored.values()]
+    terms = [*columns.meanings(scored), *columns.roles(report.scorecard)]
+    meanings = [f"- **{term}**: {meaning}" for term, meaning in terms]
     yield markup.folded("What the scores mean", "\n".join([*meanings, f"- {columns.INTERVALS}"]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rich.text import Text
 
@@ -11,29 +11,49 @@ from vitcheck.reports.scorecard import columns
 from vitcheck.reports.terminal import failures, models, tables
 from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, name
 from vitcheck.results import Report
+from vitcheck.scoring.metric import Metric
+
+_COSTS = ("parameters", "ms an image")
+_LEAST_NAME = 20
+
+
+def _table(
+    report: Report, scored: Mapping[str, Metric], screen: TerminalLayout, verbose: bool
+) -> list[Text]:
+    costs = columns.COSTS if verbose else _COSTS
+    titles = [title.rpartition(" ") for title in (*(c.title for c in scored.values()), *costs)]
+    header = [[name(cell, "dim") for cell in ("", *(t[line] for t in titles))] for line in (0, 2)]
+    body = []
+    for card in report.scorecard:
+        verdict = Text(card.verdict.upper(), STYLES[card.verdict]) if card.verdict else Text()
+        cost = dict(zip(columns.COSTS, columns.costs(card), strict=True))
+        cells = [columns.cell(card.scores.get(key), column) for key, column in scored.items()]
+        cells = [cell if screen.unicode else cell.replace("±", "+-") for cell in cells]
+        body.append([verdict, *map(Text, cells), *(Text(cost[title]) for title in costs)])
+    names = [words.printable(card.model) for card in report.scorecard]
+    if not verbose:
+        names = _fitted(names, screen.width - tables.width([*header, *body]))
+    rows = [
+        [Text(text, "bold" if card.verdict else ""), *cells]
+        for text, card, cells in zip(names, report.scorecard, body, strict=True)
+    ]
+    return tables.lay_out([*([Text("", "dim"), *cells] for cells in header), *rows], screen)
+
+
+def _fitted(names: list[str], room: int) -> list[str]:
+    """A long name keeps its end, which names the checkpoint, unless two would then look alike."""
+    ends = [text if len(text) <= room else f"...{text[3 - room :]}" for text in names]
+    return ends if room >= _LEAST_NAME and len(set(ends)) == len(set(names)) else names
 
 
 def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[list[Text]]:
-    scored = columns.of(report.scorecard, brief=not verbose)
-    titles = [
-        title.rpartition(" ") for title in (*(c.title for c in scored.values()), *columns.COSTS)
-    ]
-    rows = [
-        [name(cell, "dim") for cell in ("", "", *(title[line] for title in titles))]
-        for line in (0, 2)
-    ]
-    for row in report.scorecard:
-        status = row.verdict
-        verdict = Text(status.upper(), STYLES[status]) if status else Text()
-        cells = (
-            cell if screen.unicode else cell.replace("±", "+-")
-            for cell in columns.cells(row, scored)
-        )
-        rows.append([name(row.model, "bold" if status else ""), verdict, *map(Text, cells)])
-    yield tables.lay_out(rows, screen)
+    every = columns.of(report.scorecard)
+    scored = every if verbose else columns.deciding(report.scorecard)
+    yield _table(report, scored, screen, verbose)
     legend = [
         columns.teacher_line(report),
-        *(f"{c.title}: {c.meaning}" for c in list(scored.values())[: None if verbose else 1]),
+        *(f"{term}: {meaning}" for term, meaning in columns.meanings(scored)),
+        "--verbose shows the other scores." if every.keys() - scored.keys() else None,
     ]
     yield [line for text in legend if text for line in screen.prose(text, "dim")]
     if verbose:
@@ -49,7 +69,7 @@ def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[li
         ]
     else:
         yield models.notes(columns.model_notes(report), screen)
-    defined: set[failures.Definition] = set()
+    defined = {(column.name, column.meaning) for column in scored.values()}
     for group in (*groups.skips(report.results), *groups.problems(report.results)):
         yield failures.explain(group, screen, pictures=verbose, every=verbose, defined=defined)
     yield [line for sentence in report.conclusion for line in screen.prose(sentence)]

@@ -1,4 +1,4 @@
-// Pointing at a patch, or moving to it with the arrow keys, shows its cosine to all the others.
+// Pointing at a patch, or moving to it with the arrow keys, shows its centred cosine to all the others.
 // A click pins that place of the photo on every model's map of it.
 
 const STOPS = [[60, 140, 255], [8, 8, 28], [190, 55, 85], [255, 240, 120]]; // as in .legend
@@ -92,7 +92,7 @@ function showPatch(probe, wantedRow, wantedColumn) {
   readout.value = `patch (${row}, ${column})`;
   if (nearest) {
     const place = `(${Math.floor(nearest.index / columns)}, ${nearest.index % columns})`;
-    readout.value += `\nnearest ${place} ${nearest.cosine.toFixed(2)}`;
+    readout.value += `\nnearest ${place}\ncentred cosine ${nearest.cosine.toFixed(2)}`;
   }
 }
 

@@ -20,7 +20,7 @@ STYLES: dict[Status, str] = {
     "stale": "yellow",
     "skip": "dim",
 }
-_WIDEST = 110  # longer lines of prose are hard to read
+_WIDEST = 100  # longer lines of prose are hard to read
 
 
 @dataclass(frozen=True)

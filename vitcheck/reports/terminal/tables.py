@@ -1,4 +1,4 @@
-"""The model-by-check table, and how any table is laid out. No name is ever cut short."""
+"""The model-by-check table, and how any table is laid out. It never cuts a name short."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def check_table(section: summary.SuiteSection, screen: TerminalLayout) -> list[T
         ]
 
     full = [header, *rows(counts=True)]
-    fits = len("model") + sum(width + _GAP for width in _widths(full)[1:]) <= screen.width
+    fits = len("model") + width([row[1:] for row in full]) <= screen.width
     return lay_out(full if fits else [header, *rows(counts=False)], screen)
 
 
@@ -37,13 +37,18 @@ def _widths(rows: list[list[Text]]) -> list[int]:
     return [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
 
 
+def width(rows: list[list[Text]]) -> int:
+    """Of these cells, each after a gap."""
+    return sum(column + _GAP for column in _widths(rows))
+
+
 def lay_out(rows: list[list[Text]], screen: TerminalLayout) -> list[Text]:
     """Columns that do not fit go on in a table below; a long name gets a line of its own."""
     names, *widths = _widths(rows)
     least = min(names, max(row[0].cell_len for row in rows[:2] if row[0].style == "dim"))
     parts: list[list[int]] = [[]]
-    for column, width in enumerate(widths):
-        if parts[-1] and least + sum(widths[c] + _GAP for c in parts[-1]) + width + _GAP > (
+    for column, own in enumerate(widths):
+        if parts[-1] and least + sum(widths[c] + _GAP for c in parts[-1]) + own + _GAP > (
             screen.width
         ):
             parts.append([])

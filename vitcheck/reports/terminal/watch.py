@@ -21,9 +21,7 @@ class WatchTable:
         self._columns: dict[str, Metric] = {}
 
     def add(self, entry: HistoryEntry) -> None:
-        found = {
-            key: each for key, each in columns.of([entry], brief=True).items() if not each.percent
-        }
+        found = columns.deciding([entry])
         lines = []
         if not found.keys() <= self._columns.keys():
             self._columns |= found
