@@ -37,6 +37,10 @@ class CheckpointError(ModelError):
     """A checkpoint is damaged, or does not fit the architecture."""
 
 
+class NotTrainableError(ModelError):
+    """No gradient reaches a network's weights, as in an ONNX export."""
+
+
 class UnavailableError(ModelError):
     """Weights are out of reach or not there yet: the one thing that `optional: true` excuses."""
 

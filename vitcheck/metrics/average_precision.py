@@ -76,7 +76,8 @@ def _overlaps(found: Detections, truth: TrueBoxes) -> Values:
     starts, ends = np.maximum(own[..., :2], true[..., :2]), np.minimum(own[..., 2:], true[..., 2:])
     both = _areas(np.concatenate([starts, ends], -1))
     either = np.where(truth.crowd, _areas(own), _areas(own) + _areas(true) - both)
-    return both / either.clip(1e-12)
+    overlaps: Values = both / either.clip(1e-12)
+    return overlaps
 
 
 def match(found: Detections, truth: TrueBoxes, size: tuple[float, float] = ANY_SIZE) -> Matches:

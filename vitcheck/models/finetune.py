@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss
 
-from vitcheck.errors import ModelError
+from vitcheck.errors import ModelError, NotTrainableError
 from vitcheck.metrics import box_coding
 from vitcheck.metrics.average_precision import Detections, TrueBoxes
 from vitcheck.models.model import Model
@@ -32,10 +32,6 @@ _PRIOR = 0.05
 
 TrainingBatch = tuple[torch.Tensor, Sequence[TrueBoxes]]
 """uint8 `(B, H, W, C)` pixels, and their boxes."""
-
-
-class NotTrainableError(ModelError):
-    """No gradient reaches the network's weights, as in an ONNX export."""
 
 
 def _layer(channels: int, kernel: int) -> nn.Sequential:
@@ -102,8 +98,8 @@ class Detector:
             norm.train()
             norm.momentum = 0.1  # a YOLO's 0.03 would leave stale statistics after so few steps
         head = list(self._head.parameters())
-        groups = [{"params": head}, {"params": self._weights, "lr": RATE if norms else GENTLE_RATE}]
-        optimiser = torch.optim.Adam(groups, HEAD_RATE, fused=True)
+        optimiser = torch.optim.Adam(head, HEAD_RATE, fused=True)
+        optimiser.add_param_group({"params": self._weights, "lr": RATE if norms else GENTLE_RATE})
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimiser, lambda step: min((step + 1) / (WARM_UP * steps + 1), 1 - step / steps)
         )
@@ -111,7 +107,7 @@ class Detector:
             with torch.enable_grad():
                 loss = self._loss(*_mirrored_at_random(pixels, truths))
             optimiser.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             if not nn.utils.clip_grad_norm_([*head, *self._weights], 10).isfinite():
                 raise ModelError("its fine-tuning diverged: the gradient is not finite")
             optimiser.step()

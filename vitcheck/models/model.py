@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -22,9 +22,12 @@ from vitcheck.core.spec import ModelSpec, Precision, Recipe, size_text
 from vitcheck.data import images
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.metrics import sketch
-from vitcheck.models import anatomy
+from vitcheck.models import anatomy, pyramid
 from vitcheck.models.network import Network, Raw
 from vitcheck.results import ModelInfo, Note
+
+if TYPE_CHECKING:
+    from vitcheck.models.finetune import Detector, TrainingBatch
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _RANKS = {"features": (4, "(B, D, h, w)"), "cls_token": (2, "(B, D)"), "logits": (2, "(B, C)")}
@@ -168,6 +171,21 @@ class Model:
                     ) from error
                 self.most = len(batch) // 2
         return Outputs.join(parts)
+
+    def levels(self, pixels: torch.Tensor) -> Iterator[Sequence[torch.Tensor]]:
+        """For each image, the `(D, h, w)` maps that a detector's neck would read, finest first."""
+        return pyramid.read(self, pixels)
+
+    def finetuned(
+        self, classes: int, batches: Iterable[TrainingBatch], steps: int, seed: int
+    ) -> Detector:
+        """A copy of the backbone, trained under a small head. `seed` also governs `batches`."""
+        from vitcheck.models import finetune
+
+        with finetune.seeded(seed):
+            detector = finetune.Detector(self, classes)
+            detector.train(batches, steps)
+        return detector
 
     def forward(self, batch: torch.Tensor, precision: Precision) -> Outputs:
         """Lower precisions use autocast, so the same weights can run the canary in fp32."""

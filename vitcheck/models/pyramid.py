@@ -6,14 +6,16 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from vitcheck.core.spec import Shape
 from vitcheck.models import anatomy
-from vitcheck.models.model import Model
+
+if TYPE_CHECKING:
+    from vitcheck.models.model import Model
 
 STRIDES = (8, 16, 32, 64)
 _LEAD_IN = 2

@@ -49,6 +49,8 @@ def by_image(
     return difference([new[i] for i in both], [old[i] for i in both], sign, noise)
 
 
-def between(new: Score, old: Score, sign: int = 1) -> PairedDifference | None:
+def between(new: Score | None, old: Score | None, sign: int = 1) -> PairedDifference | None:
     """`by_image` of two scores, with the noise of both."""
+    if new is None or old is None:
+        return None
     return by_image(new.per_image, old.per_image, sign, math.hypot(new.noise, old.noise))

@@ -159,7 +159,7 @@ def _beats_untrained(result: Result, name: str, zero: Score | None, sign: int = 
     """With no untrained network, as for two exports, a fidelity must beat raw pixels."""
     own = score_of([result], name)
     nothing = Score(value=0, per_image=dict.fromkeys(result.per_image[name], 0))
-    lead = own and paired.between(own, zero or nothing, sign)
+    lead = paired.between(own, zero or nothing, sign)
     return lead is not None and lead.mean > lead.reach
 
 
@@ -237,7 +237,7 @@ def against_start(verdict: Result, start: Result, main: Metric | None = None) ->
     main = main or min(ranking, key=lambda m: (m.name not in verdict.per_image, m.priority))
     name, theirs = _judged(verdict, main), _judged(start, main)
     now, then = score_of([verdict], name), score_of([start], theirs)
-    if (change := now and then and paired.between(now, then, main.sign)) is None:
+    if (change := paired.between(now, then, main.sign)) is None:
         return verdict.with_caveat(f"{verdict.model} was not compared with its starting weights")
     if -change.mean - change.reach <= main.margin:
         return verdict

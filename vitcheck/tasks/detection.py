@@ -20,7 +20,7 @@ from vitcheck.core.options import Fraction
 from vitcheck.core.spec import Probe, size_text
 from vitcheck.core.text import counted, listed
 from vitcheck.data.images import View
-from vitcheck.errors import ModelError
+from vitcheck.errors import ModelError, NotTrainableError
 from vitcheck.features.store import FeatureStore
 from vitcheck.lazy import torch
 from vitcheck.metrics import average_precision, task_scores
@@ -137,11 +137,9 @@ class DetectionTask(LabelledTask[DetectionOptions]):
 
     def update(self, batch: Batch) -> None:
         """Training images go into the probe's sums at once. Only those to score wait."""
-        from vitcheck.models import pyramid
-
         pixels, grids = batch.views[0].pixels, batch.outputs.to_maps()["features"]
         if self.seen == len(batch.probes):
-            first = next(pyramid.read(self.model, pixels[:1]))
+            first = next(self.model.levels(pixels[:1]))
             self.probe, self.one_grid = BoxProbe(first, len(self.names)), len(first) == 1
             self.strides = [round(self.model.recipe.size / level.shape[1]) for level in first]
         learnt = []
@@ -155,7 +153,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
                 self.pixels.add([sample.id], {"pixels": pixels[row, None]})
             if self.learns_from(sample):
                 learnt.append(row)
-        maps = _levels(grids[learnt]) if self.one_grid else pyramid.read(self.model, pixels[learnt])
+        maps = _levels(grids[learnt]) if self.one_grid else self.model.levels(pixels[learnt])
         for row, levels in zip(learnt, maps, strict=True):
             self.probe.add(levels, self._truth(batch.probes[row].id))
 
@@ -167,13 +165,11 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         return self.pixels.get(names, self.model.device)["pixels"]
 
     def _maps(self, names: Sequence[str]) -> Iterator[tuple[str, Levels]]:
-        from vitcheck.models import pyramid
-
         for batch in self._batches(names):
             if self.one_grid:
                 maps = _levels(self.grids.get(batch, self.model.device)["grid"])
             else:
-                maps = pyramid.read(self.model, self._stored_pixels(batch))
+                maps = self.model.levels(self._stored_pixels(batch))
             yield from zip(batch, maps, strict=True)
 
     def _folds(self, count: int) -> list[list[str]]:
@@ -195,7 +191,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             return probe
 
         whole = without(self.probe, [name for name in self.digests if name not in self.groups])
-        found = {}
+        found: Found = {}
         for fold in self._folds(PROBE_FOLDS):
             detector = without(whole, fold).fit()
             found |= {name: detector.detect(levels) for name, levels in self._maps(fold)}
@@ -258,8 +254,6 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             self._add_finetuned()
 
     def _add_finetuned(self) -> None:
-        from vitcheck.models.finetune import NotTrainableError
-
         try:
             runs = self._finetune()
         except NotTrainableError as error:
@@ -289,12 +283,10 @@ class DetectionTask(LabelledTask[DetectionOptions]):
 
     def _finetune(self) -> list[Found]:
         """For each seed, the detections in the images to score."""
-        from vitcheck.models import finetune
-
         steps, folds = self.options.finetune_steps, self._folds(FINETUNE_FOLDS)
         done, total = itertools.count(1), len(SEEDS) * len(folds) * steps
 
-        def batches(names: Sequence[str]) -> Iterator[finetune.TrainingBatch]:
+        def batches(names: Sequence[str]) -> Iterator[tuple[torch.Tensor, list[TrueBoxes]]]:
             epochs = [torch.randperm(len(names)) for _ in range(-(-steps * BATCH // len(names)))]
             for rows in torch.cat(epochs).split(BATCH)[:steps]:
                 chosen = [names[row] for row in rows]
@@ -304,9 +296,8 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         runs: list[Found] = [{} for _ in SEEDS]
         for (seed, found), fold in itertools.product(zip(SEEDS, runs, strict=True), folds):
             known = self.groups.keys() - {*fold} if self.cross_validated else self.tuned_on
-            with finetune.seeded(seed):
-                detector = finetune.Detector(self.model, len(self.names))
-                detector.train(batches([s.id for s in self.kept if s.id in known]), steps)
+            training = batches([sample.id for sample in self.kept if sample.id in known])
+            detector = self.model.finetuned(len(self.names), training, steps, seed)
             for batch in self._batches(fold):
                 found |= zip(batch, detector.detect(self._stored_pixels(batch)), strict=True)
             del detector  # the next one needs the memory
