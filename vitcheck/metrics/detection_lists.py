@@ -77,7 +77,7 @@ def _replaced_in_a_tie(then: Array, now: Array, distances: Array, limit: float) 
     last = _tied(then, then.min(initial=1), limit) & (len(then) >= 5)
     suppressed = replaced & ~last & (now != then)
     replaced &= last | (suppressed & (suppressed.sum() <= max(1, len(then) // 10)))
-    return replaced & (2 * replaced.sum() < len(then))
+    return replaced if 2 * replaced.sum() < len(then) else np.zeros_like(replaced)
 
 
 def _at_the_threshold(unmatched: Array, matched: Array, limit: float) -> bool:

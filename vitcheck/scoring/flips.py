@@ -29,7 +29,7 @@ def with_flips(report: Report) -> Report:
     )
     if not (flips.broken or flips.fixed):
         return report
-    evidence = Evidence(**dict(judged[last].evidence or ()) | {"flips": flips})
+    evidence = Evidence.model_validate(dict(judged[last].evidence or ()) | {"flips": flips})
     results = tuple(
         result.model_copy(update={"evidence": evidence}) if result is judged[last] else result
         for result in report.results

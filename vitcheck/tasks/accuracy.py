@@ -234,8 +234,8 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
             broken=tuple(answers[image] for image in broken),
             fixed=tuple(answers[image] for image in fixed),
         )
-        return Evidence(
-            **dict(super()._evidence(verdict, own))
+        return Evidence.model_validate(
+            dict(super()._evidence(verdict, own))
             | {"mistakes": tuple(answers[image] for image in wrong)}
             | {"flips": flips if broken or fixed else None}
         )
