@@ -50,6 +50,7 @@ def test_every_metric_of_the_built_in_checks_has_a_meaning(project):
 @pytest.mark.parametrize("check", CHECKS.built_in)
 def test_every_limit_that_a_suite_can_set_is_on_a_metric_with_a_meaning(check):
     limits = [n for n in CHECKS.load(check).Settings.model_fields if n[:4] in ("min_", "max_")]
+    limits = [name for name in limits if name != "max_images"]  # a sample's size
     assert limits and all(glossary.meaning(check, name[4:]) for name in limits)
 
 

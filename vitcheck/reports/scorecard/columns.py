@@ -39,11 +39,10 @@ def deciding(cards: Sequence[Card]) -> dict[str, Metric]:
     found = {}
     for main in mains:
         found[main.key] = main
-        found |= {
-            key: each
-            for key, each in measured.items()
-            if each.check == main.check and (each.name == "gain" or (each.column and key in floors))
-        }
+        for key, each in measured.items():
+            beside = main.has_gain if each.name == "gain" else each.column and key in floors
+            if each.check == main.check and beside:
+                found[key] = each
     return found
 
 
