@@ -50,7 +50,9 @@ def test_every_metric_of_the_built_in_checks_has_a_meaning(project):
 @pytest.mark.parametrize("check", CHECKS.built_in)
 def test_every_limit_that_a_suite_can_set_is_on_a_metric_with_a_meaning(check):
     limits = [n for n in CHECKS.load(check).Settings.model_fields if n[:4] in ("min_", "max_")]
-    limits = [name for name in limits if name != "max_images"]  # a sample's size
+    # One is a sample's size, and `accuracy` refuses the other.
+    no_limits = ["max_images", "min_retention"] if check == "accuracy" else ["max_images"]
+    limits = [name for name in limits if name not in no_limits]
     assert limits and all(glossary.meaning(check, name[4:]) for name in limits)
 
 
