@@ -38,7 +38,7 @@ PROBE_FOLDS, FINETUNE_FOLDS = 5, 2
 FINETUNE_STEPS, BATCH = 120, 8
 SEEDS = (0, 1)
 SEED_NOISE = 0.015
-"""The standard deviation of one fine-tune's mAP between seeds: see docs/boxes.md."""
+"""The least standard deviation between seeds that is assumed; 0.012 in docs/boxes.md."""
 
 Found = dict[str, Detections]
 """By image id."""
@@ -83,7 +83,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         Metric(
             "finetuned_map50",
             "The same after a short fine-tune of the backbone under a small head, averaged over "
-            "two seeds. It ranks backbones; a full detector scores higher.",
+            "two seeds. It compares backbones; a full detector scores higher.",
             title="fine-tuned mAP50",
             key="finetuned_map50",
             priority=10,
