@@ -4,15 +4,20 @@ BIN := .venv/bin
 # Byte-compiling all of torch and its kin takes minutes, so a module is compiled at first use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest lint setup
+.PHONY: demo gpu test test-lowest lint setup
 
 demo: setup
 	$(BIN)/vitcheck run suites/quickstart.yaml
+	$(BIN)/vitcheck grade timm:resnet18.a1_in1k --teacher hf:facebook/dinov2-small
 
 # Two workers of one thread each fit a two-core runner. A file stays on one worker, which
 # then builds its fixtures once.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+# It installs nothing, so that it runs on a GPU machine with no network.
+gpu:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu.py
 
 # The same tests, with each dependency at the last patch release of its lower bound.
 LOWEST ?= build/lowest

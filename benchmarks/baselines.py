@@ -1,9 +1,8 @@
 """The programs that vitcheck's speed is measured against.
 
-    python benchmarks/baselines.py bare|script|notebook SIZE REPO[@REVISION],... IMAGE...
+    python benchmarks/baselines.py bare|notebook SIZE REPO[@REVISION],... IMAGE...
 
 `bare` is the floor: it loads the weights and runs ready-made batches, and nothing else.
-`script` also decodes and resizes the images.
 `notebook` is how features are judged by eye: one image at a time, a randomised PCA, and SSIM.
 """
 
@@ -28,17 +27,6 @@ def bare(model, size, paths):
     batch = max(1, (64 if DEVICE == "cuda" else 4) * 224**2 // size**2)
     for images in torch.zeros(len(paths), 3, size, size).split(batch):
         model(images.to(DEVICE))[0].cpu()
-
-
-def script(model, size, paths):
-    import numpy as np
-    from PIL import Image
-
-    batch = max(1, (64 if DEVICE == "cuda" else 4) * 224**2 // size**2)
-    for start in range(0, len(paths), batch):
-        photos = [Image.open(path).convert("RGB") for path in paths[start : start + batch]]
-        pixels = torch.from_numpy(np.stack([photo.resize((size, size)) for photo in photos]))
-        model((pixels.to(DEVICE).permute(0, 3, 1, 2) / 255 - 0.45) / 0.225)[0].cpu()
 
 
 def notebook(model, size, paths):
@@ -73,7 +61,7 @@ def main():
         model = load(name)
         start = time.perf_counter()
         with torch.inference_mode():
-            {"bare": bare, "script": script, "notebook": notebook}[kind](model, int(size), paths)
+            {"bare": bare, "notebook": notebook}[kind](model, int(size), paths)
         seconds += time.perf_counter() - start
     print(json.dumps({"seconds_without_start_up": seconds}))
 

@@ -33,6 +33,14 @@ class FreeModel(torch.nn.Module):
         return {"features": tokens.mT.unflatten(2, patches.shape[2:]), "cls_token": tokens.mean(1)}
 
 
+def student():
+    return FreeModel(seed=0)
+
+
+def teacher():
+    return FreeModel(seed=1)
+
+
 def prepared(paths):
     """The batches of a plain loop."""
     prepare = transforms.Compose(
@@ -67,7 +75,9 @@ def race(title, jobs, images, runs):
         each = 1000 * statistics.median(times[index] for times in rounds) / images
         ratios = sorted(times[index] / times[0] for times in rounds)
         over = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-        print(f"  {name:24} {each:7.2f} ms an image" + f"   this / first: {over}" * bool(index))
+        print(
+            f"  {name:24} {each:7.2f} ms an image" + (f"   this / first: {over}" if index else "")
+        )
 
 
 def suite(folder, name, paths, checks, student=None, teacher=None):
@@ -111,6 +121,27 @@ def jobs(folder, paths):
 
 def per_image(folder, paths, runs):
     race(f"a nearly free model, {len(paths)} photos", jobs(folder, paths), len(paths), runs)
+
+
+def probes(paths, runs, repo):
+    """On a ViT-S's own features of these photos, whose folders are their classes."""
+    import transformers
+
+    from vitcheck.metrics import classifiers
+
+    torch.set_num_threads(1)
+    module, batches = transformers.AutoModel.from_pretrained(repo), list(prepared(paths))
+    with torch.no_grad():
+        features = torch.cat([module(batch).pooler_output for batch in batches])
+    classes = torch.from_numpy(np.unique([p.parent.name for p in paths], return_inverse=True)[1])
+    both = {
+        "forward passes": lambda: forward(module, batches),
+        "k-NN and linear": lambda: (
+            classifiers.knn_predictions(features, classes, 10),
+            classifiers.linear_predictions(features, classes),
+        ),
+    }
+    race(f"the probes of a ViT-S at 224 px, {len(paths)} photos", both, len(paths), runs)
 
 
 def large_photos(folder, paths, runs):

@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py PHOTOS [CASE...] [--runs 3]
 
-PHOTOS is a folder of at least 300 photos. Commands run in turn as whole processes, and each
+PHOTOS holds photos in class folders. Commands run in turn as whole processes, and each
 figure is the median. The cases of `overhead.py` run within one process. The weights must be cached,
 so run it twice on a new machine.
 """
@@ -26,12 +26,14 @@ VITCHECK = [sys.executable, "-m", "vitcheck"]
 SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 VIT = "google/vit-base-patch16-224@3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"
 BASE = "facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415"
-RESNET = "microsoft/resnet-50"
-WITHOUT_COLLECTOR = (
-    "import gc, runpy, sys; gc.disable(); del sys.argv[0]; "
-    "runpy.run_path(sys.argv[0], run_name='__main__'); gc.freeze()"
-)
-"""The command line spares itself most garbage collection. This gives the floor the same start."""
+COLD = ["sh", "-c", 'rm -rf "$VITCHECK_CACHE" && exec "$@"', "-"]
+TWO_STUDENTS = """
+import timm, torch
+state = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
+for index in range(2):
+    state["conv1.weight"] += 0.001 * torch.randn_like(state["conv1.weight"])
+    torch.save(state, f"{index}.pt")
+"""
 
 
 def entry(name):
@@ -70,23 +72,23 @@ class Bench:
         return time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
 
     def race(self, title, commands, runs=None, allowed=(0,), cpu=False):
-        """The first command against each of the others."""
+        """Each command against the first."""
         rounds = [
             [self.once(command, allowed) for command in commands.values()]
             for _ in range(runs or self.runs)
         ]
         rounds = [[(each[2 if cpu else 0], each[1]) for each in one] for one in rounds]
-        print(f"\n{title} ({len(rounds)} runs{', CPU time' * cpu})")
+        print(f"\n{title} ({len(rounds)} runs{', CPU time' if cpu else ''})")
         for index, name in enumerate(commands):
             seconds, memory = (
                 statistics.median(each[index][part] for each in rounds) for part in (0, 1)
             )
             line = f"  {name:24} {seconds:7.2f} s {memory:6.0f} MB"
             if index:
-                times = sorted(each[0][0] / each[index][0] for each in rounds)
-                peak = statistics.median(each[0][1] / each[index][1] for each in rounds)
+                times = sorted(each[index][0] / each[0][0] for each in rounds)
+                peak = statistics.median(each[index][1] / each[0][1] for each in rounds)
                 line += (
-                    f"   first / this: time {statistics.median(times):.3f} ({times[0]:.2f} to "
+                    f"   this / first: time {statistics.median(times):.3f} ({times[0]:.2f} to "
                     f"{times[-1]:.2f}), memory {peak:.2f}"
                 )
             print(line, flush=True)
@@ -106,13 +108,7 @@ class Bench:
 
     def against_baselines(self, title, run, size, models, paths):
         others = {kind: baseline(kind, size, models, paths) for kind in ("bare", "notebook")}
-        others["bare, no collector"] = [
-            sys.executable,
-            "-c",
-            WITHOUT_COLLECTOR,
-            *others["bare"][1:],
-        ]
-        self.race(title, {"vitcheck": run, **others})
+        self.race(title, {**others, "vitcheck": run})
 
 
 def quickstart(bench):
@@ -166,26 +162,49 @@ def teacher(bench):
     run = bench.suite(
         "taught", bench.photos[:200], models, {"teacher": {"model": "teacher"}}, record=False
     )
-    cold = ["sh", "-c", 'rm -rf "$VITCHECK_CACHE" && exec "$@"', "-", *run]
     bench.race(
         "a ViT-T student and a ViT-B teacher, 200 images",
-        {"no cache": cold, "cached": run},
+        {"no cache": [*COLD, *run], "cached": run},
         allowed=(1,),
     )
 
 
 def grade(bench):
-    paths = bench.photos[:300]
-    bench.suite("graded", paths, {}, record=False)
-    models = f"hf:{SMALL.partition('@')[0]}", "--teacher", f"hf:{RESNET}"
-    command = [*VITCHECK, "grade", *models, "--images", "graded", "--size", "224"]
-    bench.once(command, (0, 1))
-    bench.race(
-        "grade against a cached teacher, 300 images",
-        {"vitcheck": command, "script": baseline("script", 224, [SMALL], paths)},
-        allowed=(0, 1),
-        cpu=True,
-    )
+    """Each round has an empty cache, then a new student's file. The photos are in class folders."""
+    subprocess.run([sys.executable, "-c", TWO_STUDENTS], cwd=bench.folder, check=True)
+    folder = os.path.commonpath(bench.photos)
+    common = "--teacher", f"hf:{SMALL.partition('@')[0]}", "--images", folder, "--size", "112"
+    first, second = ([*VITCHECK, "grade", f"timm:resnet18={n}.pt", *common] for n in (0, 1))
+    commands = {
+        "script": [sys.executable, ROOT / "benchmarks/grade_script.py", folder, "0.pt", "112"],
+        "first grade": [*COLD, *first],
+        "second grade": second,
+    }
+    title = f"ResNet-18 and DINOv2-S at 112 px, {len(bench.photos)} images"
+    bench.race(title, commands, allowed=(0, 1), cpu=True)
+
+
+def labelled(bench):
+    """Each run has an empty cache."""
+    import drawn
+
+    def command(count, classes):
+        folder = drawn.class_folders(bench.folder / f"{count}-{classes}", count, classes)
+        models = [f"python:{ROOT}/benchmarks/overhead.py:{name}" for name in ("student", "teacher")]
+        flags = "--images", folder, "--max-images", str(count), "--size", "224"
+        return [*COLD, *VITCHECK, "grade", models[0], "--teacher", models[1], *flags]
+
+    sizes = (500, 10), (5000, 10), (1000, 100)
+    commands = {
+        f"{count} in {classes} classes": command(count, classes) for count, classes in sizes
+    }
+    bench.race("grade of a nearly free model", commands, allowed=(0, 1, 2), cpu=True)
+
+
+def probes_alone(bench):
+    import overhead
+
+    overhead.probes(bench.photos, bench.runs, SMALL.partition("@")[0])
 
 
 def per_image(bench):
@@ -211,7 +230,7 @@ def plugin(bench):
     pytest = [sys.executable, "-m", "pytest", "-q", "test_plain.py"]
     bench.race(
         "pytest with one test and no suite",
-        {"plugin": pytest, "no plugin": [*pytest, "-p", "no:vitcheck"]},
+        {"no plugin": [*pytest, "-p", "no:vitcheck"], "plugin": pytest},
         runs=50 * bench.runs,
     )
 
@@ -220,7 +239,7 @@ def scale(bench):
     paths = (bench.photos * 10)[:2000]
     runs = {
         f"{count} images": bench.suite(f"scale{count}", paths[:count], {"small": entry(SMALL)})
-        for count in (2000, 200)
+        for count in (200, 2000)
     }
     bench.race("DINOv2-S at 224 px", runs, runs=1)
 
@@ -230,14 +249,15 @@ def models(bench):
     run = bench.suite("six", bench.photos[:4], six)
     bench.race(
         "six models and the largest alone",
-        {"six": run, "DINOv2-B alone": [*run, "-k", "m0"]},
+        {"DINOv2-B alone": [*run, "-k", "m0"], "six": run},
         runs=1,
     )
 
 
 def main():
-    whole = (quickstart, golden, large, bf16, teacher, grade, plugin, scale, models)
-    cases = {case.__name__: case for case in (*whole, per_image, large_photos, evaluator)}
+    whole = (quickstart, golden, large, bf16, teacher, grade, labelled, plugin, scale, models)
+    within = (per_image, probes_alone, large_photos, evaluator)
+    cases = {case.__name__: case for case in (*whole, *within)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos")
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))

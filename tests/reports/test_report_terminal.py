@@ -2,12 +2,13 @@ import io
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 import report_samples as samples
 from rich.console import Console
 
-from vitcheck.reports import json, terminal
+from vitcheck.reports import json, progress, terminal
 from vitcheck.reports.progress import progress_bars
 from vitcheck.results import Evidence, LayerDeviation, PatchMap
 
@@ -206,12 +207,26 @@ def test_a_narrow_encoding_gets_ascii_and_no_heavy_import(encoding, tmp_path):
     assert b"\\u25" not in done.stdout  # no block character was attempted
 
 
+def test_a_log_is_never_silent_for_long(monkeypatch):
+    monkeypatch.setattr(progress, "SILENCE", 0.01)
+    console = Console(file=io.StringIO())
+    with progress_bars(console) as update:
+        update("teacher", 0, 0)
+        update("teacher", 3, 6)
+        for _ in range(2000):
+            if console.file.getvalue().count("teacher: 3/6") > 1:
+                break
+            time.sleep(0.01)
+    assert console.file.getvalue().count("teacher: 3/6") > 1
+
+
 @pytest.mark.parametrize("interactive", [True, False])
-def test_progress_shows_only_on_a_terminal(interactive):
+def test_progress_is_bars_on_a_terminal_and_else_a_line_a_model(interactive):
     console = Console(file=io.StringIO(), force_terminal=interactive, _environ={"TERM": "xterm"})
     with progress_bars(console) as update:
         for model in range(8):
             update(f"[bold]model{model}", 0, 0)
             update(f"[bold]model{model}", 3, 6)
     text = console.file.getvalue()
-    assert ("[bold]model7" in text and "3/6" in text) if interactive else text == ""
+    assert "[bold]model7" in text
+    assert "3/6" in text if interactive else (len(text.splitlines()), "\x1b" in text) == (8, False)

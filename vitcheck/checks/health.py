@@ -173,12 +173,14 @@ class HealthCheck(Check[HealthOptions]):
         lacking = {name: value for name, value in values.items() if name not in metrics}
         return [name for name in doubts if name not in broken], lacking
 
+    def _repeat_error(self) -> float:
+        again = self.model.forward(self.model.canary_input(self.model.recipe), "fp32")
+        return canary.drift(self.model.canary, again)
+
     def finish(self) -> Iterable[Result]:
         model, defaults = self.model, self._defaults()
-        damaged, blocks = (
-            health_stats.non_finite_weights(model),
-            health_stats.untrained_blocks(model),
-        )
+        damaged = model.fact("non-finite weights", lambda: health_stats.non_finite_weights(model))
+        blocks = dict(model.fact("blocks", lambda: [*health_stats.untrained_blocks(model).items()]))
         untrained = [index for index, is_untrained in blocks.items() if is_untrained]
         metrics: dict[str, float] = {}
         others: dict[str, float] = {}
@@ -186,8 +188,7 @@ class HealthCheck(Check[HealthOptions]):
         if not self.non_finite:
             metrics = self.stats.values()
             waived, others = self._second_opinion(metrics, defaults)
-            again = model.forward(model.canary_input(model.recipe), "fp32")
-            metrics |= others | {"repeat_error": canary.drift(model.canary, again)}
+            metrics |= others | {"repeat_error": model.fact("repeat error", self._repeat_error)}
         metrics |= {"non_finite_images": self.non_finite, "non_finite_weights": len(damaged)}
         if blocks:
             metrics["untrained_blocks"] = len(untrained)

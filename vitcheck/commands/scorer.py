@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypedDict, Unpack
@@ -13,6 +14,8 @@ from vitcheck.results import Card, ModelInfo, Report, Result, Role, Score
 from vitcheck.runner import Progress, Runner, Settings, SharedInputs, plan
 from vitcheck.scoring import cards, conclusion, flips, ranking
 from vitcheck.scoring.metric import of_score
+
+log = logging.getLogger(__name__)
 
 Command = Literal["run", "sweep", "compare", "grade"]
 
@@ -64,7 +67,12 @@ def score(
     suite = replace(suite, models=models, path=None)
     shown = students[0].checks[0].probes if conditions.get("pictures") else ()
     profiler = ModelProfiler(suite.name, shown)
-    settings = Settings("score", opener=None if inputs else profiler.open, **conditions)
+    settings = Settings("score", **conditions)
+    if inputs is None:
+        unfit = profiler.try_checkpoints(students, settings.progress)
+        for name, why in unfit.items() if len(unfit) < len(students) else ():
+            log.warning("%s is left out, and the others go on: %s", name, why)
+        settings = replace(settings, opener=profiler.open, unfit=unfit)
     with Runner([suite], plan(suite), settings, inputs) as runner:
         report = runner.run()
     infos = profiler.with_costs(runner.models.values())

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from vitcheck.models.model import Model
 
 DEFAULT_MEGABYTES = 4096
+LIBRARY_SOURCES = ("hf", "lightly", "rfdetr", "timm", "torchvision", "ultralytics")
+"""Their code is known by its version. Any other model must load, so that the canary can vouch."""
 _OWN_FILE = re.compile(rf"[0-9a-f]{{32}}(\.\w+{re.escape(storage.PARTIAL)})?")
 """`VITCHECK_CACHE` may name a folder in which the user has an `outputs` already."""
 _ABANDONED_AFTER_NS = 600 * 10**9
@@ -95,25 +97,8 @@ class OutputCache:
     """
 
     def __init__(self, model: Model, disk: DiskCache) -> None:
-        self._store, spec = FeatureStore(disk), model.spec
-        identity = (
-            4,
-            spec.source,
-            dict(spec.args),
-            model.weights_sha256,
-            model.recipe,
-            model.libraries,
-            devices.label(model.device),
-            model.precision,
-        )
-        answers = hashlib.sha256()
-        for row, answer in enumerate(_canary_answers(model)):
-            known = disk.read(key := f"{identity} canary {row}")
-            if known is None or canary.error(answer, safetensors.numpy.load(known)) > 1e-4:
-                known = safetensors.numpy.save(canary.capture(answer))
-                disk.write(key, known)
-            answers.update(known)
-        self._identity = f"{identity} {answers.hexdigest()}"
+        self._store = FeatureStore(disk)
+        self._identity = model.fact("identity", lambda: _identity(model, disk))
 
     def run(self, model: Model, stack: PixelBatch, *, dense: bool) -> Outputs:
         """`model.run` on the images that are not known. Unless `dense`, it keeps no patches."""
@@ -131,6 +116,27 @@ class OutputCache:
                 rows[index] = each.arrays
         known = [row for row in rows if row is not None]
         return Outputs.from_maps(stacked(known, known[0], model.device))
+
+
+def _identity(model: Model, disk: DiskCache) -> str:
+    identity = (
+        4,
+        model.spec.source,
+        dict(model.spec.args),
+        model.weights_sha256,
+        model.recipe,
+        model.libraries,
+        devices.label(model.device),
+        model.precision,
+    )
+    answers = hashlib.sha256()
+    for row, answer in enumerate(_canary_answers(model)):
+        known = disk.read(key := f"{identity} canary {row}")
+        if known is None or canary.error(answer, safetensors.numpy.load(known)) > 1e-4:
+            known = safetensors.numpy.save(canary.capture(answer))
+            disk.write(key, known)
+        answers.update(known)
+    return hashlib.sha256(os.fsencode(f"{identity} {answers.hexdigest()}")).hexdigest()
 
 
 def _canary_answers(model: Model) -> list[Outputs]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from vitcheck.lazy import torch
 
 TINY = 1e-30
+_TIED = 1e-6
+"""Cosines this close differ by rounding alone."""
 
 
 def wide(values: torch.Tensor) -> torch.Tensor:
@@ -19,6 +21,17 @@ def centred(patches: torch.Tensor) -> torch.Tensor:
 
 def unit(vectors: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.normalize(vectors, dim=-1)
+
+
+def nearest_shares(cosines: torch.Tensor, k: int) -> torch.Tensor:
+    """1 for each row's k largest: `(R, M) -> (R, M)`. Those that tie share the last places.
+
+    Blank patches tie by the hundred, and each device would pick others among them.
+    """
+    last = cosines.topk(k, sorted=False).values.amin(1, keepdim=True)
+    above = cosines > last + _TIED
+    tied = (cosines >= last - _TIED) ^ above
+    return above + tied * ((k - above.sum(1, keepdim=True)) / tied.sum(1, keepdim=True))
 
 
 def relative_error(new: torch.Tensor, golden: torch.Tensor) -> torch.Tensor:

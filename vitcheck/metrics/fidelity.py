@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from vitcheck.lazy import torch
-from vitcheck.metrics.basics import centred, patch_colours, resample, unit
+from vitcheck.metrics.basics import centred, nearest_shares, patch_colours, resample, unit
 from vitcheck.results import Score
 from vitcheck.scoring import paired
 
@@ -128,8 +128,8 @@ def neighbour_similarity(teacher: torch.Tensor, others: Sequence[torch.Tensor]) 
         truth = (models[0][rows] @ models[0].T).masked_fill_(own, 0)
         truth -= truth.sum(1, keepdim=True) / candidates
         cosines = itertools.chain([truth.clone()], (x[rows] @ x.T for x in models[1:]))
-        picks = (each.masked_fill_(own, -3).topk(k, sorted=False).indices for each in cosines)
-        blocks.append(torch.stack([truth.gather(1, each).mean(1) for each in picks]))
+        picks = (nearest_shares(each.masked_fill_(own, -3), k) for each in cosines)
+        blocks.append(torch.stack([each.mul_(truth).sum(1) / k for each in picks]))
     return torch.cat(blocks, 1).view(-1, images, patches).mean(2)
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from vitcheck.models.model import Model
 
 KEPT_IMAGES = 64
-"""The rank of CLS tokens and the head's variation come from this many images at most."""
+"""The ranks and the head's variation come from this many images at most."""
 LEAST_RESPONSE = 0.05
 """The least that one minus the features' cosine may be, for each unit of the pixels' variance."""
 
@@ -29,19 +29,21 @@ class HealthStats:
         self._pixels: list[torch.Tensor] = []
 
     def add(self, pixels: torch.Tensor, outputs: Outputs) -> None:
+        room = max(0, KEPT_IMAGES - self.count)
         self.count += len(pixels)
-        if self.count - len(pixels) < KEPT_IMAGES:
+        if room:
             self._pixels.append(patch_colours(pixels, (4, 4)))
         terms, kept = {}, {}
         patches = outputs.features
         if patches is not None and patches.shape[1] > 1 and outputs.norms is not None:
             terms = {
                 "patch_cosine": health.patch_cosine(patches),
-                "effective_rank": health.effective_rank(patches),
                 "outlier_share": health.outliers(outputs.norms).float().mean(1),
                 "coherence": health.coherence(patches, outputs.grid),
                 "image_cosine": unit(centred(patches).flatten(1)),
             }
+            if room:  # a GPU solves for these one image at a time, unless torch is recent
+                kept["ranks"] = health.effective_rank(patches[:room])
             self._colour.add(patches, patch_colours(pixels, outputs.grid))
         if outputs.cls is not None:
             terms["cls_cosine"], kept["cls"] = unit(outputs.cls), outputs.cls
@@ -70,6 +72,7 @@ class HealthStats:
             name: float(total) / self.count for name, total in self._sums.items() if total.ndim == 0
         }
         if found:
+            found["effective_rank"] = float(self._kept["ranks"].mean())
             found["colour_cka"] = self._colour.value()
         if self.count >= 2:
             found |= {

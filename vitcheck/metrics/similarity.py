@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from vitcheck.lazy import torch
-from vitcheck.metrics.basics import TINY, centred, centres, unit, wide
+from vitcheck.metrics.basics import TINY, centred, centres, nearest_shares, unit, wide
 
 
 class PooledCka:
@@ -120,7 +120,6 @@ def neighbour_overlap(x: torch.Tensor, y: torch.Tensor, k: int = 10) -> torch.Te
     def nearest(features: torch.Tensor) -> torch.Tensor:
         directions = unit(centred(features.flatten(0, 1)))
         cosines = (directions @ directions.T).masked_fill_(owner[:, None] == owner, -2)
-        return cosines.topk(k).indices
+        return nearest_shares(cosines, k)
 
-    shared = (nearest(x)[:, :, None] == nearest(y)[:, None, :]).any(2)
-    return shared.float().view(images, -1).mean(1)
+    return torch.minimum(nearest(x), nearest(y)).sum(1).view(images, -1).mean(1) / k

@@ -7,7 +7,8 @@ import logging
 import math
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,20 @@ RETRY_AFTER = 300
 _CONFIG = "config.json"
 _unanswered_at: dict[str, float] = {}
 
+Lookup = tuple[str, str | None, str]
+"""A repository, the revision that was asked for, and its commit."""
+_listeners: list[list[Lookup]] = []
+
+
+@contextmanager
+def lookups() -> Iterator[list[Lookup]]:
+    """Yields a list that receives each revision that is opened meanwhile."""
+    _listeners.append(seen := [])
+    try:
+        yield seen
+    finally:
+        _listeners.pop()
+
 
 @dataclass(frozen=True)
 class HubRevision:
@@ -38,6 +53,14 @@ class HubRevision:
     @classmethod
     def open(cls, repo: str, revision: str | None) -> HubRevision:
         """The commit that `revision` names. A branch may have moved, so the hub is asked first."""
+        found = cls._find(repo, revision)
+        for seen in _listeners:
+            if (lookup := (repo, revision, found.revision)) not in seen:
+                seen.append(lookup)
+        return found
+
+    @classmethod
+    def _find(cls, repo: str, revision: str | None) -> HubRevision:
         wanted = cls(repo, revision or "main")
         try:
             # timm's own downloads leave the weights in the cache without their config.

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ from vitcheck.results import ModelInfo, Note
 if TYPE_CHECKING:
     from vitcheck.models.finetune import Detector, TrainingBatch
 
+T = TypeVar("T")
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _RANKS = {"features": (4, "(B, D, h, w)"), "cls_token": (2, "(B, D)"), "logits": (2, "(B, C)")}
 
@@ -47,6 +48,20 @@ class Model:
     """The largest batch worth trying, once a larger one has run out of memory."""
     original_shapes: Mapping[str, list[int]] = field(default_factory=dict)
     """For a copy, its original's `Outputs.shapes`, by which an unnamed output is known."""
+    facts: dict[str, Any] = field(default_factory=dict, init=False)
+
+    def fact(self, name: str, find: Callable[[], T]) -> T:
+        """Something that only the loaded network can tell, in JSON's types.
+
+        The cache keeps a reference model's facts, so that a later run need not load it.
+        """
+        found = self.facts[name] = find()
+        return found
+
+    @property
+    def loaded(self) -> bool:
+        """A reference model that the cache knows may never need to."""
+        return "network" in vars(self)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -91,7 +106,26 @@ class Model:
 
     @property
     def parameters(self) -> int | None:
-        return sum(weight.numel() for weight in self.network.module.parameters()) or None
+        def count() -> int:
+            return sum(weight.numel() for weight in self.network.module.parameters())
+
+        return self.fact("parameters", count) or None
+
+    @property
+    def unchecked(self) -> Sequence[str]:
+        return self.fact("unchecked", lambda: self.network.unchecked)
+
+    @property
+    def architecture(self) -> str:
+        """Equal for two models that differ in their weights alone."""
+
+        def digest() -> str:
+            module = self.network.module
+            shapes = [(name, weight.shape) for name, weight in module.named_parameters()]
+            parts = self.spec.source, dict(self.spec.args), shapes, module, self.recipe
+            return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+        return self.fact("architecture", digest)
 
     @functools.cached_property
     def blocks(self) -> list[torch.nn.Module]:
@@ -109,7 +143,7 @@ class Model:
     @functools.cached_property
     def parts(self) -> dict[str, str]:
         """Digests of the weights, part by part. A passing run never needs them."""
-        return anatomy.weight_digests(self.network.module)
+        return self.fact("parts", lambda: anatomy.weight_digests(self.network.module))
 
     @property
     def weights_sha256(self) -> str:
@@ -117,8 +151,11 @@ class Model:
 
     @functools.cached_property
     def libraries(self) -> dict[str, str]:
-        names = ("vitcheck", "torch", "pillow", *self.network.libraries)
-        return {name: version(name) for name in names}
+        def versions() -> dict[str, str]:
+            names = ("vitcheck", "torch", "pillow", *self.network.libraries)
+            return {name: version(name) for name in names}
+
+        return self.fact("libraries", versions)
 
     @functools.cached_property
     def canary(self) -> Outputs:
@@ -137,10 +174,8 @@ class Model:
 
     def labels(self, classes: int) -> list[str] | None:
         """The classes' names, if the source knows that many."""
-        known = self.network.labels
-        return (
-            [str(label) for label in known] if known is not None and len(known) == classes else None
-        )
+        known = self.fact("labels", lambda: [str(label) for label in self.network.labels or ()])
+        return known if len(known) == classes else None
 
     def normalise(self, pixels: torch.Tensor, recipe: Recipe) -> torch.Tensor:
         """uint8 `(B, H, W, C)` to fp32 `(B, C, H, W)` on the device."""

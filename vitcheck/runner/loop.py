@@ -178,7 +178,7 @@ class EvaluationLoop:
         notes = [Note(reason="image", text=text) for text in texts]
         if not self.model.spec.untrained:
             notes += [Note(reason="model", text=text) for text in dict.fromkeys(self._said)]
-        if unchecked := self.model.network.unchecked:
+        if unchecked := self.model.unchecked:
             notes.append(Note(reason="not_checked", text=f"not checked: {listed(unchecked, 5)}"))
         return notes
 

@@ -18,7 +18,7 @@ from vitcheck.core import devices
 from vitcheck.core.names import shortest
 from vitcheck.core.spec import ModelSpec, Suite
 from vitcheck.data import images
-from vitcheck.errors import GoldenError, UnavailableError, describe
+from vitcheck.errors import GoldenError, ModelError, UnavailableError, describe
 from vitcheck.features.teacher import Request, TeacherFeatures
 from vitcheck.golden import GoldenStore
 from vitcheck.golden.policy import RecordingPolicy
@@ -72,7 +72,11 @@ class Runner(ExitStack):
         for each, scored in list(self.inputs.scored.items()):
             if not scored.result.metrics:  # it may load this time
                 del self.inputs.scored[each]
-        present = (item for item in self._chosen if not _awaited(item.model))
+        present = (
+            item
+            for item in self._chosen
+            if not (_awaited(item.model) or item.model.name in settings.unfit)
+        )
         self.references = references.References(present, self.inputs.scored)
         self.untrained: dict[ModelKey, ModelSpec] = {}
         self.models: dict[ModelKey, ModelInfo] = {}
@@ -245,6 +249,8 @@ class Runner(ExitStack):
                 f"its checkpoint is not there yet: {shortest(spec.checkpoint)}. Train one, or "
                 f"name yours with --checkpoint {spec.name}=PATH."
             )
+        if spec.name in settings.unfit:
+            raise ModelError(settings.unfit[spec.name])
         if settings.mode == "record" and (suite.name, spec.golden_of) in self.items:
             self.check(suite.name, spec.golden_owner)
         teachers, for_students = self._teachers(suite.name, spec, collectors), self._lacking(key)
@@ -312,7 +318,7 @@ class Runner(ExitStack):
         # After loading, since importing a model's library may change either setting.
         held.enter_context(devices.exact())
         held.enter_context(images.whole_files_only())
-        if spec.module is None and not self.settings.caller_keeps_models:
+        if model.loaded and spec.module is None and not self.settings.caller_keeps_models:
             self._last = weakref.ref(model.network.module)
         self._libraries |= model.libraries
         return model

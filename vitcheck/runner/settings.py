@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, get_args
 
 from vitcheck.checks.base.check import Mode
@@ -40,6 +40,8 @@ class Settings:
     """Loads each model. `audit` hands in changed ones this way."""
     hold: Callable[[GoldenStore], None] | None = None
     """Takes a model's staged goldens, which `record` then leaves unwritten. `review` asks first."""
+    unfit: Mapping[str, str] = field(default_factory=dict)
+    """Why each of these models is known not to load. No teacher is run for their sake."""
     prune: bool = False
     caller_keeps_models: bool = False
     """The opener's models outlive the run, so collecting garbage after each would free nothing."""

@@ -139,7 +139,8 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         """Training images go into the probe's sums at once. Only those to score wait."""
         pixels, grids = batch.views[0].pixels, batch.outputs.to_maps()["features"]
         if self.seen == len(batch.probes):
-            first = next(self.model.levels(pixels[:1]))
+            count = self.model.fact("levels", lambda: len(next(self.model.levels(pixels[:1]))))
+            first = next(_levels(grids[:1]) if count == 1 else self.model.levels(pixels[:1]))
             self.probe, self.one_grid = BoxProbe(first, len(self.names)), len(first) == 1
             self.strides = [round(self.model.recipe.size / level.shape[1]) for level in first]
         learnt = []
@@ -229,9 +230,10 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         return Measurement(score, found, figures)
 
     def compute(self) -> None:
-        module, spec = self.model.network.module, self.model.spec
-        opaque = not any(isinstance(part, torch.nn.Conv2d) for part in module.modules())
+        spec = self.model.spec
         compared = (spec.started_from or spec.teachers) and not spec.reference
+        layers = self.model.network.module.modules() if compared else ()
+        opaque = not any(isinstance(part, torch.nn.Conv2d) for part in layers)
         if opaque and compared and self.strides[0] >= 32:
             raise ModelError(
                 f"only its last map, at a stride of {self.strides[0]}, can be read, so it cannot "

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vitcheck.checks.base.check import ViewBatch
 from vitcheck.commands.grade import timing
 from vitcheck.core import devices
-from vitcheck.core.spec import ModelSpec, Probe
+from vitcheck.core.spec import ModelSpec, Precision, Probe, Recipe
 from vitcheck.data import images, probes
-from vitcheck.errors import ModelError, UnavailableError, VitcheckError
+from vitcheck.errors import ModelError, UnavailableError, VitcheckError, describe
 from vitcheck.lazy import torch
 from vitcheck.results import ModelInfo, Note, Panel
+from vitcheck.runner import Progress
 from vitcheck.runner.panels import panels
 
 if TYPE_CHECKING:
@@ -32,42 +35,60 @@ class ModelProfiler:
         self.shown = probes[:: max(1, len(probes) // GALLERY_IMAGES)][:GALLERY_IMAGES]
         self.file_bytes: dict[str, int] = {}
         self.panels: list[Panel] = []
-        self._architectures: dict[str, Hashable] = {}
-        self._to_time: dict[Hashable, Model] = {}
+        self._architectures: dict[str, str] = {}
+        self._of_checkpoint: dict[tuple[str, Path | None], str] = {}
+        self._to_time: dict[str, Model] = {}
         """One model of each architecture, which waits in the host's memory."""
 
+    def try_checkpoints(
+        self, students: Iterable[ModelSpec], progress: Progress | None
+    ) -> dict[str, str]:
+        """Load each checkpoint before a teacher takes minutes. Gives why any does not fit."""
+        unfit = {}
+        for spec in students:
+            if spec.checkpoint and spec.module is None and spec.checkpoint.exists():
+                from vitcheck.models.loading import open_model
+
+                if progress:
+                    progress(spec.name, 0, 0)
+                try:
+                    with open_model(spec, torch.device("cpu")) as model:
+                        self._of_checkpoint[spec.source, spec.checkpoint] = model.architecture
+                except UnavailableError:
+                    continue  # the runner knows whether that is excused
+                except VitcheckError as error:
+                    unfit[spec.name] = describe(error)
+        return unfit
+
     @contextmanager
-    def open(self, spec: ModelSpec, *conditions: Any) -> Iterator[Model]:
-        from vitcheck.models.loading import open_model
+    def open(
+        self, spec: ModelSpec, device: torch.device, precision: Precision, inherited: Recipe | None
+    ) -> Iterator[Model]:
+        from vitcheck.features.known_models import recalled
 
         with ExitStack() as held:
-            try:
-                model = held.enter_context(open_model(spec, *conditions))
-            except ModelError as error:
-                if isinstance(error, UnavailableError) or not (spec.reference and spec.size):
-                    raise
-                # A teacher or baseline that takes one size only is scored at that.
-                model = held.enter_context(open_model(replace(spec, size=None), *conditions))
-                note = Note(
-                    reason="own_size", text=f"scored at its own size, {model.recipe.size} px"
-                )
-                model.note_details += (note,)
+            load = functools.partial(_load, held, spec, device, precision, inherited)
+            if spec.reference:
+                twin_of = self._of_checkpoint.get((spec.source, spec.checkpoint))
+                twin_of = twin_of if spec.untrained else None
+                model = held.enter_context(recalled(spec, device, precision, load, twin_of))
+            else:
+                model = load()
             # The runner meets the same faults, and reports them.
             with devices.exact(), images.whole_files_only(), suppress(VitcheckError, RuntimeError):
                 self._profile(model)
+            kind = self._architectures[spec.name] = f"{model.architecture} {model.precision}"
             yield model
-        kind = spec.source, repr(spec.args), model.parameters, model.recipe.shape, model.precision
-        self._architectures[spec.name] = kind
         if spec.module is None and self._to_time.setdefault(kind, model) is model:
-            model.network.module.cpu()
+            timing.set_aside(model)
 
     def with_costs(self, infos: Iterable[ModelInfo]) -> dict[str, ModelInfo]:
         """By name. Call it once all the models have run."""
-        timings, found = timing.in_turn(self._to_time), {}
+        timings, found = timing.of(self._to_time), {}
         self._to_time = {}
         for info in infos:
             costs: dict[str, object] = {"file_bytes": self.file_bytes.get(info.name)}
-            if timed := timings.get(self._architectures.get(info.name)):
+            if timed := timings.get(self._architectures.get(info.name, "")):
                 costs |= {"seconds_per_image": timed.seconds, "timing_noise": timed.noise}
             found[info.name] = info.model_copy(update=costs)
         return found
@@ -76,7 +97,7 @@ class ModelProfiler:
         spec = model.spec
         if spec.untrained:
             return
-        self.file_bytes[spec.name] = _file_bytes(model)
+        self.file_bytes[spec.name] = model.fact("file bytes", lambda: _file_bytes(model))
         for probe in self.shown:
             image = images.read(probe.path, model.recipe)
             host = model.pixels(image, model.view)
@@ -85,6 +106,21 @@ class ModelProfiler:
             self.panels += panels(
                 self.suite, spec.name, {probe.id: image.layers[0].size}, model.recipe, seen
             )
+
+
+def _load(held: ExitStack, spec: ModelSpec, *conditions: Any) -> Model:
+    from vitcheck.models.loading import open_model
+
+    try:
+        return held.enter_context(open_model(spec, *conditions))
+    except ModelError as error:
+        if isinstance(error, UnavailableError) or not (spec.reference and spec.size):
+            raise
+    # A teacher or baseline that takes one size only is scored at that.
+    model = held.enter_context(open_model(replace(spec, size=None), *conditions))
+    note = Note(reason="own_size", text=f"scored at its own size, {model.recipe.size} px")
+    model.note_details += (note,)
+    return model
 
 
 def _file_bytes(model: Model) -> int:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import json
+import platform
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING
 
 from vitcheck.core import devices
+from vitcheck.features.cache import LIBRARY_SOURCES, DiskCache
 from vitcheck.lazy import torch
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
 
 ROUNDS = 3
-K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,32 @@ class Timing:
     """How much longer the slowest round took, as a share."""
 
 
-def in_turn(models: Mapping[K, Model]) -> dict[K, Timing]:
+def set_aside(model: Model) -> None:
+    """It waits for its turn in the host's memory, if it has loaded at all."""
+    if model.loaded:
+        model.network.module.cpu()
+
+
+def of(models: Mapping[str, Model]) -> dict[str, Timing]:
+    """By architecture. Only times that were taken together compare, so they are cached as one."""
+    if not models:
+        return {}
+    disk, device = DiskCache(), next(iter(models.values())).device
+    machine = platform.node(), devices.label(device), torch.get_num_threads()
+    key = f"timings {machine} {[(name, models[name].libraries) for name in sorted(models)]}"
+    # The user's own code or graph may have changed under the same description.
+    lasting = all(model.spec.prefix in LIBRARY_SOURCES for model in models.values())
+    if lasting and (known := disk.read(key)):
+        return {name: Timing(*values) for name, values in json.loads(known).items()}
+    found = in_turn(models)
+    if lasting and found.keys() == models.keys():
+        disk.write(key, json.dumps({name: astuple(each) for name, each in found.items()}).encode())
+    return found
+
+
+def in_turn(models: Mapping[str, Model]) -> dict[str, Timing]:
     """Each round times every model once, so that a busy spell slows them all alike."""
-    times: dict[K, list[float]] = {key: [] for key in models}
+    times: dict[str, list[float]] = {key: [] for key in models}
     for _ in range(ROUNDS):
         for key, model in models.items():
             with suppress(Exception):  # the user's own code, whose fault its results have told
