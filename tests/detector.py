@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+SOURCE = f"python:{__file__}:build"
+
 
 class Detector(nn.Module):
     def __init__(self, form, edit):
@@ -45,3 +47,8 @@ def build(form="named", edit=None, scaled=None, by=0.0):
         if scaled:
             model.get_submodule(scaled).weight.mul_(by)
     return model
+
+
+def alone(checks):
+    """A model's `checks` that leave only `outputs` of a suite's."""
+    return dict.fromkeys(checks, False) | {"outputs": {}}

@@ -7,6 +7,8 @@ from PIL import Image
 NAMES = ("ant", "bee", "cat")
 COLOURS = np.array([(190, 70, 60), (70, 180, 80), (70, 90, 200), (128, 128, 128)])
 PREPROCESS = {"fit": "squash", "crop_fraction": 1, "mean": [0.5] * 3, "std": [0.25] * 3}
+LABELS = [*NAMES, *"abcd", "kite"]
+"""For the eight classes of the tiny model's head."""
 
 
 class Patches(torch.nn.Module):
@@ -47,6 +49,16 @@ def classes(folder, sizes=(8, 8, 8), seed=0, spread=50, names=NAMES):
         for index in range(size):
             pixels = colour + random.normal(0, spread, 3) + random.normal(0, 10, (32, 32, 3))
             save(folder / name / f"{index:02}.png", pixels)
+
+
+def tags(folder):
+    """A table beside class folders, which gives every second image a second label."""
+    paths = sorted(folder.glob("*/*"))
+    rows = [
+        f"{path.as_posix()},{path.parent.name}{'|odd' if index % 2 else ''}"
+        for index, path in enumerate(paths)
+    ]
+    folder.with_name("tags.csv").write_text("\n".join(["file,tags", *rows]))
 
 
 def scenes(folder, count, seed=0, spread=25, tiles=(4, 4)):

@@ -1,7 +1,7 @@
 """`knn` and `linear`: their scores against scikit-learn's, retention, copies and bad folders."""
 
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import labelled_data as data
@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV, LeaveOneOut, PredefinedSplit, 
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from tiny_suites import AGREEMENT
 
 import vitcheck
 from vitcheck.metrics import classifiers
@@ -136,16 +137,17 @@ def test_each_model_sees_each_image_once_whatever_the_checks(project, monkeypatc
     data.scenes(Path("scenes"), 6)
     floor = {"min_retention": 0}
     checks = {
-        "teacher": {"model": "big"},
+        "teacher": {"model": "big", **AGREEMENT},
         "knn": SPLITS | floor,
         "linear": SPLITS | floor,
         "segmentation": {"folder": "scenes", **floor},
     }
-    modules, shown = {"small": data.build(0), "big": data.build(1)}, {0: [], 1: []}
+    modules, shown = {"small": data.build(0), "big": data.build(1)}, defaultdict(list)
     for module in modules.values():
-        module.register_forward_pre_hook(lambda model, given: shown[model.seed].extend(given[0]))
+        module.register_forward_pre_hook(lambda model, given: shown[model].extend(given[0]))
     report = vitcheck.run(data.suite(project, checks, teacher={"seed": 1}), modules=modules)
     assert all("retention" in result.metrics for result in report.results[1:])
+    assert len(shown) == 3, "the third is the student's untrained copy"
     for images in shown.values():
         times = sorted(Counter(image.numpy().tobytes() for image in images).values())
         assert times[:66] == [1] * 66 and len(times) <= 68, "the others are canaries"
@@ -158,7 +160,7 @@ def test_the_teachers_probe_is_fitted_once_for_all_its_students(project, monkeyp
         torch.save(data.build(seed).state_dict(), f"{seed}.pt")
     suite = data.suite(project, {"knn": {"folder": "val", "teacher": "big"}}, teacher={"seed": 5})
     report = vitcheck.sweep(suite, "small", "*.pt")
-    assert len(fits) == len(report.scorecard) == 4
+    assert len(fits) == len(report.scorecard) == 5, "the teacher, three students, and untrained"
     assert all("knn_retention" in card.scores for card in report.scorecard)
 
 

@@ -177,7 +177,7 @@ def test_a_broken_student_fails_with_its_cause(project, model, how, words, taugh
     }
     suite = project.write(
         models=models,
-        size=None,
+        size=84 if taught else None,  # a teacher brings the built-in images
         checks={"health": {}, "teacher": {"model": "teacher"} if taught else False},
     )
     health, *teacher = vitcheck.run(suite, modules={"student": spoil(model, how)}).results

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from PIL import Image
+from PIL import Image, ImageFile
 from scipy.ndimage import binary_dilation, zoom
 from sklearn.metrics import jaccard_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -269,7 +269,8 @@ def photo_as_mask():
         (lambda: shutil.rmtree(MASK.parent), "images/ and masks/"),
     ],
 )
-def test_bad_masks_are_refused_before_any_model_loads(project, spoil, words):
+def test_bad_masks_are_refused_before_any_model_loads(project, spoil, words, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)  # as importing lightly-train does
     spoil()
     with pytest.raises(vitcheck.SuiteError, match=words):
         vitcheck.load_suite(data.suite(project, {"segmentation": OPTIONS}))

@@ -1,5 +1,6 @@
 import copy
 import json
+from collections import Counter
 
 import pytest
 import tiny
@@ -51,7 +52,8 @@ def test_default_limits_catch_every_clear_fault_and_pass_every_harmless_change(p
     faults = [row for row in rows if row.kind != "harmless" and row.effect is not None]
     assert sum(row.outcome == "caught" for row in faults) >= 40
     assert [row.change for row in faults if row.effect > 2e-3 and row.outcome != "caught"] == []
-    assert [row.outcome for row in rows if row.kind == "harmless"] == ["passed"] * 11
+    expected = {"passed": 11, "not applicable": 1}  # it has no detections to reorder
+    assert Counter(row.outcome for row in rows if row.kind == "harmless") == expected
     assert audit.counts["error"] == 0
     assert outcomes(audit)["rotary-layout"] == "not applicable"
     assert outcomes(audit)["train-mode"] == "same output"
@@ -238,7 +240,9 @@ def test_a_named_checkpoint_is_loaded_and_left_as_it_was(project, write):
 
 
 def test_changes_are_chosen_by_name_glob_or_kind(project, write):
-    audit = vitcheck.audit(write(), changes=["head", "bgr-*"], without=["head-[zs]*", "bgr-model"])
+    audit = vitcheck.audit(
+        write(), changes=["head", "bgr-*"], without=["head-[nsuwz]*", "*output*", "bgr-model"]
+    )
     assert list(outcomes(audit)) == ["bgr-decoder", "head-temperature", "head-off-by-one"]
     with pytest.raises(UsageError, match="Did you mean 'gelu-tanh'"):
         vitcheck.audit(project.suite, changes=["gelu-tan"])

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.hub
 
 RESNET = "timm:resnet18.a1_in1k"
 SIZE = 64
-NOISE = {"copy": 0.0, "twin": 0.0, "worse": 0.05, "broken": 1.5}
+NOISE = {"copy": 0.0, "twin": 0.0, "near": 0.005, "worse": 0.05, "broken": 1.5}
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_the_scorecards_knn_accuracy_is_scikit_learns(project, data):
     [
         ("broken", None, 1, "fails"),
         ("worse", None, 0, "passes"),
-        ("worse", "copy", 1, "worse than its starting weights"),
+        ("worse", "near", 1, "worse than its starting weights"),
         ("copy", "worse", 0, "Against its starting weights: better image fidelity"),
     ],
 )

@@ -346,7 +346,7 @@ def test_a_run_on_four_channels_gives_every_model_its_bands(pretrain, tmp_path):
     run = read_run(folder)
     assert run.student.preprocess["bands"] == run.teacher.preprocess["bands"] == [0, 1, 2, 3]
     report = vitcheck.grade(folder, images=photos)
-    assert "error" not in {result.status for result in report.results}
+    assert [r.message for r in (*report.results, *report.reference_results) if not r.metrics] == []
 
 
 def test_a_fine_tuning_run_gives_its_backbone_and_start(pretrain, tmp_path):

@@ -9,7 +9,7 @@ from PIL import Image
 
 import vitcheck
 from vitcheck.core.options import ImageEntry
-from vitcheck.data import probes
+from vitcheck.data import image_list, probes
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def collect(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).touch()
         listed = [ImageEntry(**e) if isinstance(e, dict) else ImageEntry(path=e) for e in entries]
-        return {probe.id: probe for probe in probes.collect(listed, tmp_path)}
+        return {probe.id: probe for probe in image_list.collect(listed, tmp_path)}
 
     return make
 
@@ -110,7 +110,7 @@ def test_a_second_id_makes_a_second_probe_of_one_file(collect):
 )
 def test_a_faulty_entry_is_named_by_its_place(collect, entry, words):
     files = ["photos/dog.jpg", "photos/cat.jpg", "phone/a.heic"]
-    with pytest.raises(probes.EntryError, match=re.escape(words)) as caught:
+    with pytest.raises(image_list.EntryError, match=re.escape(words)) as caught:
         collect(files, {"path": "sample:cat", "id": "first"}, entry)
     assert caught.value.index == 1
 
@@ -118,7 +118,7 @@ def test_a_faulty_entry_is_named_by_its_place(collect, entry, words):
 @pytest.mark.parametrize("entries", [["."], ["a", "b"]])
 def test_too_many_images_are_refused(collect, monkeypatch, entries):
     monkeypatch.setattr(probes, "MAX_IMAGES", 3)
-    with pytest.raises(probes.EntryError, match="passes the limit"):
+    with pytest.raises(image_list.EntryError, match="passes the limit"):
         collect(["a/1.jpg", "a/2.jpg", "b/3.jpg", "b/4.jpg"], *entries)
 
 

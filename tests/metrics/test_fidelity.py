@@ -164,3 +164,13 @@ def test_patches_and_pixels_come_from_the_same_place_on_unequal_grids():
     torch.testing.assert_close(kept.student_patches, kept.teacher_patches)
     colours = kept.patch_colours.unflatten(2, (4, 2)).mean(2)
     torch.testing.assert_close(colours, kept.teacher_patches, atol=0.005, rtol=0)
+
+
+def test_blank_patches_that_tie_give_one_score_in_any_order():
+    generator = torch.Generator().manual_seed(0)
+    teacher, colours = torch.randn(2, 40, 8, 6, generator=generator)
+    colours[:, :6] = 1  # a white background
+    order = torch.randperm(40, generator=generator)
+    plain = fidelity.neighbour_similarity(teacher, [colours])
+    shuffled = fidelity.neighbour_similarity(teacher[order], [colours[order]])
+    torch.testing.assert_close(shuffled, plain[:, order])

@@ -174,7 +174,7 @@ def test_mistakes_fail_the_test_and_say_why(user):
         "tiny.build(), suite='suites/s.yaml', model='one', size=8": "*leave out size",
         "tiny.build(), model='one'": "*did you mean name=?",
         "tiny.build": "*checks a torch.nn.Module, not function",
-        "torch.nn.Identity(), **SMALL": "*forward must return a dict*",
+        "torch.nn.Identity(), **SMALL": "*has no patch grid*",
     }
     write(user, "".join(f"def test_{n}(vitcheck): vitcheck({c})\n" for n, c in enumerate(calls)))
     run = user.pytest("tests", "--vitcheck-record")

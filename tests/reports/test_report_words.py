@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 import box_data
+import detector
 import labelled_data as data
 import pytest
 import report_samples as samples
@@ -20,6 +21,7 @@ from vitcheck.reports import glossary, terminal
 
 def test_every_metric_of_the_built_in_checks_has_a_meaning(project):
     data.classes(Path("val"), sizes=(16, 16, 16), spread=25)
+    data.tags(Path("val"))
     data.scenes(Path("scenes"), 16)
     box_data.write(Path("boxes"), {"train": 6, "val": 16})
     ratchet = {"max_unseen_drop": 1}
@@ -28,16 +30,19 @@ def test_every_metric_of_the_built_in_checks_has_a_meaning(project):
         "quality": ratchet,
         "knn": {"folder": "../val", **ratchet},
         "linear": {"folder": "../val", **ratchet},
+        "multilabel": {"folder": "../tags.csv", **ratchet},
+        "accuracy": {"folder": "../val", **ratchet},
         "segmentation": {"folder": "../scenes", **ratchet},
         "detection": {"folder": "../boxes", "finetune": True, "finetune_steps": 1, **ratchet},
     }
     suite = project.write(
         size=32,
         checks=checks,
-        images=["../val", {"path": "sample:chelsea", "expect": "tabby"}],
+        images=["../val", {"path": "sample:chelsea", "expect": "kite"}],
         models={
             "big": {"source": project.tiny, "args": {"seed": 1}, "reference": True},
-            "tiny": {"source": project.tiny, "args": {"width": 64}},
+            "tiny": {"source": project.tiny, "args": {"width": 64}, "labels": data.LABELS},
+            "detector": {"source": detector.SOURCE, "checks": detector.alone(checks)},
         },
     )
     vitcheck.record(suite, force=True)

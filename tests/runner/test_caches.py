@@ -120,7 +120,8 @@ def taught(project, teacher=None, **keys):
     """A suite whose student is a copy of its teacher, so that it must pass."""
     big = {"source": project.tiny, "reference": True} | (teacher or {})
     models = {"tiny": {"source": project.tiny}, "big": big}
-    return project.write(models=models, checks={"teacher": {"model": "big", **AGREEMENT}}, **keys)
+    checks = {"teacher": {"model": "big", "min_content_cka": 0.99, **AGREEMENT}}
+    return project.write(models=models, checks=checks, **keys)
 
 
 def test_a_teacher_runs_again_after_a_repair_that_shows_only_in_a_batch(project, cache):

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
 import box_data
+import detector
 import labelled_data
 import pytest
 import torch
 from PIL import Image
 from second_device import SecondDevice
+from tiny_suites import AGREEMENT
 
 import vitcheck
 from vitcheck.core import devices
@@ -47,7 +49,8 @@ def test_the_simulated_device_refuses_what_a_gpu_would(second_device):
 def photos(project):
     """Also writes a mask for the first, class folders and labelled scenes."""
     labelled_data.classes(Path("val"), (6, 6, 6))
-    labelled_data.scenes(Path("scenes"), 16)
+    labelled_data.tags(Path("val"))
+    labelled_data.scenes(Path("scenes"), 18)
     box_data.write(Path("boxes"), {"train": 6, "val": 16})
     mask = Image.new("L", (180, 180))
     mask.paste(255, (0, 0, 90, 180))
@@ -58,14 +61,21 @@ def photos(project):
 def every_check(project, photos, basis, **student):
     checks = {name: {} for name in ("topk", "features", "health", "expect", "quality")} | {
         "pca": {"basis": basis},
-        "teacher": {"model": "big"},
+        "teacher": {"model": "big", "report_only": True},
+        "multilabel": {"folder": "../tags.csv", "max_unseen_drop": 1},
+        "accuracy": {"folder": "../val"},
         "knn": {"folder": "../val"},
         "linear": {"folder": "../val"},
         "segmentation": {"folder": "../scenes", "ignore_index": 3},
         "detection": {"folder": "../boxes", "max_unseen_drop": 1},
     }
     models = {
-        "tiny": {"source": project.tiny, "args": {"width": 96, **student}},
+        "tiny": {
+            "source": project.tiny,
+            "args": {"width": 96, **student},
+            "labels": labelled_data.LABELS,
+        },
+        "detector": {"source": detector.SOURCE, "checks": detector.alone(checks)},
         "big": {"source": project.tiny, "args": {"seed": 1, "patch": 4}, "reference": True},
     }
     marked = {"path": str(photos / "000.png"), "mask": "../mask.png", "expect": "kite"}
@@ -86,7 +96,8 @@ def test_every_check_gives_the_cpus_results_on_a_second_device(
         there = vitcheck.run(suite, pictures=True, batch_size=32, k="not 01")
     here = vitcheck.run(suite, device="cpu", k="not 01")
     assert {result.check for result in there.results} >= set(CHECKS.built_in)
-    assert there.environment["device"] != "cpu" and not there.counts["error"]
+    assert there.environment["device"] != "cpu"
+    assert [result.message for result in there.results if result.status == "error"] == []
     for ours, theirs in zip(there.results, here.results, strict=True):
         assert ours.status == theirs.status
         assert ours.metrics == pytest.approx(theirs.metrics, abs=5e-3)
@@ -96,7 +107,7 @@ def test_every_check_gives_the_cpus_results_on_a_second_device(
 def test_the_host_waits_for_each_batch_and_not_for_each_image(project, second_device, command):
     checks = {name: {} for name in ("topk", "pca", "features", "quality")}
     models = {"tiny": {"source": project.tiny}, "big": {"source": project.tiny}}
-    models["tiny"]["checks"] = checks | {"teacher": {"model": "big"}}
+    models["tiny"]["checks"] = checks | {"teacher": {"model": "big", **AGREEMENT}}
     reads = []
     for count in (16, 22):
         images = [str(project.photos(count, f"photos{count}"))]

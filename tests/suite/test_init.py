@@ -48,6 +48,8 @@ def test_a_students_suite_judges_the_checkpoint_that_it_is_given(project):
     from safetensors.torch import save_file
 
     project.cli("init", project.tiny, "--teacher", project.tiny)
+    with Path("suites/student.yaml").open("a") as suite:
+        suite.write("size: 64\n")
     save_file(tiny.build().state_dict(), "student.safetensors")
     run = ("run", "suites/student.yaml", "-k", "::teacher", "--checkpoint")
     assert project.cli(*run, "student=student.safetensors").code == 0

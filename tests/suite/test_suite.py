@@ -113,7 +113,8 @@ def test_a_model_needs_images(load):
 
 
 def test_models_may_not_teach_each_other(load):
-    text = HEAD + "    checks: {teacher: {model: b}}\n  b: {source: 'hf:a/b', golden_of: base}"
+    text = HEAD + "    checks: {teacher: {model: b}}\n"
+    text += "  b: {source: 'hf:a/b', checks: {teacher: {model: base}}}"
     assert "in a circle" in problems(load, text)[0]
 
 

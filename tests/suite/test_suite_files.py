@@ -191,7 +191,8 @@ def test_any_value_under_any_key_gives_a_suite_or_an_error_with_a_line(load, key
         assert str(error).startswith("suite.yaml:1: models.m")
 
 
-NAMES = st.text("aB1 .:#-'\"é字/\\*", min_size=1, max_size=8)
+# In flow style, ruamel writes a leading colon unquoted and cannot read it back.
+NAMES = st.text("aB1 .:#-'\"é字/\\*", min_size=1, max_size=8).filter(lambda text: text[0] != ":")
 
 
 @settings(quick, max_examples=40)

@@ -92,7 +92,7 @@ class MaskSet:
         self._numbers = dict(zip(self.values, map(numbers.__getitem__, named), strict=True))
 
     def _summarise(self) -> None:
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        with images.whole_files_only(), ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             found = dict(zip(self.photos, pool.map(self._summary, self.photos), strict=True))
         self.masks = {path: each for path, each in found.items() if not isinstance(each, str)}
         self.faults = {path: each for path, each in found.items() if isinstance(each, str)}

@@ -14,6 +14,11 @@ def wide(values: torch.Tensor) -> torch.Tensor:
     return values.float() if values.device.type == "mps" else values.double()
 
 
+def solvable(matrices: torch.Tensor) -> torch.Tensor:
+    """On a device that has an eigensolver: MPS has none."""
+    return matrices.cpu() if matrices.device.type == "mps" else matrices
+
+
 def centred(patches: torch.Tensor) -> torch.Tensor:
     """`(..., N, D)`, less the mean patch."""
     return patches - patches.mean(-2, keepdim=True)

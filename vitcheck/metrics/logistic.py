@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 
 from vitcheck.lazy import torch
+from vitcheck.metrics.basics import solvable
 
 TOLERANCE = 1e-4
 """On the gradient of the mean loss, as in scikit-learn."""
@@ -64,13 +65,13 @@ def _on_principal_axes(
 
 
 def _eigen(matrices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    values, vectors = torch.linalg.eigh(matrices.cpu() if matrices.is_mps else matrices)
+    values, vectors = torch.linalg.eigh(solvable(matrices))
     return values.to(matrices.device), vectors.to(matrices.device)
 
 
 def _logits(weights: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     """`(F, G, K, R), (F, M, R) -> (F, G, K, M)`."""
-    return (weights.flatten(1, 2) @ x.mT).unflatten(1, weights.shape[1:3])
+    return (weights.flatten(1, 2) @ x.mT).view(*weights.shape[:3], -1)
 
 
 def _dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -50,12 +50,12 @@ def mean_average_precision(truth: Truth, scores: Values) -> TaskScore:
     """
     present, count = truth.any(0), len(truth)
     found = [_precisions(truth[:, label], scores[:, label]) for label in np.flatnonzero(present)]
-    per_class = np.full(len(present), np.nan)
+    per_class = np.full(truth.shape[1], np.nan)
     per_class[present] = [whole for whole, _ in found]
     without = np.mean([each for _, each in found], 0)
     per_image = per_class[present].mean() + (count - 1) * (without.mean() - without)
     overall = task_scores.mean({str(i): v for i, v in enumerate(per_image.tolist())}, hits=False)
-    confusion = np.zeros((len(present), len(present)), np.int64)
+    confusion = np.zeros((truth.shape[1], truth.shape[1]), np.int64)
     return TaskScore(overall, per_image, per_class, confusion, float(truth[:, present].mean()))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from vitcheck.core import alignment
 from vitcheck.lazy import torch
 from vitcheck.metrics import sketch
-from vitcheck.metrics.basics import TINY, centred, wide
+from vitcheck.metrics.basics import TINY, centred, solvable, wide
 
 _SUBSPACE = 16
 """The directions that are iterated to find the leading three."""
@@ -27,10 +27,6 @@ class PcaBasis:
     """`(B, 1, 3)`: from the 1st to the 99th."""
 
 
-def _solvable(matrices: torch.Tensor) -> torch.Tensor:
-    return matrices.cpu() if matrices.device.type == "mps" else matrices  # MPS has no eigensolver
-
-
 def _scaled(patches: torch.Tensor) -> torch.Tensor:
     """Centred, finite and at most 1 in size, so that the solver always converges."""
     x = centred(patches).nan_to_num_(0, 0, 0)
@@ -41,7 +37,7 @@ def variances(patches: torch.Tensor) -> torch.Tensor:
     """The variance along each principal axis, up to a factor: `(B, N, D) -> (B, min(N, D))`."""
     x = _scaled(patches)
     gram = x @ x.mT if x.shape[1] < x.shape[2] else x.mT @ x
-    values = torch.linalg.eigvalsh(_solvable(gram))
+    values = torch.linalg.eigvalsh(solvable(gram))
     result: torch.Tensor = values.to(gram.device).clamp_min(0)
     return result
 
@@ -76,7 +72,7 @@ def leading_axes(patches: torch.Tensor, count: int) -> torch.Tensor:
     """
     x = _scaled(patches)
     by_patch = x.shape[1] < x.shape[2]  # the smaller Gram matrix has the same eigenvalues
-    gram = _solvable(x @ x.mT if by_patch else x.mT @ x)
+    gram = solvable(x @ x.mT if by_patch else x.mT @ x)
     few = gram.dtype == torch.float64 and 4 * count <= _SUBSPACE <= gram.shape[1] // 6
     values, axes = (each.to(x.device) for each in (_iterated if few else _leading)(gram, count))
     values = values[:, None]
@@ -108,6 +104,6 @@ def aligned(patches: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     """The features' own map in another's colours: `(B, N, D), (B, N, 3) -> (B, N, 3)`."""
     count = max(1, min(alignment.COMPONENTS, patches.shape[1] // 8))
     scores = _scaled(patches) @ leading_axes(patches, count)
-    scores = _solvable(scores)
-    drawn: torch.Tensor = alignment.in_colours_of(_solvable(target), scores, scores, torch.linalg)
+    scores = solvable(scores)
+    drawn: torch.Tensor = alignment.in_colours_of(solvable(target), scores, scores, torch.linalg)
     return drawn.to(target.device)

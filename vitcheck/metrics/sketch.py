@@ -38,7 +38,7 @@ def fold(rows: torch.Tensor, width: int) -> torch.Tensor:
     if (length := rows.shape[1]) <= width:
         return rows
     signed = rows * _signs(length, 1, rows.device)[:, 0]
-    return torch.nn.functional.pad(signed, (0, -length % width)).unflatten(1, (-1, width)).sum(1)
+    return torch.nn.functional.pad(signed, (0, -length % width)).view(len(rows), -1, width).sum(1)
 
 
 def of_patches(patches: torch.Tensor) -> torch.Tensor:

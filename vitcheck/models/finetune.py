@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from torchvision.ops import generalized_box_iou_loss
 from vitcheck.errors import ModelError, NotTrainableError
 from vitcheck.metrics import box_coding
 from vitcheck.metrics.average_precision import Detections, TrueBoxes
-from vitcheck.models.model import Model
+from vitcheck.models.network import Network
 from vitcheck.models.pyramid import Pyramid, backbone
 
 WIDTH = 64
@@ -63,30 +63,37 @@ class _Head(nn.Module):
 class Detector:
     """It owns a copy of the model's network. Make it and train it under `seeded`."""
 
-    def __init__(self, model: Model, classes: int) -> None:
-        self._model, self._classes = model, classes
-        if not any(weight.is_floating_point() for weight in model.network.module.parameters()):
+    def __init__(
+        self,
+        network: Network,
+        normalise: Callable[[torch.Tensor], torch.Tensor],
+        example: torch.Tensor,
+        classes: int,
+    ) -> None:
+        """`example` is one normalised image, on the network's device."""
+        self._network, self._normalise, self._classes = network, normalise, classes
+        if not any(weight.is_floating_point() for weight in network.module.parameters()):
             raise NotTrainableError("it has no weights that torch can train")
-        self._module = copy.deepcopy(model.network.module)
-        self._layers = backbone(model, self._module)
+        self._module = copy.deepcopy(network.module)
+        self._layers = backbone(network, self._module)
         self._weights = [each for each in self._module.parameters() if each.is_floating_point()]
         for weight in self._weights:
             weight.requires_grad_()
         with torch.enable_grad():
-            levels = self._levels(model.canary_input(model.recipe))
+            levels = self._levels(example)
         if not levels[-1].requires_grad:
             raise NotTrainableError("no gradient reaches its weights")
         widths, cells = [level.shape[1] for level in levels], min(levels[0].shape[2:])
-        self._head = _Head(widths, cells, classes).to(model.device)
+        self._head = _Head(widths, cells, classes).to(example.device)
 
     def _levels(self, images: torch.Tensor) -> list[torch.Tensor]:
-        with Pyramid(self._model.recipe.shape).listen(self._layers) as pyramid:
-            raw = self._model.network.forward(self._module, images)
+        with Pyramid((images.shape[2], images.shape[3])).listen(self._layers) as pyramid:
+            raw = self._network.forward(self._module, images)
         return pyramid.levels(raw["features"])
 
     def _predict(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, box_coding.Grid]:
         """The classes' logits `(B, N, classes)`, the sides `(B, N, 4)`, and their grid."""
-        found = self._head(self._levels(self._model.normalise(pixels, self._model.recipe)))
+        found = self._head(self._levels(self._normalise(pixels)))
         cells = found.flatten(2).mT
         return cells[..., :-4], cells[..., -4:], (found.shape[2], found.shape[3])
 

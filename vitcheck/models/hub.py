@@ -36,7 +36,8 @@ _listeners: list[list[Lookup]] = []
 @contextmanager
 def lookups() -> Iterator[list[Lookup]]:
     """Yields a list that receives each revision that is opened meanwhile."""
-    _listeners.append(seen := [])
+    seen: list[Lookup] = []
+    _listeners.append(seen)
     try:
         yield seen
     finally:

@@ -209,7 +209,11 @@ class Model:
 
     def levels(self, pixels: torch.Tensor) -> Iterator[Sequence[torch.Tensor]]:
         """For each image, the `(D, h, w)` maps that a detector's neck would read, finest first."""
-        return pyramid.read(self, pixels)
+        for batch in pixels.split(self.most or len(pixels)) if len(pixels) else ():
+            layers = pyramid.backbone(self.network, self.network.module)
+            with pyramid.Pyramid(self.recipe.shape).listen(layers) as maps:
+                outputs = self.forward(self.normalise(batch, self.recipe), self.precision)
+            yield from zip(*maps.levels(outputs.patches.mT.unflatten(2, outputs.grid)), strict=True)
 
     def finetuned(
         self, classes: int, batches: Iterable[TrainingBatch], steps: int, seed: int
@@ -218,7 +222,9 @@ class Model:
         from vitcheck.models import finetune
 
         with finetune.seeded(seed):
-            detector = finetune.Detector(self, classes)
+            normalise = functools.partial(self.normalise, recipe=self.recipe)
+            example = self.canary_input(self.recipe)
+            detector = finetune.Detector(self.network, normalise, example, classes)
             detector.train(batches, steps)
         return detector
 

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
 
 from vitcheck.core.spec import Shape
 from vitcheck.models import anatomy
-
-if TYPE_CHECKING:
-    from vitcheck.models.model import Model
+from vitcheck.models.network import Network
 
 STRIDES = (8, 16, 32, 64)
 _LEAD_IN = 2
@@ -92,16 +90,10 @@ class Pyramid:
         return None, None
 
 
-def backbone(model: Model, module: nn.Module) -> list[nn.Module]:
-    """The layers of the model's module, or of a copy, without a detector's own neck and head."""
-    named = module.named_modules()
-    return [layer for name, layer in named if model.part_of(name) in (None, "backbone")]
-
-
-def read(model: Model, pixels: torch.Tensor) -> Iterator[Sequence[torch.Tensor]]:
-    """For each image of uint8 `(B, H, W, C)`, its `(D, h, w)` maps from fine to coarse."""
-    for batch in pixels.split(model.most or len(pixels)) if len(pixels) else ():
-        with Pyramid(model.recipe.shape).listen(backbone(model, model.network.module)) as pyramid:
-            outputs = model.forward(model.normalise(batch, model.recipe), model.precision)
-        features = outputs.patches.mT.unflatten(2, outputs.grid)
-        yield from zip(*pyramid.levels(features), strict=True)
+def backbone(network: Network, module: nn.Module) -> list[nn.Module]:
+    """The layers of the network's module, or of a copy, without a detector's own neck and head."""
+    return [
+        layer
+        for name, layer in module.named_modules()
+        if anatomy.part_of(name, network.parts) in (None, "backbone")
+    ]

@@ -108,6 +108,8 @@ class References:
             return None
         options = HealthOptions.model_validate(_TEACHERS_HEALTH | dict(teacher.health))
         probes = tuple(Probe(name, images.sample_path(name)) for name in images.PHOTOS)
+        if max(teacher.preprocess.get("bands") or [0]) > 2:  # which no photo has
+            probes = item.check.probes[: len(probes)]
         check = CheckSpec(
             "health", options, "absolute", False, None, probes, implementation=HealthCheck
         )

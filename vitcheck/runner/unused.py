@@ -11,7 +11,7 @@ from vitcheck.core.names import shortest
 from vitcheck.core.spec import Suite
 from vitcheck.core.storage import file_digest
 from vitcheck.core.text import counted, listed
-from vitcheck.data import datasets, probes
+from vitcheck.data import datasets, image_list
 from vitcheck.errors import GoldenError
 from vitcheck.golden import ALL_IMAGES, GoldenStore, manifest
 from vitcheck.golden.store import Key
@@ -85,7 +85,7 @@ def _data_sets(suite: Suite) -> list[datasets.DataSet]:
     """Those of labelled checks, and those of `images:` that no such check has described."""
     firsts = [p for model in suite.models.values() for c in model.checks for p in c.probes[:1]]
     labelled = [p.origin for p in firsts if isinstance(p, datasets.Sample) and p.origin]
-    plain = [data for p in firsts if isinstance(p, probes.ListedProbe) for data in p.data_sets]
+    plain = [data for p in firsts if isinstance(p, image_list.ListedProbe) for data in p.data_sets]
     kinds = {data.kind for data in labelled}
     return list(dict.fromkeys([*labelled, *(data for data in plain if data.kind not in kinds)]))
 
@@ -95,7 +95,7 @@ def _passed_over(suite: Suite) -> set[Path]:
     for model in suite.models.values():
         for check in model.checks:
             for probe in check.probes:
-                found.update(probe.passed_over if isinstance(probe, probes.ListedProbe) else ())
+                found.update(probe.passed_over if isinstance(probe, image_list.ListedProbe) else ())
     return found
 
 

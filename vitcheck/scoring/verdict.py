@@ -48,6 +48,21 @@ def judge(
 
     `stated` has each check and limit that the suite states, and so replaces a default.
     """
+    results = _by_main_score(own, beside, stated)
+    if not any(result.status == "fail" for result in results.values()):
+        return results
+    # A model that is known to be broken needs no more images.
+    return {
+        check: result.model_copy(update={"status": "skip"})
+        if result.reason == "too_few_images"
+        else result
+        for check, result in results.items()
+    }
+
+
+def _by_main_score(
+    own: Results, beside: References, stated: Collection[tuple[str, str]]
+) -> dict[str, Result]:
     results, taught = dict(own), own["teacher"]
     if not taught.per_image:  # it was not measured, and says why
         return results

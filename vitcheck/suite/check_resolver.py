@@ -11,7 +11,7 @@ from vitcheck.checks.base.check import Check
 from vitcheck.core.options import ImageEntry
 from vitcheck.core.registry import CHECKS
 from vitcheck.core.spec import CheckSpec, Probe
-from vitcheck.data import probes
+from vitcheck.data import image_list
 from vitcheck.errors import ImageError, UsageError
 from vitcheck.suite.document import Key, SuiteDocument
 from vitcheck.suite.schema import ModelEntry, SuiteSchema, validate
@@ -164,8 +164,8 @@ class CheckResolver:
 
     def _find(self, entries: list[ImageEntry] | None, key: Key, optional: bool) -> _FoundImages:
         try:
-            return _FoundImages(probes.collect(entries or (), self.base))
-        except probes.EntryError as error:
+            return _FoundImages(image_list.collect(entries or (), self.base))
+        except image_list.EntryError as error:
             return self._lacking((*key, error.index), str(error), optional)
 
     def _lacking(self, key: Key, problem: str, optional: bool) -> _FoundImages:

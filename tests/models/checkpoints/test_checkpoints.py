@@ -628,5 +628,8 @@ def test_either_of_lightly_s_files_serves_without_the_other(lightly_run, tmp_pat
     export.rename(run / "exported_models")
     os.truncate(run / "checkpoints/last.ckpt", 1000)
     loaded = load_into(tiny_lightly(), run)
+    assert (loaded.mean, loaded.remark) == (MEAN, "normalisation from train.log")
+    (run / "train.log").unlink()
+    loaded = load_into(tiny_lightly(), run)
     assert loaded.mean is None
     assert "last.ckpt is truncated" in loaded.note

@@ -41,7 +41,7 @@ def capture_others(outputs: Outputs, image: Shape) -> Arrays:
 def errors(outputs: Outputs, golden: Arrays) -> dict[str, float]:
     """The relative error of each output that both have; infinite if it cannot be compared."""
     found = {}
-    stored_by_name = {
+    stored_by_name: dict[str, torch.Tensor] = {
         name: torch.from_numpy(golden[name] * golden[f"{name}_scale"])
         for name in ("features", "cls_token", "logits")
         if name in golden

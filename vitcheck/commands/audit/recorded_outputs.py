@@ -28,7 +28,7 @@ class RecordingModel(Model):
 
     @classmethod
     def of(cls, model: Model, folder: Path, *, backwards: bool = False) -> RecordingModel:
-        given = {each.name: getattr(model, each.name) for each in fields(Model)}
+        given = {each.name: getattr(model, each.name) for each in fields(Model) if each.init}
         return cls(**given, folder=folder, backwards=backwards)
 
     def run(self, pixels: torch.Tensor) -> Outputs:

@@ -53,7 +53,8 @@ def grade(
     given = {
         name: model for text in texts for name, model in arguments.read_models(str(text)).items()
     }
-    entries = {"teacher": _teacher(teacher, list(given.values())) | {"reference": True}}
+    entries: dict[str, Entry] = {}
+    entries["teacher"] = _teacher(teacher, list(given.values())) | {"reference": True}
 
     def add(name: str, entry: Entry) -> str:
         while name in entries:
@@ -90,7 +91,7 @@ def grade(
     # These see whole images, so the other checks share that pass.
     if labelled.keys() & {"segmentation", "detection"}:
         entries |= {
-            name: each | {"preprocess": each.get("preprocess", {}) | {"fit": "squash"}}
+            name: each | {"preprocess": {**each.get("preprocess", {}), "fit": "squash"}}
             for name, each in entries.items()
         }
     size = size or next((model.size for model in given.values() if model.size), None)
@@ -98,7 +99,7 @@ def grade(
     if save_suite:
         saved_suite.verify(Path(save_suite))
     # A verdict on the user's images must not rest on others.
-    taught = {"model": "teacher"} | ({"top_up": False} if images else {})
+    taught = {"model": "teacher", **({"top_up": False} if images else {})}
     keys["checks"] = {"health": {}, "teacher": taught} | labelled
     try:
         suite = make_suite(keys | {"models": entries})

@@ -95,8 +95,8 @@ def as_built(call: Call, name: str, given: Mapping[str, Any]) -> Start:
     if model.source.startswith("torchvision:"):
         return model if model.weights else "untrained"
     if model.source.startswith("ultralytics:"):
-        file = name.partition("/")[2]
-        return ultralytics_weights(call, file) if file.endswith(".pt") else "untrained"
+        named = name.partition("/")[2]
+        return ultralytics_weights(call, named) if named.endswith(".pt") else "untrained"
     if model.source.startswith("rfdetr:"):
         if "pretrain_weights" not in given:
             return model

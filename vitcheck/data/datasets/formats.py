@@ -90,6 +90,7 @@ def _laid_out(folder: Path, everything: Mapping[Path, Path], columns: Columns) -
     classes = (
         _tables(folder, photos, columns, only_named=bool(masks or boxes or by_folder)) or by_folder
     )
+    unread: Sequence[Path]
     if found := [each for each in (boxes, masks, classes) if each]:
         unread = (
             files.files_in(folder, *tables.SUFFIXES) if classes is by_folder is not None else []

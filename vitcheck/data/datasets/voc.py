@@ -28,7 +28,7 @@ def read(folder: Path) -> DataSet | None:
     finder = files.ImageFinder(photos or folder)
     targets, left_out = {}, []
     for path in annotations:
-        name = files.stem(path.relative_to(apart if apart in path.parents else folder))
+        name = files.stem(path.relative_to(apart if apart and apart in path.parents else folder))
         matches = finder.matches(name)
         if len(matches) > 1:
             raise ImageError(f"{path} fits two images, {matches[0]} and {matches[1]}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -48,8 +48,8 @@ def backbone_name(module: Any) -> str | None:
 
 def forward(module: Any, images: torch.Tensor, *, bgr: bool = False) -> Raw:
     name = backbone_name(module)
-    seen: list[Any]
-    with tapped(module.get_submodule(name)) if name else nullcontext([]) as seen:
+    with ExitStack() as hooks:
+        seen = hooks.enter_context(tapped(module.get_submodule(name))) if name else []
         output = module(pixel_values=images.flip(1) if bgr else images)
     own = {key: value for key, value in output.items() if not _INNER.search(key)}
     return (_features(module, seen[1], images) if seen else {}) | named_outputs(own, len(images))

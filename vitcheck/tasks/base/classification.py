@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -98,7 +98,7 @@ class ClassificationTask(LabelledTask[C]):
         )
         return Measurement(score, (predicted, self.store), {})
 
-    def examples(self, own: Measurement, teachers: Measurement | None) -> Iterator[Example]:
+    def examples(self, own: Measurement, teachers: Measurement | None) -> Iterable[Example]:
         """One mistake of each kind: first those that the teacher avoids, then the commonest."""
         models = {"student": own, "teacher": teachers} if teachers else {"model": own}
         truth, said = self._numbers(self.queries), own.predictions[0]

@@ -250,8 +250,9 @@ class LabelledTask(Task[L]):
             for attribute in sample.attributes:
                 members[attribute].append(row)
         for (column, value), rows in sorted(members.items()):
-            found = (m and self.score_of_slice(m, rows) for m in (self.measurement, self.teachers))
-            own, theirs = (score and self._by_picture(score) for score in found)
+            both = self.measurement, self.teachers
+            found = (self.score_of_slice(each, rows) if each else None for each in both)
+            own, theirs = (self._by_picture(score) if score else None for score in found)
             if own:
                 yield Slice(
                     column=column,
