@@ -174,12 +174,14 @@ def grade(bench):
     subprocess.run([sys.executable, "-c", TWO_STUDENTS], cwd=bench.folder, check=True)
     folder = os.path.commonpath(bench.photos)
     common = "--teacher", f"hf:{SMALL.partition('@')[0]}", "--images", folder, "--size", "112"
-    first, second = ([*VITCHECK, "grade", f"timm:resnet18={n}.pt", *common] for n in (0, 1))
-    commands = {
-        "script": [sys.executable, ROOT / "benchmarks/grade_script.py", folder, "0.pt", "112"],
-        "first grade": [*COLD, *first],
-        "second grade": second,
-    }
+    script = [sys.executable, ROOT / "benchmarks/grade_script.py", folder, "0.pt", "112"]
+    commands = {"script": script}
+    # timm's crops otherwise than the teacher, which costs a second pass; torchvision's does not.
+    for library in ("torchvision", "timm"):
+        first, second = (
+            [*VITCHECK, "grade", f"{library}:resnet18={n}.pt", *common] for n in (0, 1)
+        )
+        commands |= {f"{library}, first": [*COLD, *first], f"{library}, second": second}
     title = f"ResNet-18 and DINOv2-S at 112 px, {len(bench.photos)} images"
     bench.race(title, commands, allowed=(0, 1), cpu=True)
 

@@ -153,12 +153,12 @@ def near_copy_groups(fingerprints: tuple[Fingerprint, ...]) -> tuple[int, ...]:
     `near_copies` cuts a run of frames into pieces, whose ends still show one picture. A second
     pass starts from those ends, and joins the pieces.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     firsts, count = near_copies(fingerprints), len(fingerprints)
     if len(set(firsts)) == count:
         return firsts
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     order = sorted(range(count), key=lambda image: (firsts[image] == image, -image))
     again = near_copies(tuple(fingerprints[image] for image in order))
     links = [*range(count), *order], [*firsts, *(order[place] for place in again)]

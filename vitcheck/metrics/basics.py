@@ -5,7 +5,7 @@ from __future__ import annotations
 from vitcheck.lazy import torch
 
 TINY = 1e-30
-_TIED = 1e-6
+TIED = 1e-6
 """Cosines this close differ by rounding alone."""
 
 
@@ -34,8 +34,8 @@ def nearest_shares(cosines: torch.Tensor, k: int) -> torch.Tensor:
     Blank patches tie by the hundred, and each device would pick others among them.
     """
     last = cosines.topk(k, sorted=False).values.amin(1, keepdim=True)
-    above = cosines > last + _TIED
-    tied = (cosines >= last - _TIED) ^ above
+    above = cosines > last + TIED
+    tied = (cosines >= last - TIED) ^ above
     return above + tied * ((k - above.sum(1, keepdim=True)) / tied.sum(1, keepdim=True))
 
 

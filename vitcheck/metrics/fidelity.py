@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from vitcheck.lazy import torch
-from vitcheck.metrics.basics import centred, nearest_shares, patch_colours, resample, unit
+from vitcheck.metrics.basics import TIED, centred, nearest_shares, patch_colours, resample, unit
 from vitcheck.results import Score
 from vitcheck.scoring import paired
 
@@ -128,9 +128,18 @@ def neighbour_similarity(teacher: torch.Tensor, others: Sequence[torch.Tensor]) 
         truth = (models[0][rows] @ models[0].T).masked_fill_(own, 0)
         truth -= truth.sum(1, keepdim=True) / candidates
         cosines = itertools.chain([truth.clone()], (x[rows] @ x.T for x in models[1:]))
-        picks = (nearest_shares(each.masked_fill_(own, -3), k) for each in cosines)
-        blocks.append(torch.stack([each.mul_(truth).sum(1) / k for each in picks]))
+        means = [_mean_at_nearest(truth, each.masked_fill_(own, -3), k) for each in cosines]
+        blocks.append(torch.stack(means))
     return torch.cat(blocks, 1).view(-1, images, patches).mean(2)
+
+
+def _mean_at_nearest(values: torch.Tensor, cosines: torch.Tensor, k: int) -> torch.Tensor:
+    """`(R, M), (R, M) -> (R,)`. Only the rows with a tie need the slower `nearest_shares`."""
+    best, places = cosines.topk(k + 1)
+    means = values.gather(1, places[:, :k]).mean(1)
+    tied = (best[:, k - 1] - best[:, k] <= TIED).nonzero()[:, 0]
+    means[tied] = (nearest_shares(cosines[tied], k) * values[tied]).sum(1) / k
+    return means
 
 
 def score(

@@ -13,6 +13,7 @@ from vitcheck.checks.base.check import Batch
 from vitcheck.core.options import Fraction
 from vitcheck.core.spec import Probe
 from vitcheck.data.datasets import Sample
+from vitcheck.data.images import View
 from vitcheck.errors import ImageError
 from vitcheck.features.store import FeatureStore
 from vitcheck.lazy import torch
@@ -20,6 +21,7 @@ from vitcheck.metrics import task_scores
 from vitcheck.metrics.basics import unit
 from vitcheck.pictures import thumbnails
 from vitcheck.results import Example
+from vitcheck.tasks._patch_pairs import teachers_region
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement
 
@@ -60,6 +62,12 @@ class ClassificationTask(LabelledTask[C]):
     def start(self) -> None:
         super().start()
         self.store = FeatureStore()
+
+    def views(self) -> Sequence[View]:
+        """No crop suits random weights better than another, so they share `teacher`'s pass."""
+        if self.model.spec.untrained and self.teacher:
+            return [teachers_region(self.model.recipe, self.teacher)]
+        return super().views()
 
     def label_of(self, sample: Sample) -> str:
         return sample.target.classes[0]
