@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import box_data
 import labelled_data as data
 import numpy as np
 import pytest
@@ -303,3 +304,13 @@ def test_a_class_too_rare_to_learn_counts_as_unlabelled(project, train):
     after = run(project, {"train": train})
     assert "('7')" in after.caveat and after.evidence.classes[-1].value is None
     assert after.metrics["miou"] == pytest.approx(before.metrics["miou"], abs=0 if train else 0.05)
+
+
+def test_a_convolutional_network_finds_regions_that_are_finer_than_its_last_map(project):
+    """Each cell of that map covers sixteen tiles, so alone it could hardly beat chance."""
+    for folder, seed in ((VAL, 0), (TRAIN, 1)):
+        data.scenes(folder, 8, seed, tiles=(8, 8))
+    options = OPTIONS | {"folder": "../val", "train": "../train", "min_miou": 0}
+    models = {"small": {"source": f"python:{box_data.__file__}:build"}}
+    (result,) = vitcheck.run(project.write(models=models, checks={"segmentation": options})).results
+    assert result.metrics["miou"] > 2 * result.metrics["chance"], result.message

@@ -207,6 +207,17 @@ class Model:
                 self.most = len(batch) // 2
         return Outputs.join(parts)
 
+    @functools.cached_property
+    def strides(self) -> list[int]:
+        """Those of its `levels`. A plain ViT has one."""
+
+        def find() -> list[int]:
+            pixels = images.canary(self.recipe.size, self.recipe.channels, self.recipe.width)
+            levels = next(self.levels(torch.from_numpy(pixels)[None]))
+            return [round(self.recipe.size / level.shape[1]) for level in levels]
+
+        return self.fact("strides", find)
+
     def levels(self, pixels: torch.Tensor) -> Iterator[Sequence[torch.Tensor]]:
         """For each image, the `(D, h, w)` maps that a detector's neck would read, finest first."""
         for batch in pixels.split(self.most or len(pixels)) if len(pixels) else ():

@@ -19,7 +19,7 @@ MIN_SEPARATION = 1.5
 """A score can tell where the teacher leads untrained by this many times the least clear lead."""
 MIN_GAIN = 0.45
 """The default floor of a labelled score."""
-MIN_IMAGE_FIDELITY = 0.33
+MIN_IMAGE_FIDELITY = 0.4
 MIN_BUILT_IN_FIDELITY = 0.7
 MIN_CONTENT_CKA = 0.55
 """A student that reaches it passes. Below it, sound and poor students lie side by side."""

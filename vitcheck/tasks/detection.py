@@ -30,6 +30,7 @@ from vitcheck.metrics.task_scores import TaskScore
 from vitcheck.pictures import boxes as pictures
 from vitcheck.results import Example, Score
 from vitcheck.scoring.metric import Metric
+from vitcheck.tasks import _pyramid
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement
 
@@ -139,10 +140,9 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         """Training images go into the probe's sums at once. Only those to score wait."""
         pixels, grids = batch.views[0].pixels, batch.outputs.to_maps()["features"]
         if self.seen == len(batch.probes):
-            count = self.model.fact("levels", lambda: len(next(self.model.levels(pixels[:1]))))
-            first = next(_levels(grids[:1]) if count == 1 else self.model.levels(pixels[:1]))
-            self.probe, self.one_grid = BoxProbe(first, len(self.names)), len(first) == 1
-            self.strides = [round(self.model.recipe.size / level.shape[1]) for level in first]
+            self.one_grid = len(self.model.strides) == 1
+            first = next(_levels(grids[:1]) if self.one_grid else self.model.levels(pixels[:1]))
+            self.probe = BoxProbe(first, len(self.names))
         learnt = []
         for row, (probe, image) in enumerate(zip(batch.probes, batch.images, strict=True)):
             sample = self.samples[probe.id]
@@ -230,15 +230,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         return Measurement(score, found, figures)
 
     def compute(self) -> None:
-        spec = self.model.spec
-        compared = (spec.started_from or spec.teachers) and not spec.reference
-        layers = self.model.network.module.modules() if compared else ()
-        opaque = not any(isinstance(part, torch.nn.Conv2d) for part in layers)
-        if opaque and compared and self.strides[0] >= 32:
-            raise ModelError(
-                f"only its last map, at a stride of {self.strides[0]}, can be read, so it cannot "
-                "be set beside other networks on boxes. Give the model that it was exported from"
-            )
+        _pyramid.verify_comparable(self.model)
         super().compute()
         theirs = self.teachers.figures if self.teachers else {}
         by_size = (
@@ -248,9 +240,10 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             if (key := f"map50_{size}") in self.exact
         )
         self.remarks.append(f"By object size: {', '.join(by_size)}.")
+        strides = listed(map(str, self.model.strides))
         self.remarks.append(
             f"Whole images are read at {size_text(*self.model.recipe.shape)} px, at "
-            f"{'a stride' if self.one_grid else 'strides'} of {listed(map(str, self.strides))}."
+            f"{'a stride' if self.one_grid else 'strides'} of {strides}."
         )
         if self.finetunes:
             self._add_finetuned()

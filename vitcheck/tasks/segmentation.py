@@ -27,6 +27,7 @@ from vitcheck.metrics import patch_knn, task_scores
 from vitcheck.pictures import thumbnails
 from vitcheck.results import Example
 from vitcheck.scoring.metric import Metric
+from vitcheck.tasks import _pyramid
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement
 
@@ -94,6 +95,7 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
         labels = [self.masks.masks[_mask(self.samples[name])].digest for name in self.files]
         return {
             **super().basis(),
+            **({"strides": self.model.strides} if len(self.model.strides) > 1 else {}),
             "k": self.options.k,
             "ignore_index": self.masks.ignore,
             "bank_size": self.options.bank_size,
@@ -115,9 +117,13 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
         return np.where(np.isin(truth, rare), UNLABELLED, truth) if rare else truth
 
     def update(self, batch: Batch) -> None:
-        patches, classes = batch.outputs.patches, len(self.names)
+        maps, classes = batch.outputs.to_maps()["features"], len(self.names)
+        if len(self.model.strides) > 1:  # by its last map alone, a sound ResNet is nearly untrained
+            levels = self.model.levels(batch.views[0].pixels)
+            maps = torch.stack([*map(_pyramid.hypercolumns, levels)])
+        patches = maps.flatten(1, 2)
         if self.seen == len(batch.probes):
-            self.grid = batch.outputs.grid
+            self.grid = maps.shape[1], maps.shape[2]
             size, images = self.options.bank_size, len(self.places)
             self.bank = patch_knn.MemoryBank(size, images, patches[0], classes)
         samples = [self.samples[probe.id] for probe in batch.probes]
@@ -165,6 +171,7 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
         return Measurement(task_scores.miou(whole, np.stack(overlaps)), (right, small), figures)
 
     def compute(self) -> None:
+        _pyramid.verify_comparable(self.model)
         super().compute()
         bank = self.bank
         if bank.size < bank.offered:
