@@ -3,7 +3,7 @@
     python benchmarks/flakiness.py [--runs 300]
 
 Each run loads its models anew. A line for each is saved in --out, and a later call goes on from
-there, against the same goldens. The figures stand in docs/detection.md.
+there, against the same goldens. The figures stand in docs/evidence.md.
 """
 
 import argparse

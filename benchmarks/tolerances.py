@@ -2,7 +2,7 @@
 
     python benchmarks/tolerances.py PHOTOS [--count 12]
 
-The default limits in docs/thresholds.md must lie above these values.
+The default limits in docs/evidence.md must lie above these values.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/vitcheck.yml. docs/ci.md explains each step.
+# Copy this to .github/workflows/vitcheck.yml. docs/ci.md says more.
 name: vitcheck
 
 on:

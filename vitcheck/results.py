@@ -401,6 +401,11 @@ class Report(FrozenModel):
         return [card for card in self.scorecard if card.role == "student"]
 
     @property
+    def earlier(self) -> set[str]:
+        """The epochs before a run's export, which are shown and never set the exit status."""
+        return {card.model for card in self.scorecard if card.earlier}
+
+    @property
     def ranking(self) -> list[Card]:
         """The students of a `sweep` or a `compare`, in the order given."""
         return self.graded if self.command in ("sweep", "compare") else []
@@ -416,7 +421,7 @@ class Report(FrozenModel):
         counts = self.counts
         if self.interrupted:
             return 130
-        if any(card.earlier for card in self.scorecard):
+        if self.earlier:
             verdicts = {card.verdict for card in self.graded if not card.earlier}
             return 2 if "error" in verdicts else int("fail" in verdicts)
         if counts["error"]:

@@ -15,6 +15,7 @@ from scipy import stats
 
 import vitcheck
 from vitcheck.commands.grade import timing
+from vitcheck.reports import junit, summary
 from vitcheck.results import Card, Result, Score
 from vitcheck.scoring import conclusion, gain, verdict
 
@@ -217,6 +218,8 @@ def test_a_run_exits_as_its_export_does(project, weights, epoch, export, code):
     report = grade(f"{RESNET}=run")
     assert [card.passed for card in report.graded] == [epoch == "sound", export == "sound"]
     assert report.exit_code == code
+    assert f"{1 - code} of 1 export passed" in summary.headline(report)
+    assert ("<failure" in junit.render(report)) == bool(code)
 
 
 def taught(project, teacher=None):

@@ -47,7 +47,7 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
         Metric("cls_error", "Relative error of the CLS token, the vector for the whole image."),
     )
     needs = "features"
-    # Measured in docs/thresholds.md.
+    # Measured in docs/evidence.md.
     defaults = {
         "exact": {"max_error": 1e-3, "max_patch_error": 1e-2, "max_cls_error": 1e-3},
         "reduced": {"max_error": 0.2, "max_patch_error": 2.0, "max_cls_error": 0.1},

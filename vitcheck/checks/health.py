@@ -20,7 +20,7 @@ from vitcheck.scoring.metric import Metric
 
 Cosine = Annotated[float, Field(ge=-1, le=1)]
 
-# Measured in docs/scores.md. Published models differ widely, so only gross values fail.
+# Measured in docs/evidence.md. Published models differ widely, so only gross values fail.
 DEFAULTS = {
     "max_patch_cosine": 0.99,
     "max_image_cosine": 0.9,

@@ -33,7 +33,7 @@ class OutputsCheck(GoldenCheck[OutputsOptions]):
         ),
     )
     needs = "outputs"
-    # Measured in docs/thresholds.md.
+    # Measured in docs/evidence.md.
     defaults = {
         "exact": {"max_output_error": 1e-3},
         "reduced": {"max_output_error": 0.3},

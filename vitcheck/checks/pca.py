@@ -26,7 +26,7 @@ from vitcheck.pictures import maps
 from vitcheck.results import Kind, Result
 from vitcheck.scoring.metric import Metric
 
-# Measured in docs/thresholds.md.
+# Measured in docs/evidence.md.
 MIN_ALIGNED_SSIM = 0.6
 
 
@@ -43,7 +43,7 @@ class PcaCheck(GoldenCheck[PcaOptions]):
         Metric("ssim", "Structural similarity of the PCA map to the golden's; 1 is identical."),
     )
     needs = "features"
-    # Measured in docs/thresholds.md.
+    # Measured in docs/evidence.md.
     defaults = {
         "exact": {"min_ssim": 0.9999},
         "reduced": {"min_ssim": 0.98},

@@ -51,7 +51,7 @@ class TopKCheck(GoldenCheck[TopKOptions]):
         Metric("changed_images", "How many images' top class is not the golden's."),
     )
     needs = "logits"
-    # Measured in docs/thresholds.md.
+    # Measured in docs/evidence.md.
     defaults = {
         "exact": {"max_probability_error": 2e-4, "max_order_gap": 0.002},
         "reduced": {"max_probability_error": 0.05, "max_order_gap": 0.3},

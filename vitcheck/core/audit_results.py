@@ -11,7 +11,7 @@ Outcome = Literal[
     "caught", "missed", "same output", "passed", "false alarm", "not applicable", "error"
 ]
 
-# Other kernels, threads and batches move an output by a few 1e-6: docs/detection.md.
+# Other kernels, threads and batches move an output by a few 1e-6: docs/evidence.md.
 FP32_NOISE = 1e-4
 """A fault that moves no output by more than this relative error has left the output the same."""
 

@@ -1,4 +1,4 @@
-"""The pytest plugin's hooks; see docs/pytest.md.
+"""The pytest plugin's hooks; see docs/ci.md.
 
 pytest loads this in every project that has vitcheck, so the rest is imported only on need.
 """

@@ -24,7 +24,7 @@ def render(report: Report) -> str:
         suite = SubElement(root, "testsuite", name=words.printable(section.name))
         _properties(suite, report.environment)
         for result in section.results:
-            _case(suite, result)
+            _case(suite, result, counts=result.model not in report.earlier)
         SubElement(suite, "system-out").text = headline
     # Where no result shows that the run failed or has caveats, a CI page would be all green.
     failed = report.interrupted or not (report.ok or any(not r.ok for r in report.results))
@@ -44,14 +44,15 @@ def render(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _case(suite: Element, result: Result) -> None:
+def _case(suite: Element, result: Result, *, counts: bool) -> None:
     names = {"classname": result.suite, "name": result.id}
     case = SubElement(suite, "testcase", {k: words.printable(v) for k, v in names.items()})
     figures = {**result.metrics, **result.thresholds}
     _properties(case, {name: "null" if v is None else repr(v) for name, v in figures.items()})
     if tag := _TAGS.get(result.status):
         message = " ".join(words.lines(result.finding or result.message))
-        SubElement(case, tag, type=result.status, message=message).text = plain(result)
+        said = SubElement(case, tag if counts else "skipped", type=result.status, message=message)
+        said.text = plain(result)
 
 
 def _properties(parent: Element, values: dict[str, str]) -> None:

@@ -254,8 +254,9 @@ def verdict(report: Report) -> str:
 def totals(report: Report) -> str:
     """Such as `2 failed, 34 passed in 3.1 s`. It holds no name that a user gave."""
     told = tally(report) or "no results"
-    if passed := [card.passed for card in report.graded]:
-        told = f"{sum(passed)} of {words.counted(len(passed), ranked(report))} passed"
+    if passed := [card.passed for card in report.graded if not card.earlier]:
+        noun = "export" if report.earlier else ranked(report)
+        told = f"{sum(passed)} of {words.counted(len(passed), noun)} passed"
     return f"{told} in {report.seconds:.1f} s"
 
 

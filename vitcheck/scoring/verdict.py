@@ -14,7 +14,7 @@ from vitcheck.scoring.metric import Metric, of_check, of_score
 Results = Mapping[str, Result]
 """One model's results over all its images, by check."""
 
-# Measured by benchmarks/fidelity.py; see docs/scores.md.
+# Measured by benchmarks/fidelity.py; see docs/evidence.md.
 MIN_SEPARATION = 1.5
 """A score can tell where the teacher leads untrained by this many times the least clear lead."""
 MIN_GAIN = 0.45

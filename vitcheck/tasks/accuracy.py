@@ -70,7 +70,14 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
             priority=10,
             standard="linear_accuracy",
         ),
-        Metric("gain", "How far the head is from an untrained one (0) to the teacher's probe (1)."),
+        Metric(
+            "gain",
+            "How far the head has come, from an untrained one (0%) to a linear probe on the "
+            "teacher (100%).",
+            title="head gain",
+            key="head_gain",
+            percent=True,
+        ),
         Metric("top_k_accuracy", "How often the label is among the head's top k classes."),
         Metric("recall", "The lowest recall of any class: the share of its images that are right."),
         Metric("broken", "How many images were right in the baseline, and are now wrong."),

@@ -39,7 +39,7 @@ PROBE_FOLDS, FINETUNE_FOLDS = 5, 2
 FINETUNE_STEPS, BATCH = 120, 8
 SEEDS = (0, 1)
 SEED_NOISE = 0.015
-"""The least standard deviation between seeds that is assumed; 0.012 in docs/boxes.md."""
+"""The least standard deviation between seeds that is assumed; 0.012 in docs/evidence.md."""
 
 Found = dict[str, Detections]
 """By image id."""

@@ -36,7 +36,7 @@ Score = Literal[
     "boundary_sharpness",
 ]
 
-# Those that track labelled k-NN accuracy, as measured in docs/scores.md.
+# Those that track labelled k-NN accuracy, as measured in docs/evidence.md.
 GATES: tuple[Score, ...] = ("place_match", "image_match", "content_cka", "similarity_agreement")
 
 ZOOM: dense.Box = (0.08, 0.21, 0.7)

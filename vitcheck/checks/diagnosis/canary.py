@@ -9,7 +9,7 @@ from vitcheck.lazy import torch
 from vitcheck.metrics import output_sketch, sketch
 from vitcheck.metrics.basics import relative_error
 
-# Measured in docs/thresholds.md. Only a model's own `tolerance:` widens it.
+# Measured in docs/evidence.md. Only a model's own `tolerance:` widens it.
 LIMITS: dict[Tolerance, float] = {"exact": 1e-3, "reduced": 0.1, "quantized": 0.4}
 
 

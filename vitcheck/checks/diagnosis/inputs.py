@@ -19,7 +19,7 @@ from vitcheck.data.images import Pixels
 SAMPLED_PIXELS = 1024
 
 # Decoders and resizers of the same kind round differently, by one grey level and rarely more.
-# Another filter or crop moves edges by several. Measured in docs/thresholds.md.
+# Another filter or crop moves edges by several. Measured in docs/evidence.md.
 NOISE_RMS = 1.05
 NOISE_SHARE_BEYOND_ONE = 0.01
 

@@ -95,7 +95,6 @@ def render(report: Report) -> str:
     panels = [panel for card in shown for panel in report.panels if panel.model == card.model]
     deciding = columns.deciding(report.scorecard)
     own = [result for result in report.results if best and result.model == best.model]
-    earlier = {card.model for card in report.scorecard if card.earlier}
     problems = groups.problems(report.results)
     return render_template(
         "scorecard.html",
@@ -109,7 +108,7 @@ def render(report: Report) -> str:
         deciding=deciding,
         main=next(iter(deciding.values()), None),
         departures=next((r for r in own if r.check == "teacher" and r.evidence), None),
-        problems=sorted(problems, key=lambda group: group.worst.model in earlier),
+        problems=sorted(problems, key=lambda group: group.worst.model in report.earlier),
         chart=speed_chart(report),
         rows=gallery.build(panels, report.models, cards=shown),
         nothing=Evidence(),

@@ -70,6 +70,12 @@ def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[li
     else:
         yield models.notes(columns.model_notes(report), screen)
     defined = {(column.name, column.meaning) for column in scored.values()}
-    for group in (*groups.skips(report.results), *groups.problems(report.results)):
+    # An early epoch is expected to fail, but one that could not be judged is news.
+    told = [
+        result
+        for result in report.results
+        if verbose or result.status == "error" or result.model not in report.earlier
+    ]
+    for group in (*groups.skips(told), *groups.problems(told)):
         yield failures.explain(group, screen, pictures=verbose, every=verbose, defined=defined)
     yield [line for sentence in report.conclusion for line in screen.prose(sentence)]

@@ -1,9 +1,9 @@
 """What vitcheck's defaults catch on six models, beside the tests that people write today.
 
-    python benchmarks/detection.py PHOTOS [--count 4]
+    python benchmarks/faults.py PHOTOS [--count 4]
 
 Each model's rows are saved in --out as it ends, and a later run only adds what is lacking. The
-tables that it prints stand in docs/detection.md. The student comes from
+tables that it prints stand in docs/evidence.md. The student comes from
 `python examples/distill.py PHOTOS --student dinov3/vits16 --out out/dinov3`.
 """
 
