@@ -15,6 +15,7 @@ import shutil
 import sys
 import time
 from pathlib import Path
+from statistics import fmean
 from xml.etree import ElementTree
 
 import degrade
@@ -28,6 +29,7 @@ from vitcheck.scoring import paired
 from vitcheck.suite import make_suite
 
 SIZE, FCOS_STEPS, LEARNT = 96, 480, 0.6
+FCOS_SEEDS = 3
 CLEAR = 0.02
 """FCOS clearly prefers a backbone that leads by this much."""
 RESNET = "resnet18.a1_in1k"
@@ -127,9 +129,11 @@ def call(first, second, name):
 
 def report(real, ours, fidelity):
     """Print the tables. Gives whether the fine-tuned score held."""
-    truth = {name: found["map50"] for name, found in real.items()}
+    truth = {name: fmean(found) for name, found in real.items()}
     names = sorted(truth, key=truth.get, reverse=True)
     columns = {"FCOS": [truth[name] for name in names]}
+    for seed in range(FCOS_SEEDS):
+        columns[f"FCOS seed {seed}"] = [real[name][seed] for name in names]
     for score in ("finetuned_map50", "finetuned_map50_seed_0", "finetuned_map50_seed_1", "map50"):
         columns[score] = [ours[name]["metrics"][score] for name in names]
     for score in ("image_fidelity", "patch_fidelity"):
@@ -176,8 +180,11 @@ def main():
     detection = {"folder": str(work / "data"), "finetune": True, "min_map50": 0}
     real, ours, fidelity = {}, {}, {}
     for name, file in files.items():
-        training = work / "data", file, classes, SIZE, FCOS_STEPS, 0
-        real[name] = saved(work / f"fcos-{name}.json", fcos.measure, *training)
+        training = fcos.measure, work / "data", file, classes, SIZE, FCOS_STEPS
+        real[name] = [
+            saved(work / f"fcos-{name}-{seed}.json", *training, seed)["map50"]
+            for seed in range(FCOS_SEEDS)
+        ]
         ours[name] = saved(work / f"ours-{name}.json", scores, work, file, "detection", detection)
         taught = work, file, "teacher", {"model": "teacher"}
         fidelity[name] = saved(work / f"fidelity-{name}.json", scores, *taught)

@@ -83,6 +83,10 @@ def _by_main_score(
         result = result.overruled("fail", "same_as_start", why)
     elif result.ok and _is_teacher(taught):
         result = result.with_caveat(f"{result.model} has the teacher's own weights")
+    labelled = (m.labelled for c, r in own.items() if r.per_image for m in of_check(c).values())
+    if not main.labelled and any(labelled):
+        why = "on these images the labels cannot tell a trained network from an untrained one"
+        result = result.with_caveat(f"{main.title} decided, as {why}")
     return results | {main.check: result}
 
 
