@@ -86,6 +86,20 @@ def test_the_first_score_that_tells_trained_from_untrained_decides(fidelity, lab
     assert judged(fidelity, **labelled) == expected
 
 
+def test_it_says_when_labels_were_given_and_could_not_decide():
+    beside = verdict.References(model(1, 1, 1, knn=0.55), model(0, 0.1, 2, knn=0.55))
+    found = verdict.judge(model(0.9, 0.5, 3, knn=0.55), beside, ())["teacher"]
+    assert found.ok and "the labels cannot tell" in found.caveat
+
+
+def test_a_broken_model_fails_however_few_the_images():
+    own = {"teacher": result("teacher", {"content_cka": around(0.1)}, distinct_images=9)}
+    assert verdict.judge(own, verdict.References(), ())["teacher"].status == "error"
+    own["health"] = result("health", {}).overruled("fail", "collapse", "collapsed")
+    found = verdict.judge(own, verdict.References(), ())
+    assert [each.status for each in found.values()] == ["skip", "fail"]
+
+
 def test_where_pixels_are_strong_a_high_fidelity_passes_and_a_low_one_is_no_verdict():
     main = ("teacher", "image_fidelity")
     assert judged(0.6, pixel_share=0.6) == (main, "pass")
