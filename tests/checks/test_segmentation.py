@@ -314,3 +314,18 @@ def test_a_convolutional_network_finds_regions_that_are_finer_than_its_last_map(
     models = {"small": {"source": f"python:{box_data.__file__}:build"}}
     (result,) = vitcheck.run(project.write(models=models, checks={"segmentation": options})).results
     assert result.metrics["miou"] > 2 * result.metrics["chance"], result.message
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_export_is_not_held_to_a_baseline_of_maps_that_it_hides(project):
+    data.scenes(Path("many"), 20, tiles=(8, 8))
+    module, example = box_data.build().eval(), torch.zeros(1, 3, 64, 64)
+    torch.onnx.export(module, example, "small.onnx", output_names=["features"], dynamo=False)
+    models = {
+        "small": {"source": f"python:{box_data.__file__}:build"},
+        "export": {"source": "onnx:../small.onnx", "golden_of": "small"},
+    }
+    checks = {"features": {}, "segmentation": {"folder": "../many"}}
+    assert vitcheck.record(project.write(models=models, checks=checks)).ok
+    report = vitcheck.run(project.suite)
+    assert report.ok and "segmentation was not scored" in " ".join(report.models[1].notes)

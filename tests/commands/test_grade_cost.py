@@ -1,18 +1,23 @@
 """What `grade` spares itself, counted in loads and passes. Times are for `benchmarks/`."""
 
+import functools
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import timm
 import torch
+import torchvision
 from PIL import Image
 
 import vitcheck
 from vitcheck.commands.grade import timing
+from vitcheck.core.spec import ModelSpec
 from vitcheck.data import images
-from vitcheck.models import hub, loading
+from vitcheck.features.known_models import recalled
+from vitcheck.models import hub, loading, untrained
 
 SMALL = "test_resnet.r160_in1k"
 TEACHER = "timm:resnet18.a1_in1k"
@@ -116,3 +121,40 @@ def test_the_gpu_script_runs_in_small_form_with_only_torchvisions_models():
     assert done.returncode == 0 and "images a second" in done.stdout, done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert not imported & {"lightly_train", "timm", "transformers", "ultralytics"}
+
+
+def test_a_damaged_buffer_in_one_checkpoint_is_not_in_anothers_untrained_network(project):
+    spec = ModelSpec("m", "lightly:dinov3/_vittest16")
+    with loading.open_model(spec, torch.device("cpu")) as model:
+        sound = untrained.identity(model)
+        next(model.network.module.parameters()).data.zero_()
+        assert untrained.identity(model) == sound
+        model.network.module.rope_embed.periods.fill_(torch.nan)
+        assert untrained.identity(model) != sound
+
+
+def test_an_untrained_teacher_that_was_cached_as_a_baseline_is_still_refused(project, loaded):
+    segmenter = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
+    torch.save(segmenter.state_dict(), "whole.pt")
+    whole, student = "torchvision:lraspp_mobilenet_v3_large=whole.pt", save("a.pt", 1)
+    grade(student, teacher=save("teacher.pt", 0), baselines=[whole])
+    report = grade(student, teacher=whole)
+    (taught,) = (result for result in report.results if result.check == "teacher")
+    assert taught.reason == "teacher_error" and "still random" in taught.finding
+
+
+def test_a_fine_tune_is_the_same_whether_or_not_the_model_had_loaded(project, loaded):
+    spec, cpu = ModelSpec("m", "lightly:dinov3/_vittest16", size=32), torch.device("cpu")
+    draws = []
+
+    def batches():
+        draws.append(float(torch.rand(())))
+        yield from ()
+
+    for known in (False, True):
+        with ExitStack() as held:
+            load = functools.partial(held.enter_context, loading.open_model(spec, cpu))
+            with recalled(spec, cpu, "fp32", load) as model:
+                assert model.parts and model.loaded != known
+                model.finetuned(2, batches(), 1, seed=0)
+    assert draws[0] == draws[1]

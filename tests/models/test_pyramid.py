@@ -97,7 +97,7 @@ def test_a_detectors_own_neck_is_passed_over():
     )
     whole = replace(alone, forward=source._whole_forward)
     found, expected = (
-        next(pyramid.read(Model(spec, network, Recipe(64), torch.device("cpu")), pixels))
+        next(Model(spec, network, Recipe(64), torch.device("cpu")).levels(pixels))
         for network in (whole, alone)
     )
     assert_same(found, expected)

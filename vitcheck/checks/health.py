@@ -174,8 +174,12 @@ class HealthCheck(Check[HealthOptions]):
         return [name for name in doubts if name not in broken], lacking
 
     def _repeat_error(self) -> float:
-        again = self.model.forward(self.model.canary_input(self.model.recipe), "fp32")
-        return canary.drift(self.model.canary, again)
+        given = self.model.canary_input(self.model.recipe)
+        # A reference's canary may come from the cache, which leaves out the other outputs.
+        first = (
+            self.model.forward(given, "fp32") if self.model.spec.reference else self.model.canary
+        )
+        return canary.drift(first, self.model.forward(given, "fp32"))
 
     def finish(self) -> Iterable[Result]:
         model, defaults = self.model, self._defaults()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import distributions, version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from vitcheck.core.outputs import Outputs
 from vitcheck.core.spec import ModelSpec, Precision, Recipe
 from vitcheck.core.storage import file_digest
 from vitcheck.data import images, probes
-from vitcheck.errors import VitcheckError
+from vitcheck.errors import ModelError, VitcheckError
 from vitcheck.features.cache import LIBRARY_SOURCES, DiskCache
 from vitcheck.features.store import FeatureStore
 from vitcheck.models import hub
@@ -28,6 +29,16 @@ from vitcheck.models.network import Network
 from vitcheck.results import Note
 
 T = TypeVar("T")
+_LIBRARIES = (
+    "lightly-train",
+    "pillow",
+    "rfdetr",
+    "timm",
+    "torch",
+    "torchvision",
+    "transformers",
+    "ultralytics",
+)
 
 
 class _Record(BaseModel, ser_json_inf_nan="constants"):
@@ -39,12 +50,10 @@ class _Record(BaseModel, ser_json_inf_nan="constants"):
     facts: dict[str, Any]
 
     def holds(self) -> bool:
-        """Whether the libraries are the same, and no branch on the hub has moved."""
+        """Whether no branch on the hub has moved."""
         try:
-            return all(
-                version(name) == known for name, known in self.facts["libraries"].items()
-            ) and all(hub.HubRevision.open(r, name).revision == c for r, name, c in self.commits)
-        except (PackageNotFoundError, VitcheckError):
+            return all(hub.HubRevision.open(r, name).revision == c for r, name, c in self.commits)
+        except VitcheckError:
             return False
 
 
@@ -61,7 +70,11 @@ class _KnownModel(Model):
     def network(self) -> Network:  # type: ignore[override]
         # Importing a model's library may change either setting, and these put it back.
         with devices.exact(), images.whole_files_only():
-            return self._load().network
+            loaded = self._load()
+        if self.facts.get("parts", loaded.parts) != loaded.parts:
+            self.facts.clear()  # so the next run loads it
+            raise ModelError("its weights are not those that the cache knew; run this again")
+        return loaded.network
 
     def fact(self, name: str, find: Callable[[], T]) -> T:
         known: T = self.facts[name] if name in self.facts else super().fact(name, find)
@@ -74,20 +87,20 @@ def recalled(
     device: torch.device,
     precision: Precision,
     load: Callable[[], Model],
-    architecture: str | None = None,
+    twin: str | None = None,
 ) -> Iterator[Model]:
     """`load()`, put off for as long as the cache serves. Never use it for a model under test.
 
-    An untrained network takes only its `architecture` from its checkpoint.
+    For an untrained network, `twin` is the `untrained.identity` of the checkpoint that it names.
     """
     disk = DiskCache()
-    if not disk.limit or (key := _key(spec, device, precision, architecture)) is None:
+    if not disk.limit or (key := _key(spec, device, precision, twin)) is None:
         yield load()
         return
     canaries, content = FeatureStore(disk), disk.read(key)
     record = _Record.model_validate_json(content) if content else None
     model: Model
-    if record and record.holds() and canaries.find(f"{key} canary"):
+    if record and "parts" in record.facts and record.holds() and canaries.find(f"{key} canary"):
         model, commits = _KnownModel(spec, device, record, load), record.commits
         model.canary = Outputs.from_maps(canaries.get([f"{key} canary"], device))
     else:
@@ -95,8 +108,8 @@ def recalled(
             model = load()
     notes = model.note_details
     yield model
-    if key == _key(spec, device, precision, architecture):  # else a file was rewritten meanwhile
-        with devices.exact(), suppress(VitcheckError, RuntimeError):
+    if key == _key(spec, device, precision, twin):  # else a file was rewritten meanwhile
+        with devices.exact(), suppress(VitcheckError, RuntimeError, ValueError):
             canaries.add([f"{key} canary"], model.canary.to_maps())
             record = _Record(
                 recipe=model.recipe,
@@ -104,19 +117,21 @@ def recalled(
                 notes=notes,
                 checkpoint_file=model.checkpoint_file,
                 commits=commits,
-                facts=model.facts | {"libraries": model.libraries},
+                facts=model.facts,
             )
             disk.write(key, record.model_dump_json().encode())
 
 
 def _key(
-    spec: ModelSpec, device: torch.device, precision: Precision, architecture: str | None
+    spec: ModelSpec, device: torch.device, precision: Precision, twin: str | None
 ) -> str | None:
     """All that decides what would load. None where that cannot be told without loading."""
     if spec.prefix not in LIBRARY_SOURCES or spec.module is not None or spec.adapter:
         return None
+    if (libraries := _libraries()) is None:
+        return None
     if spec.untrained and spec.checkpoint:
-        if architecture is None:
+        if twin is None:
             return None
         spec = replace(spec, checkpoint=None)
     named = [text for text in (spec.target, *spec.args.values()) if isinstance(text, str)]
@@ -129,7 +144,7 @@ def _key(
     if spec.checkpoint and not _is_whole(spec.checkpoint):
         return None
     own = replace(spec, name="", checks=(), base=Path(), started_from=None, required=False)
-    return repr((own, architecture, files, devices.label(device), precision, _own_code()))
+    return repr((own, twin, files, devices.label(device), precision, libraries, _own_code()))
 
 
 def _is_whole(checkpoint: Path) -> bool:
@@ -138,6 +153,15 @@ def _is_whole(checkpoint: Path) -> bool:
 
 
 @functools.cache
+def _libraries() -> list[tuple[str, str]] | None:
+    """Each one's version and any commit. None if one is editable, since its code may change."""
+    installed = (each for name in _LIBRARIES for each in distributions(name=name))
+    found = [(each.version, each.read_text("direct_url.json") or "{}") for each in installed]
+    editable = (json.loads(origin).get("dir_info", {}).get("editable") for _, origin in found)
+    return None if any(editable) else found
+
+
+@functools.cache
 def _own_code() -> list[str]:
     """An install from git changes under one version number."""
-    return [*map(file_digest, sorted(Path(__file__).parents[1].rglob("*.py")))]
+    return [version("vitcheck"), *map(file_digest, sorted(Path(__file__).parents[1].rglob("*.py")))]

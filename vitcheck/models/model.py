@@ -187,12 +187,19 @@ class Model:
         return scaled.sub_(values[0]).div_(values[1])
 
     def run(self, pixels: torch.Tensor) -> Outputs:
-        """One forward pass of each image; a batch that runs out of memory is halved."""
-        parts, start = [], 0
+        """One forward pass of each image."""
+        return Outputs.join([*self._in_batches(pixels, self._pass)])
+
+    def _pass(self, pixels: torch.Tensor) -> Outputs:
+        return self.forward(self.normalise(pixels, self.recipe), self.precision)
+
+    def _in_batches(self, pixels: torch.Tensor, work: Callable[[torch.Tensor], T]) -> Iterator[T]:
+        """A batch that runs out of memory is halved."""
+        start = 0
         while start < len(pixels):
             batch = pixels[start : start + (self.most or len(pixels))]
             try:
-                parts.append(self.forward(self.normalise(batch, self.recipe), self.precision))
+                yield work(batch)
                 start += len(batch)
             except _NotABatchError:
                 self.most = 1
@@ -205,7 +212,6 @@ class Model:
                         f"memory of {self.device}"
                     ) from error
                 self.most = len(batch) // 2
-        return Outputs.join(parts)
 
     @functools.cached_property
     def strides(self) -> list[int]:
@@ -220,11 +226,15 @@ class Model:
 
     def levels(self, pixels: torch.Tensor) -> Iterator[Sequence[torch.Tensor]]:
         """For each image, the `(D, h, w)` maps that a detector's neck would read, finest first."""
-        for batch in pixels.split(self.most or len(pixels)) if len(pixels) else ():
+
+        def read(batch: torch.Tensor) -> list[torch.Tensor]:
             layers = pyramid.backbone(self.network, self.network.module)
             with pyramid.Pyramid(self.recipe.shape).listen(layers) as maps:
-                outputs = self.forward(self.normalise(batch, self.recipe), self.precision)
-            yield from zip(*maps.levels(outputs.patches.mT.unflatten(2, outputs.grid)), strict=True)
+                outputs = self._pass(batch)
+            return maps.levels(outputs.patches.mT.unflatten(2, outputs.grid))
+
+        for maps in self._in_batches(pixels, read):
+            yield from zip(*maps, strict=True)
 
     def finetuned(
         self, classes: int, batches: Iterable[TrainingBatch], steps: int, seed: int
@@ -232,10 +242,11 @@ class Model:
         """A copy of the backbone, trained under a small head. `seed` also governs `batches`."""
         from vitcheck.models import finetune
 
+        network = self.network  # if that has yet to load, it draws random numbers
         with finetune.seeded(seed):
             normalise = functools.partial(self.normalise, recipe=self.recipe)
             example = self.canary_input(self.recipe)
-            detector = finetune.Detector(self.network, normalise, example, classes)
+            detector = finetune.Detector(network, normalise, example, classes)
             detector.train(batches, steps)
         return detector
 

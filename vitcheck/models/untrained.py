@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 
 import numpy as np
@@ -13,6 +14,7 @@ from vitcheck.errors import ModelError
 from vitcheck.models.model import Model
 
 _CALIBRATION_IMAGES = 16
+_BATCH_NORMS = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.SyncBatchNorm
 
 
 def randomise(model: Model) -> None:
@@ -37,10 +39,18 @@ def randomise(model: Model) -> None:
     _fit_batch_norms(model)
 
 
+def identity(model: Model) -> str:
+    """Equal for two models that `randomise` makes the same. It keeps labels and some buffers."""
+    digest = hashlib.sha256(ascii((model.architecture, model.network.labels)).encode())
+    for layer in model.network.module.modules():
+        for buffer in () if isinstance(layer, _BATCH_NORMS) else layer.buffers(recurse=False):
+            digest.update(buffer.detach().cpu().double().numpy().tobytes())
+    return digest.hexdigest()
+
+
 def _fit_batch_norms(model: Model) -> None:
     """With unset statistics, a deep network's features are nearly constant: too easy to beat."""
-    kinds = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.SyncBatchNorm
-    norms = [layer for layer in model.network.module.modules() if isinstance(layer, kinds)]
+    norms = [layer for layer in model.network.module.modules() if isinstance(layer, _BATCH_NORMS)]
     if not norms:
         return
     tiles = itertools.islice(built_in.tiles(), 0, 6 * _CALIBRATION_IMAGES, 6)

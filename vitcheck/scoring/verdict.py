@@ -91,7 +91,7 @@ def _by_main_score(
 
 
 def _unsound(health: Result | None) -> str | None:
-    if health is None or health.status != "fail":
+    if health is None or health.ok:
         return None
     causes = " ".join(health.causes) or health.finding
     return f"the teacher ({health.model}) cannot be a standard. {causes}"

@@ -124,6 +124,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
     def basis(self) -> dict[str, Any]:
         labels = repr([self.annotation(self.samples[name]) for name in self.files])
         basis = {**super().basis(), "boxes": hashlib.sha256(labels.encode()).hexdigest()}
+        basis |= _pyramid.basis(self.model)
         return basis | ({"finetune_steps": self.options.finetune_steps} if self.finetunes else {})
 
     def _truth(self, name: str, unscored: Collection[str] = ()) -> TrueBoxes:
@@ -230,7 +231,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         return Measurement(score, found, figures)
 
     def compute(self) -> None:
-        _pyramid.verify_comparable(self.model)
+        _pyramid.verify_comparable(self)
         super().compute()
         theirs = self.teachers.figures if self.teachers else {}
         by_size = (

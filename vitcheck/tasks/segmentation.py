@@ -95,7 +95,7 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
         labels = [self.masks.masks[_mask(self.samples[name])].digest for name in self.files]
         return {
             **super().basis(),
-            **({"strides": self.model.strides} if len(self.model.strides) > 1 else {}),
+            **_pyramid.basis(self.model),
             "k": self.options.k,
             "ignore_index": self.masks.ignore,
             "bank_size": self.options.bank_size,
@@ -171,7 +171,7 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
         return Measurement(task_scores.miou(whole, np.stack(overlaps)), (right, small), figures)
 
     def compute(self) -> None:
-        _pyramid.verify_comparable(self.model)
+        _pyramid.verify_comparable(self)
         super().compute()
         bank = self.bank
         if bank.size < bank.offered:

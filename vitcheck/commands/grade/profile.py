@@ -36,7 +36,7 @@ class ModelProfiler:
         self.file_bytes: dict[str, int] = {}
         self.panels: list[Panel] = []
         self._architectures: dict[str, str] = {}
-        self._of_checkpoint: dict[tuple[str, Path | None], str] = {}
+        self._twins: dict[tuple[str, Path | None], str] = {}
         self._to_time: dict[str, Model] = {}
         """One model of each architecture, which waits in the host's memory."""
 
@@ -47,16 +47,17 @@ class ModelProfiler:
         unfit = {}
         for spec in students:
             if spec.checkpoint and spec.module is None and spec.checkpoint.exists():
+                from vitcheck.models import untrained
                 from vitcheck.models.loading import open_model
 
                 if progress:
                     progress(spec.name, 0, 0)
                 try:
                     with open_model(spec, torch.device("cpu")) as model:
-                        self._of_checkpoint[spec.source, spec.checkpoint] = model.architecture
+                        self._twins[spec.source, spec.checkpoint] = untrained.identity(model)
                 except UnavailableError:
                     continue  # the runner knows whether that is excused
-                except VitcheckError as error:
+                except Exception as error:
                     unfit[spec.name] = describe(error)
         return unfit
 
@@ -69,7 +70,7 @@ class ModelProfiler:
         with ExitStack() as held:
             load = functools.partial(_load, held, spec, device, precision, inherited)
             if spec.reference:
-                twin_of = self._of_checkpoint.get((spec.source, spec.checkpoint))
+                twin_of = self._twins.get((spec.source, spec.checkpoint))
                 twin_of = twin_of if spec.untrained else None
                 model = held.enter_context(recalled(spec, device, precision, load, twin_of))
             else:
@@ -79,7 +80,9 @@ class ModelProfiler:
                 self._profile(model)
             kind = self._architectures[spec.name] = f"{model.architecture} {model.precision}"
             yield model
-        if spec.module is None and self._to_time.setdefault(kind, model) is model:
+        waiting = self._to_time.get(kind)
+        if spec.module is None and not (waiting and waiting.loaded):
+            self._to_time[kind] = model
             timing.set_aside(model)
 
     def with_costs(self, infos: Iterable[ModelInfo]) -> dict[str, ModelInfo]:
