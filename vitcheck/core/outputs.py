@@ -117,5 +117,7 @@ class Outputs:
 
 
 def take(tensor: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:
-    """Those rows of a batch, with no copy where that is all of it."""
-    return tensor if list(rows) == list(range(len(tensor))) else tensor[list(rows)]
+    """Those rows of a batch, with no copy where they follow each other."""
+    if rows and list(rows) == list(range(rows[0], rows[0] + len(rows))):
+        return tensor[rows[0] : rows[0] + len(rows)]
+    return tensor[list(rows)]
