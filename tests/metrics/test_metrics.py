@@ -6,9 +6,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.stats import binomtest
 from skimage.metrics import structural_similarity
 
-from vitcheck.metrics import dense, health, pca, similarity, sketch
+from vitcheck.metrics import dense, health, pca, similarity, sketch, task_scores
 from vitcheck.metrics.basics import centres, relative_error
 from vitcheck.metrics.ssim import ssim
 from vitcheck.scoring import paired
@@ -203,3 +204,10 @@ def test_the_paired_interval_equals_scipys(seed, count):
     found = paired.difference(new.tolist(), old.tolist())
     interval = stats.ttest_rel(new, old, alternative="less").confidence_interval(0.99)
     assert found.mean + found.reach == pytest.approx(interval.high)
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 5), (3, 7), (40, 40), (131, 200)])
+def test_the_interval_of_an_accuracy_is_scipys_wilson(right, count):
+    found = task_scores.mean({str(i): float(i < right) for i in range(count)}, hits=True)
+    expected = binomtest(right, count).proportion_ci(method="wilson")
+    assert (found.low, found.high) == pytest.approx(tuple(expected))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
@@ -46,12 +47,12 @@ def confusion_of(truth: Classes, predicted: Classes, classes: int) -> Counts:
 
 def mean(values: Mapping[str, float], *, hits: bool) -> Score:
     """A score from 0 to 1. Its interval is Wilson's for hits and misses, and else Student's."""
-    from scipy.stats import binomtest
-
     each, count = np.array([*values.values()]), len(values)
     value = float(each.mean())
-    if hits:
-        low, high = binomtest(round(each.sum()), count).proportion_ci(method="wilson")
+    if hits:  # scipy.stats has this, and takes longer to import than a probe takes to fit
+        z2 = NormalDist().inv_cdf(0.975) ** 2
+        reach = math.sqrt(z2 * (count * value * (1 - value) + z2 / 4))
+        low, high = ((count * value + z2 / 2 + side * reach) / (count + z2) for side in (-1, 1))
     else:
         reach = _reach(float(np.square(each - value).sum()), count) if count > 1 else 1
         low, high = value - reach, value + reach

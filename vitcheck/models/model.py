@@ -51,7 +51,7 @@ class Model:
     facts: dict[str, Any] = field(default_factory=dict, init=False)
 
     def fact(self, name: str, find: Callable[[], T]) -> T:
-        """Something that only the loaded network can tell, in JSON's types.
+        """Something that needs the loaded network or long work, in JSON's types.
 
         The cache keeps a reference model's facts, so that a later run need not load it.
         """

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from vitcheck.models.model import Model
 
 LARGE_FILE = 1 << 18
-"""A smaller file decodes in a few milliseconds, and is cached only for a reference model."""
+"""A smaller file decodes in a few milliseconds, and is cached only where several models see it."""
 
 
 def render(model: Model, path: Path, views: Collection[View], disk: DiskCache) -> RenderedImage:
@@ -57,7 +57,7 @@ def _resized(model: Model, path: Path, views: set[View], disk: DiskCache) -> Ren
     """The key holds the digest of all the file's bytes: its name and date are never trusted."""
     digest = None
     with suppress(OSError):  # decoding it will say what is wrong
-        if model.spec.reference or path.stat().st_size >= LARGE_FILE:
+        if model.spec.reference or model.spec.teachers or path.stat().st_size >= LARGE_FILE:
             digest = file_digest(path)
     ordered = sorted(views, key=repr) if len(views) > 1 else list(views)
     key = digest and f"{digest} {model.recipe!r} {ordered} {_decoders()}"

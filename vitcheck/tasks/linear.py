@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from statistics import median_low
 
 from vitcheck.lazy import torch
@@ -34,6 +35,13 @@ class LinearTask(ClassificationTask[ClassificationOptions]):
         groups: torch.Tensor,
     ) -> torch.Tensor:
         together = groups if queries is None else None  # otherwise the folds only choose `C`
-        predicted, chosen = classifiers.linear_predictions(train, classes, queries, together)
-        self.exact["c"] = median_low(chosen)
-        return predicted
+        given = train, classes, queries, together
+
+        def fit() -> tuple[list[int], float]:
+            predicted, chosen = classifiers.linear_predictions(*given)
+            return predicted.tolist(), median_low(chosen)
+
+        parts = (b"-" if each is None else each.cpu().numpy().tobytes() for each in given)
+        digest = hashlib.sha256(b"|".join(parts)).hexdigest()
+        predicted, self.exact["c"] = self.model.fact(f"linear {digest}", fit)
+        return torch.tensor(predicted)
