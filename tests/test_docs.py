@@ -1,9 +1,11 @@
-"""The tutorial's commands work as they are written, and the docs' links lead somewhere."""
+"""The README's and the tutorial's commands work as they are written, and the docs' links lead somewhere."""
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
+import box_data
 import crops
 import pytest
 import timm
@@ -16,8 +18,9 @@ RESNET = "resnet18.a1_in1k"
 PLUGINS = ["-p", "vitcheck", "-p", "no:unraisableexception"]
 
 
-@pytest.mark.hub
-def test_every_command_of_the_tutorial_succeeds(project, monkeypatch):
+@pytest.fixture
+def trained(project, monkeypatch):
+    """A short lightly-train run in `out/run`, and its photos in `holdout`."""
     monkeypatch.setenv("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
     monkeypatch.setenv("LIGHTLY_TRAIN_CACHE_DIR", str(project.root / "lightly"))
     import lightly_train
@@ -38,6 +41,33 @@ def test_every_command_of_the_tutorial_succeeds(project, monkeypatch):
         devices=1,
         num_workers=0,
     )
+
+
+@pytest.mark.hub
+def test_every_command_of_the_readme_works(project, trained):
+    """As written, but at a small size and with two steps of fine-tuning, to be quick."""
+    for folder in ("suites", "golden"):
+        shutil.copytree(ROOT / folder, folder)
+    shutil.copytree("out/run", "out/steel")
+    box_data.write(project.root, {"train": 6, "val": 18})
+    project.cli("init", f"timm:{RESNET}", "--teacher", f"timm:{RESNET}", "--images", "holdout")
+    with Path("suites/student.yaml").open("a") as suite:
+        suite.write("size: 64\n")
+    text = (ROOT / "README.md").read_text()
+    commands = re.findall(r"^(?:\$ )?vitcheck (?!is )(.+)", text, re.MULTILINE)
+    assert len(commands) == 8
+    for command in (shlex.split(each, comments=True) for each in commands):
+        if "--finetune" in command:  # two steps are too few for a verdict
+            ran = project.cli(*command, "--finetune-steps", 2, "--json", "boxes.json")
+            assert "finetuned_map50" in Path("boxes.json").read_text(), ran.text
+        else:
+            ran = project.cli(*command, *(["--size", 112] if "--teacher" in command else []))
+            assert ran.code == 0, f"{command}: {ran.text}"
+    assert Path("best.ckpt").exists()
+
+
+@pytest.mark.hub
+def test_every_command_of_the_tutorial_succeeds(project, trained):
     text = (ROOT / "docs/tutorial.md").read_text()
     commands = re.findall(r"^vitcheck (.+)", text, re.MULTILINE)
     assert len(commands) == 8

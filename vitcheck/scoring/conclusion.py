@@ -82,18 +82,22 @@ def _against(card: Card, other: Card, *, own_start: bool) -> Iterator[str]:
     alike = ranking.one_architecture([card, other])
     shown = sorted(map(of_score, card.scores), key=lambda metric: metric.priority)
     leads = {
-        metric.title: ranking.lead(card, other, metric)
+        metric.title: lead
         for metric in shown
         if metric.column and not metric.percent and (metric.any_architecture or alike)
+        if (lead := ranking.lead(card, other, metric)) is not None
     }
-    tolerated = ", though not by enough to fail" if own_start and card.passed else ""
+    main = ranking.main_score([card])
+    decided = leads.get(main.title) if main else None
+    tolerated = own_start and card.passed and decided == -1
+    words = {
+        1: "better {}",
+        -1: "worse {}, though not by enough to fail" if tolerated else "worse {}",
+        0: "these images show no difference in {}",
+    }
     parts = [
-        words.format(_joined(titles))
-        for lead, words in (
-            (1, "better {}"),
-            (-1, "worse {}" + tolerated),
-            (0, "these images show no difference in {}"),
-        )
+        words[lead].format(_joined(titles))
+        for lead in sorted(words, key=lambda lead: lead != decided)
         if (titles := [title for title, found in leads.items() if found == lead])
     ]
     if parts:

@@ -83,8 +83,8 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         *labelled.relative_metrics("mAP", "map50"),
         Metric(
             "finetuned_map50",
-            "The same after a short fine-tune of the backbone under a small head, averaged over "
-            "two seeds. It compares backbones; a full detector scores higher.",
+            "Mean average precision, at an overlap of 0.5, after a short fine-tune of the backbone "
+            "under a small head. It compares backbones; a full detector scores higher.",
             title="fine-tuned mAP50",
             key="finetuned_map50",
             priority=10,
