@@ -1,4 +1,4 @@
-"""The README's and the tutorial's commands work as they are written, and the docs' links lead somewhere."""
+"""The README's and the tutorial's commands work, and the docs' links lead somewhere."""
 
 import re
 import shlex

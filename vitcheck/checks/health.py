@@ -49,7 +49,7 @@ COLLAPSE = {
 
 MEANINGS = {
     "patch_cosine": "The patch features have collapsed: all the patches of an image are alike.",
-    "image_cosine": "The patch features have collapsed across images: every image gets the same.",
+    "image_cosine": "The patch features have collapsed across images: they ignore the image.",
     "effective_rank": "The patch features have collapsed to a few dimensions.",
     "outlier_share": "Too many patches are high-norm outliers.",
     "coherence": "Adjacent patches are unrelated: the grid is scrambled, or mostly noise.",
@@ -202,7 +202,9 @@ class HealthCheck(Check[HealthOptions]):
             "non_finite_weights": f"Weights hold NaN or infinity: {listed(damaged, 3)}.",
             "untrained_blocks": _untrained(untrained, len(blocks)),
         }
-        causes = [meanings[name[4:]] for name in breaches(metrics, limits)]
+        # Random weights explain the rest, so they lead.
+        found = sorted(breaches(metrics, limits), key=lambda name: name != "max_untrained_blocks")
+        causes = [meanings[name[4:]] for name in found]
         shown = ("effective_rank", "coherence", "outlier_share", "cls_cosine", "head_variation")
         summary = ", ".join(
             f"{name} {metrics[name]:.{0 if name == shown[0] else 2}f}"
@@ -223,7 +225,8 @@ class HealthCheck(Check[HealthOptions]):
 def _untrained(blocks: list[int], count: int) -> str:
     if len(blocks) == count:
         return (
-            "The network is untrained or was never loaded: every block's weights are still random."
+            "The network is untrained, barely trained or was never loaded: every block's weights "
+            "are still random."
         )
     return (
         "The weights are only partly loaded or trained: they are still random or constant in "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -220,7 +221,9 @@ class Model:
         def find() -> list[int]:
             pixels = images.canary(self.recipe.size, self.recipe.channels, self.recipe.width)
             levels = next(self.levels(torch.from_numpy(pixels)[None]))
-            return [round(self.recipe.size / level.shape[1]) for level in levels]
+            ratios = [self.recipe.size / level.shape[1] for level in levels]
+            # Each stage halves its map, and pads an odd row.
+            return [2 ** round(math.log2(r)) if ratios[1:] else round(r) for r in ratios]
 
         return self.fact("strides", find)
 

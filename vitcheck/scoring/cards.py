@@ -60,9 +60,12 @@ def card(
 
 
 def _verdict(results: Sequence[Result]) -> dict[str, object]:
-    # Of two failures, that beside the starting weights is the one that a user can act on.
+    # Of two failures, a user can act on that beside the start, and then on the main score's.
     at_start = "worse_than_start", "same_as_start"
-    worst = min(results, key=lambda r: (GRAVEST_FIRST.index(r.status), r.reason not in at_start))
+    worst = min(
+        results,
+        key=lambda r: (GRAVEST_FIRST.index(r.status), r.reason not in at_start, not r.main_score),
+    )
     decided = [metrics.of_check(r.check)[r.main_score].key for r in results if r.main_score]
     collapsed = next((r for r in results if r.reason in ("collapse", "not_finite")), None)
     return {

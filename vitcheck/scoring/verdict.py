@@ -231,7 +231,10 @@ def _against_untrained(
         return result.overruled("error", "too_few_images", why) if result.ok else result
     if not clearly_better:
         why = f"it is not clearly better than an untrained network ({both})"
-        advice = "Check that the right weights were loaded, and that training did not diverge."
+        advice = (
+            "A short run from random weights gives this: train for longer, or start from published "
+            "weights. Else check that the right file was loaded, and that training did not diverge."
+        )
         return result.overruled("fail", "no_better_than_untrained", why, f"{advice} {_NEXT}")
     if main.labelled:
         why = (

@@ -77,8 +77,8 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             title="frozen mAP50",
             key="map50",
             priority=19,
-            scope="That judges the frozen features of the backbone alone. Fine-tuning can close or "
-            "reverse such a gap: --finetune measures that.",
+            scope="Frozen mAP50 judges the backbone alone, with its features frozen. Fine-tuning "
+            "can close or reverse such a gap: --finetune measures that.",
         ),
         *labelled.relative_metrics("mAP", "map50"),
         Metric(
@@ -89,9 +89,8 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             key="finetuned_map50",
             priority=10,
             has_gain=False,
-            scope="That judges the backbone alone, after a short fine-tune on these boxes; "
-            "--finetune-steps lengthens it. A published detector also brings a trained neck and "
-            "head.",
+            scope="Fine-tuned mAP50 judges the backbone alone, after a short fine-tune on these "
+            "boxes. A published detector also brings a trained neck and head.",
         ),
         Metric("finetuned_map50_noise", "The standard error that the choice of seeds adds to it."),
         *(Metric(f"finetuned_map50_seed_{n}", "The fine-tuned mAP50 of one seed.") for n in SEEDS),

@@ -335,7 +335,7 @@ class LabelledTask(Task[L]):
         names = [f"class {name}" if name.isdigit() else name for name in self.names]
         theirs = self.teachers.score.per_class if self.teachers else np.ones_like(own)
         if weak := [c for c in np.argsort(own - theirs, kind="stable") if own[c] < theirs[c]]:
-            title = "Classes that lost most" if self.teachers else "Weakest classes"
+            title = "Classes that lost most to the teacher" if self.teachers else "Weakest classes"
             told = (
                 f"{names[c]} {f'from {theirs[c]:.2f} to ' if self.teachers else ''}{own[c]:.2f}"
                 for c in weak[:_NAMED]
