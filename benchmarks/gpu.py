@@ -95,7 +95,7 @@ def measure(folder, small):
     import vitcheck
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    name, size, count = ("resnet18", 96, 48) if small else ("vit_b_16", 224, 5000)
+    name, size, count = ("resnet18", 64, 48) if small else ("vit_b_16", 224, 5000)
     few, many = class_folders(folder / "few", 48, 4), class_folders(folder / "many", count, 4)
     sources = {}
     for role, noise in (("teacher", 0), ("sound", 0.02), ("wrecked", 3)):

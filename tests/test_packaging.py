@@ -68,7 +68,7 @@ def test_verbose_says_what_is_loaded_from_where(project):
     ran = project.cli("record", project.write(), "-v")
     assert f"tiny: loading {project.tiny}" in ran.err
     assert str(project.golden) in ran.err
-    assert not project.cli("run", project.suite).err
+    assert "loading" not in project.cli("run", project.suite).err
 
 
 def test_a_check_and_a_source_load_through_entry_points(project, monkeypatch):

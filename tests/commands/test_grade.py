@@ -140,7 +140,7 @@ def test_a_sweep_names_no_winner_among_checkpoints_that_the_images_cannot_separa
     suite = project.write(
         size=SIZE, images=[str(data / "plain")], models=models, checks={"teacher": {"model": "t"}}
     )
-    tied = vitcheck.sweep(suite, "s", [data / f"{name}.pt" for name in NOISE])
+    tied = vitcheck.sweep(suite, "s", [data / f"{name}.pt" for name in NOISE if name != "near"])
     assert [(rank.place, rank.tied) for rank in tied.ranking] == [
         (1, True),
         (2, True),

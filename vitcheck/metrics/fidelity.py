@@ -121,9 +121,9 @@ def neighbour_similarity(teacher: torch.Tensor, others: Sequence[torch.Tensor]) 
     candidates = (images - 1) * patches
     k = max(2, round(NEIGHBOUR_SHARE * candidates))
     owner = torch.arange(images * patches, device=teacher.device) // patches
-    blocks = []
-    for start in range(0, len(owner), 512):
-        rows = slice(start, start + 512)
+    blocks, step = [], max(1, MAX_PATCHES**2 // len(owner))
+    for start in range(0, len(owner), step):
+        rows = slice(start, start + step)
         own = owner[rows, None] == owner
         truth = (models[0][rows] @ models[0].T).masked_fill_(own, 0)
         truth -= truth.sum(1, keepdim=True) / candidates
