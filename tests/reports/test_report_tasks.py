@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import box_data
 import labelled_data as data
 from playwright.sync_api import expect
 from test_report_html import visit  # noqa: F401
@@ -34,3 +35,13 @@ def test_a_failure_shows_its_classes_confusion_and_worst_images(project, visit):
     assert page.locator(".example img").evaluate_all(drawn)
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_scorecard_on_boxes_opens_with_the_worst_images_and_their_boxes(project, visit):  # noqa: F811
+    boxes = box_data.write(Path("boxes"), {"train": 24, "val": 24})
+    student = f"python:{box_data.__file__}:build"
+    keys = {"teacher": project.tiny, "size": 64, "finetune_steps": 2, "pictures": True}
+    page = visit(vitcheck.grade(student, images=boxes, **keys))
+    captions = page.locator("#departures .example").first.locator("figcaption")
+    expect(captions).to_contain_text(["true boxes", "teacher", "student"])
+    expect(captions.first).to_be_visible()

@@ -89,6 +89,13 @@ def _by_class(own: Sequence[Result]) -> Result | None:
     return min(scored, key=lambda result: result.main_score is None, default=None)
 
 
+def _departures(own: Sequence[Result]) -> Result | None:
+    """The result whose worst images stand open: the main score's, such as those with boxes."""
+    shown = (result for result in own if result.evidence and result.evidence.examples)
+    chosen = (result for result in shown if result.main_score or result.check == "teacher")
+    return min(chosen, key=lambda result: result.main_score is None, default=None)
+
+
 def render(report: Report) -> str:
     best = columns.detailed(report)
     shown = _in_gallery(report, best)
@@ -107,7 +114,7 @@ def render(report: Report) -> str:
         by_class=_by_class(own),
         deciding=deciding,
         main=next(iter(deciding.values()), None),
-        departures=next((r for r in own if r.check == "teacher" and r.evidence), None),
+        departures=_departures(own),
         problems=sorted(problems, key=lambda group: group.worst.model in report.earlier),
         chart=speed_chart(report),
         rows=gallery.build(panels, report.models, cards=shown),
