@@ -148,7 +148,7 @@ def main():
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--changes", nargs="+", default=[], help="only these: names, globs, kinds")
     parser.add_argument("--again", action="store_true", help="measure saved changes anew")
-    parser.add_argument("--out", type=Path, default=Path("out/detection"))
+    parser.add_argument("--out", type=Path, default=Path("out/faults"))
     arguments = parser.parse_args()
     found = probes.find(arguments.photos, Path.cwd())
     fresh = [path for index, path in enumerate(found) if index % TUNED_ON_EVERY]

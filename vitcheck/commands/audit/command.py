@@ -15,7 +15,7 @@ from vitcheck.commands.audit import advice_yaml
 from vitcheck.commands.audit import changes as catalogue
 from vitcheck.commands.audit.changes.base import Change
 from vitcheck.commands.audit.margins import margins
-from vitcheck.commands.audit.model_auditor import ModelAuditor
+from vitcheck.commands.audit.model_auditor import ModelAuditor, OutputCallback
 from vitcheck.commands.audit.runner import AuditRunner
 from vitcheck.commands.audit.verdicts import baselines
 from vitcheck.core import devices
@@ -41,12 +41,13 @@ def audit(
     k: str | None = None,
     device: str = "auto",
     progress: Progress | None = None,
+    witness: OutputCallback | None = None,
 ) -> AuditReport:
     """Plant each change in each model, and report what the suite's checks make of it.
 
     No golden is read or written: the baseline is recorded from the unchanged model into a
     temporary folder. `changes` and `without` take names, globs and kinds. The other arguments
-    are those of `run`.
+    are those of `run`, but for `witness`, which is shown every pair of full outputs.
     """
     started = time.monotonic()
     chosen = catalogue.choose(changes or (), without or ())
@@ -56,7 +57,7 @@ def audit(
         planned = plan(scratch, recording=True)
         items = select(planned, k, None) if chosen else []
         with AuditRunner(scratch, items, device) as runner:
-            auditor = _SuiteAuditor(runner, Path(folder), items, chosen, progress)
+            auditor = _SuiteAuditor(runner, Path(folder), items, chosen, progress, witness)
             needs = {
                 name: {m.golden_owner} - {name} | m.teachers for name, m in given.models.items()
             }
@@ -92,6 +93,7 @@ class _SuiteAuditor:
     items: Sequence[PlannedCheck]
     changes: Sequence[Change]
     progress: Progress | None
+    on_outputs: OutputCallback | None
     environment: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
@@ -137,7 +139,7 @@ class _SuiteAuditor:
             rows: list[ChangeResult] = []
             for change in self.changes if auditor.output_files else ():
                 report(name, len(rows), len(self.changes))
-                rows.append(auditor.attempt(change))
+                rows.append(auditor.attempt(change, self.on_outputs))
             report(name, len(rows), len(rows))
             checks = [check for check in auditor.checks.values() if check.name not in auditor.extra]
             return ModelAudit(

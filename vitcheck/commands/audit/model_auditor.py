@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +25,7 @@ from vitcheck.commands.audit.changes.base import (
     NotApplicableError,
 )
 from vitcheck.commands.audit.measurements import UNCHANGED, Measurements
-from vitcheck.commands.audit.recorded_outputs import RecordingModel
+from vitcheck.commands.audit.recorded_outputs import FullOutputs, RecordingModel
 from vitcheck.commands.audit.runner import AuditRunner
 from vitcheck.core import devices
 from vitcheck.core.audit_results import FP32_NOISE, ChangeResult, SuggestedEdits
@@ -35,6 +35,9 @@ from vitcheck.errors import describe
 from vitcheck.models.model import Model
 from vitcheck.results import Result
 from vitcheck.runner import PlannedCheck
+
+OutputCallback = Callable[[str, FullOutputs, FullOutputs], None]
+"""Is shown a change's name, and one image's full outputs without it and with it."""
 
 _NO_CHANGE = Change(UNCHANGED, "harmless", "No change", lambda mutator: mutator.model)
 
@@ -101,7 +104,7 @@ class ModelAuditor:
             recorder = RecordingModel.of(changed.model, Path(folder), backwards=changed.backwards)
             yield self.runner.judge(list(items), recorder, changed.batch_size), recorder
 
-    def attempt(self, change: Change) -> ChangeResult:
+    def attempt(self, change: Change, on_outputs: OutputCallback | None = None) -> ChangeResult:
         try:
             with self._judged(change, self.items.values()) as (results, recorder):
                 effect = 0.0
@@ -109,6 +112,8 @@ class ModelAuditor:
                     old = recorded_outputs.read(file)
                     new = recorded_outputs.read(recorder.output_file(path))
                     effect = max(effect, recorded_outputs.distance(new, old))
+                    if on_outputs:
+                        on_outputs(change.name, old, new)
         except NotApplicableError as why:
             return verdicts.unjudged(change, "not applicable", str(why))
         except Exception as error:  # the user's model may not survive a change; the others go on
