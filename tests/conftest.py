@@ -35,6 +35,17 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def lightly_train(tmp_path_factory):
+    """The library, with its telemetry off and a cache of its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
+        patch.setenv("LIGHTLY_TRAIN_CACHE_DIR", str(tmp_path_factory.mktemp("lightly")))
+        import lightly_train
+
+        yield lightly_train
+
+
+@pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
 

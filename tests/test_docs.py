@@ -19,12 +19,8 @@ PLUGINS = ["-p", "vitcheck", "-p", "no:unraisableexception"]
 
 
 @pytest.fixture
-def trained(project, monkeypatch):
+def trained(project, lightly_train):
     """A short lightly-train run in `out/run`, and its photos in `holdout`."""
-    monkeypatch.setenv("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
-    monkeypatch.setenv("LIGHTLY_TRAIN_CACHE_DIR", str(project.root / "lightly"))
-    import lightly_train
-
     torch.save(timm.create_model(RESNET, pretrained=True).state_dict(), "teacher.pt")
     lightly_train.pretrain(
         out="out/run",

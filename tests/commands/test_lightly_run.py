@@ -31,7 +31,7 @@ EVERY_EPOCH = {"model_checkpoint": {"save_top_k": -1}}
 
 
 @pytest.fixture(scope="module")
-def pretrain(tmp_path_factory):
+def pretrain(lightly_train, tmp_path_factory):
     """Trains for one step an epoch, and gives the output folder."""
     photos = tmp_path_factory.mktemp("photos")
     for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(4, 32, 32, 3))):
@@ -54,12 +54,7 @@ def pretrain(tmp_path_factory):
         return Path(out).resolve()
 
     pretrain.photos = photos
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
-        patch.setenv("LIGHTLY_TRAIN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        import lightly_train
-
-        yield pretrain
+    return pretrain
 
 
 @pytest.fixture(scope="module")

@@ -11,11 +11,7 @@ from vitcheck.commands.training.watch import Watcher
 STUDENT = "test_resnet.r160_in1k"
 
 
-def test_only_the_current_runs_checkpoints_count(project, monkeypatch):
-    monkeypatch.setenv("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
-    monkeypatch.setenv("LIGHTLY_TRAIN_CACHE_DIR", str(project.root / "lightly"))
-    import lightly_train
-
+def test_only_the_current_runs_checkpoints_count(project, lightly_train):
     def pretrain(epochs):
         lightly_train.pretrain(
             out="run",

@@ -46,7 +46,7 @@ def start(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def distil(data, tmp_path_factory):
+def distil(lightly_train, data, tmp_path_factory):
     def distil(model, epochs):
         lightly_train.pretrain(
             out=(out := tmp_path_factory.mktemp("run")),
@@ -65,12 +65,7 @@ def distil(data, tmp_path_factory):
         )
         return out
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
-        patch.setenv("LIGHTLY_TRAIN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        import lightly_train
-
-        yield distil
+    return distil
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from vitcheck.core.spec import Precision
@@ -97,6 +97,14 @@ def slow_warning(precision: Precision) -> str:
         f"This CPU has no {precision} instructions, so {precision} runs slower than fp32, up to "
         "70 times."
     )
+
+
+def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[object]:
+    """A caller's autocast would keep our casts of its weights, which have no gradients."""
+    if precision == "fp32":
+        return nullcontext()
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float16
+    return torch.autocast(device.type, dtype, cache_enabled=False)
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from vitcheck.errors import ModelError, VitcheckError
 from vitcheck.features.cache import LIBRARY_SOURCES, DiskCache
 from vitcheck.features.store import FeatureStore
 from vitcheck.models import hub
+from vitcheck.models.checkpoints.locate import is_index
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
 from vitcheck.results import Note
@@ -134,22 +135,19 @@ def _key(
         if twin is None:
             return None
         spec = replace(spec, checkpoint=None)
+    if spec.checkpoint and (is_index(spec.checkpoint) or not spec.checkpoint.is_file()):
+        return None
     named = [text for text in (spec.target, *spec.args.values()) if isinstance(text, str)]
     paths = [spec.checkpoint, *(probes.resolve(text, spec.base) for text in named)]
-    paths += map(Path, named)  # a library reads its arguments from the working folder
+    paths += (Path.cwd() / text for text in named)  # where a library reads its arguments from
     try:
-        files = [file_digest(path) for path in paths if path and os.path.lexists(path)]
+        files = [
+            file_digest(path) for path in dict.fromkeys(paths) if path and os.path.lexists(path)
+        ]
     except OSError:  # a folder, whose weights may lie in any of its files
-        return None
-    if spec.checkpoint and not _is_whole(spec.checkpoint):
         return None
     own = replace(spec, name="", checks=(), base=Path(), started_from=None, required=False)
     return repr((own, twin, files, devices.label(device), precision, libraries, _own_code()))
-
-
-def _is_whole(checkpoint: Path) -> bool:
-    """Not the index of some shards."""
-    return checkpoint.is_file() and not checkpoint.name.endswith((".json", ".metadata"))
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from vitcheck.lazy import torch
+from vitcheck.metrics import basics
 from vitcheck.metrics.average_precision import MIN_IOU, Detections, TrueBoxes
 
 Grid = tuple[int, int]
@@ -28,8 +29,7 @@ class CellTargets:
 
 def centres(grid: Grid) -> torch.Tensor:
     """`(N, 2)`: x and y, as shares of the image."""
-    rows, columns = ((torch.arange(count) + 0.5) / count for count in grid)
-    return torch.cartesian_prod(rows, columns).flip(1)
+    return basics.centres(grid, torch.device("cpu")).flip(1)
 
 
 def _cell(grid: Grid) -> torch.Tensor:

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from vitcheck.models.finetune import Detector, TrainingBatch
 
 T = TypeVar("T")
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _RANKS = {"features": (4, "(B, D, h, w)"), "cls_token": (2, "(B, D)"), "logits": (2, "(B, C)")}
 
 
@@ -73,9 +72,10 @@ class Model:
         """Where its weights came from, as the user would type it, and their training step."""
         if (file := self.checkpoint_file) is None:
             return None, None
+        from vitcheck.models.checkpoints.locate import is_index
         from vitcheck.models.checkpoints.steps import recorded_step
 
-        whole = file.parent if file.name.endswith((".json", ".metadata")) else file  # of shards
+        whole = file.parent if is_index(file) else file
         return shortest(whole), recorded_step(whole)
 
     def info(self, suite: str, *more: Note) -> ModelInfo:
@@ -255,12 +255,7 @@ class Model:
 
     def forward(self, batch: torch.Tensor, precision: Precision) -> Outputs:
         """Lower precisions use autocast, so the same weights can run the canary in fp32."""
-        # A caller's autocast would keep our casts of its weights, which have no gradients.
-        lower = (
-            torch.autocast(self.device.type, _DTYPES[precision], cache_enabled=False)
-            if precision in _DTYPES
-            else ExitStack()
-        )
+        lower = devices.autocast(self.device, precision)
         try:
             with _Trace(self.blocks, self._after_features).listen() as trace, lower:
                 raw = self.network.forward(self.network.module, batch)

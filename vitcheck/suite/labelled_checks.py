@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from vitcheck.core.registry import CHECKS
 from vitcheck.data import datasets
 from vitcheck.data.datasets import Request
 from vitcheck.data.datasets.usable import usable
@@ -33,8 +32,7 @@ def of(request: Request) -> dict[str, dict[str, Any]]:
         several = kind == "classes" and any(len(each.target.classes) != 1 for each in samples)
         usable(samples, kind, one_class=kind == "classes" and not several)
         for name in ("multilabel",) if several else _BY_KIND[kind]:
-            if name in CHECKS.built_in:
-                found[name] = own.options()
+            found[name] = own.options()
     return found
 
 

@@ -26,7 +26,7 @@ from vitcheck.lazy import torch
 from vitcheck.metrics import average_precision, task_scores
 from vitcheck.metrics.average_precision import ANY_SIZE, SIZES, Detections, Matches, TrueBoxes
 from vitcheck.metrics.box_probe import BoxProbe, Levels
-from vitcheck.metrics.task_scores import TaskScore
+from vitcheck.metrics.task_scores import Counts, TaskScore
 from vitcheck.pictures import boxes as pictures
 from vitcheck.results import Example, Score
 from vitcheck.scoring.metric import Metric
@@ -204,17 +204,21 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             for s in self.queries
         ]
 
-    def _score(self, found: Found, size: tuple[float, float] = ANY_SIZE) -> TaskScore | None:
-        """None if no box is of that size."""
-        matches = self._matches(found, size)
-        if not any(len(each.wanted) for each in matches):
-            return None
+    def _confusion(self, found: Found) -> Counts:
         located = (
             average_precision.located(found[s.id], self._truth(s.id, self.usable.rare))
             for s in self.queries
         )
         true, said = map(np.concatenate, zip(*located, strict=True))
-        confusion = task_scores.confusion_of(true, said, len(self.names))
+        return task_scores.confusion_of(true, said, len(self.names))
+
+    def _score(
+        self, found: Found, confusion: Counts, size: tuple[float, float] = ANY_SIZE
+    ) -> TaskScore | None:
+        """None if no box is of that size."""
+        matches = self._matches(found, size)
+        if not any(len(each.wanted) for each in matches):
+            return None
         return average_precision.mean_average_precision(matches, confusion)
 
     def _over_pictures(self, score: TaskScore) -> Score:
@@ -222,10 +226,11 @@ class DetectionTask(LabelledTask[DetectionOptions]):
 
     def measure(self) -> Measurement:
         found, figures = self._frozen(), dict[str, float]()
+        confusion = self._confusion(found)
         for name, size in SIZES.items():
-            if of_size := self._score(found, size):
+            if of_size := self._score(found, confusion, size):
                 figures |= self._over_pictures(of_size).metrics(f"map50_{name}")
-        score = self._score(found)
+        score = self._score(found, confusion)
         assert score is not None
         return Measurement(score, found, figures)
 
@@ -265,7 +270,8 @@ class DetectionTask(LabelledTask[DetectionOptions]):
                 f"not fit in the memory of {self.model.device}; give a smaller size"
             ) from error
         self.finetuned = runs[0]
-        scores = [self._over_pictures(score) for score in map(self._score, runs) if score]
+        by_seed = (self._score(found, self._confusion(found)) for found in runs)
+        scores = [self._over_pictures(score) for score in by_seed if score]
         score = average_precision.over_seeds(scores, SEED_NOISE)
         self.put("finetuned_map50", score)
         self.exact["finetuned_map50_noise"] = score.noise

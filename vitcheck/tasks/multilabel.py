@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitcheck.checks.base.check import Batch
 from vitcheck.core.options import Fraction
-from vitcheck.core.spec import Probe
 from vitcheck.data.datasets import Sample
-from vitcheck.features.store import FeatureStore
 from vitcheck.metrics import multilabel
 from vitcheck.pictures import thumbnails
 from vitcheck.results import Example, Score
 from vitcheck.scoring.metric import Metric
 from vitcheck.tasks.base import labelled
-from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement
+from vitcheck.tasks.base.embeddings import EmbeddingTask
+from vitcheck.tasks.base.labelled import LabelledOptions, Measurement
 
 
 class MultilabelOptions(LabelledOptions):
@@ -27,11 +25,9 @@ class MultilabelOptions(LabelledOptions):
     """An absolute floor. Without any floor, the check is a ratchet."""
 
 
-class MultilabelTask(LabelledTask[MultilabelOptions]):
+class MultilabelTask(EmbeddingTask[MultilabelOptions]):
     Settings = MultilabelOptions
     order = 9
-    dense = False
-    targets = "classes"
     score_name, class_score_name, unit = "mean average precision", "average precision", "image"
     metrics = (
         Metric(
@@ -45,23 +41,12 @@ class MultilabelTask(LabelledTask[MultilabelOptions]):
         *labelled.relative_metrics("multi-label", "multilabel_map"),
     )
 
-    def start(self) -> None:
-        super().start()
-        self.store = FeatureStore()
-
-    def annotation(self, probe: Probe) -> str:
-        return f"{self.samples[probe.id].target.classes!a} "
-
     def basis(self) -> dict[str, Any]:
         labels = [self.samples[name].target.classes for name in self.files]
         return {"classes": hashlib.sha256(ascii(labels).encode()).hexdigest(), **super().basis()}
 
-    def update(self, batch: Batch) -> None:
-        self.store.add([probe.id for probe in batch.probes], {"summary": batch.outputs.summary})
-
     def _embeddings(self, samples: Sequence[Sample]) -> NDArray[np.float64]:
-        found = self.store.get([sample.id for sample in samples], self.model.device)
-        return found["summary"].cpu().double().numpy()
+        return self.embeddings(self.store, samples).cpu().double().numpy()
 
     def _truth(self, samples: Sequence[Sample]) -> NDArray[np.bool_]:
         return np.array([[name in each.target.classes for name in self.names] for each in samples])

@@ -83,10 +83,9 @@ def _seconds_per_image(model: Model) -> float:
 
 def _pass(model: Model, count: int) -> float:
     batch = model.canary_input(model.recipe).repeat(count, 1, 1, 1)
-    lower = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(model.precision)
     batch[0, 0, 0, 0].item()  # waits for the device
     started = time.perf_counter()
-    with torch.no_grad(), torch.autocast(model.device.type, lower, enabled=lower is not None):
+    with torch.no_grad(), devices.autocast(model.device, model.precision):
         output = next(iter(model.network.forward(model.network.module, batch).values()))
     output.flatten()[0].item()
     return (time.perf_counter() - started) / count

@@ -7,7 +7,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -15,9 +14,9 @@ from vitcheck.commands.grade import lightly_run
 from vitcheck.core.scratch import scratch_folder
 from vitcheck.core.storage import WriteError
 from vitcheck.errors import CheckpointError
+from vitcheck.models.checkpoints import lightly_folder
 from vitcheck.models.checkpoints.formats import CheckpointFormat, sniff
 from vitcheck.models.checkpoints.steps import recorded_step
-from vitcheck.models.checkpoints.unpickle import entries, unpickle
 
 FileState = tuple[tuple[int, int], ...]
 """The size and modification time of each of a checkpoint's files."""
@@ -92,9 +91,9 @@ def state_of(path: Path) -> FileState:
 def written_at(copy: Path, state: FileState) -> float:
     """By the clock of lightly-train's log where the file says, since copying a run resets times."""
     with suppress(CheckpointError, OSError, ValueError):
-        if copy.is_file() and sniff(copy) is CheckpointFormat.TORCH_ZIP:
-            date = entries(entries(unpickle(copy, zipped=True)).get("lightly_train")).get("date")
-            return datetime.fromisoformat(str(date)).replace(tzinfo=None).timestamp()
+        zipped = copy.is_file() and sniff(copy) is CheckpointFormat.TORCH_ZIP
+        if zipped and (date := lightly_folder.written(copy)):
+            return date.timestamp()
     return max(time for _, time in state) / 1e9
 
 

@@ -56,7 +56,7 @@ def stratified(samples: Sequence[Sample], most: int | None) -> list[Sample]:
 
 def unreadable(samples: Sequence[Sample]) -> dict[Sample, str]:
     """Why, for each image that cannot be decoded."""
-    with images.whole_files_only(), images.whole_files_only(), ThreadPoolExecutor() as pool:
+    with images.whole_files_only(), ThreadPoolExecutor() as pool:
         faults = pool.map(images.fault, (sample.path for sample in samples))
         return {sample: fault for sample, fault in zip(samples, faults, strict=True) if fault}
 

@@ -62,16 +62,21 @@ def run_files(folder: Path, log: RunLog | None) -> RunFiles:
     current = [checkpoint.file for checkpoint in ordered]
 
     if (export := folder / EXPORT) in exports:
-        written = log and log.exported(export.name)
+        exported = log and log.exported(export.name)
         if ordered and _holds(ordered[-1].file, export):
             if not log or log.calls[-1].ended:  # it is the file to ship
                 current[-1] = export
-        elif ordered and written and ordered[-1].date and written < ordered[-1].date:
+        elif ordered and exported and ordered[-1].date and exported < ordered[-1].date:
             if not any(_holds(file, export) for file in current[:-1]):
                 unplaced.append(export)
         else:
             current.append(export)
     return RunFiles(tuple(current), tuple(foreign), tuple(unplaced))
+
+
+def written(file: Path) -> datetime | None:
+    """When lightly-train saved a .ckpt, by the clock of its log."""
+    return _open(file).date
 
 
 def _open(file: Path) -> _Checkpoint:

@@ -47,6 +47,11 @@ def locate(path: Path) -> Path:
     raise UnavailableError(f"The checkpoint {path} does not exist.")
 
 
+def is_index(file: Path) -> bool:
+    """It only lists shards, which lie beside it."""
+    return file.name.endswith((".json", METADATA))
+
+
 def _in_folder(folder: Path) -> Path:
     log = read_log(folder)
     if log and log.since and not log.exported(Path(EXPORT).name):  # the usual ones are stale

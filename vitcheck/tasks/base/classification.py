@@ -9,13 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vitcheck.checks.base.check import Batch
 from vitcheck.core.options import Fraction
-from vitcheck.core.spec import Probe
 from vitcheck.data.datasets import Sample
 from vitcheck.data.images import View
 from vitcheck.errors import ImageError
-from vitcheck.features.store import FeatureStore
 from vitcheck.lazy import torch
 from vitcheck.metrics import task_scores
 from vitcheck.metrics.basics import unit
@@ -23,7 +20,8 @@ from vitcheck.pictures import thumbnails
 from vitcheck.results import Example
 from vitcheck.tasks._patch_pairs import teachers_region
 from vitcheck.tasks.base import labelled
-from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement
+from vitcheck.tasks.base.embeddings import EmbeddingTask
+from vitcheck.tasks.base.labelled import LabelledOptions, Measurement
 
 
 class ClassificationOptions(LabelledOptions):
@@ -34,11 +32,9 @@ class ClassificationOptions(LabelledOptions):
 C = TypeVar("C", bound=ClassificationOptions)
 
 
-class ClassificationTask(LabelledTask[C]):
-    dense = False
+class ClassificationTask(EmbeddingTask[C]):
     score_name = class_score_name = "accuracy"
     unit = "image"
-    targets = "classes"
     one_class = True
 
     @classmethod
@@ -59,10 +55,6 @@ class ClassificationTask(LabelledTask[C]):
         """Each query's class; without queries, each training row's, from the other groups."""
         raise NotImplementedError
 
-    def start(self) -> None:
-        super().start()
-        self.store = FeatureStore()
-
     def views(self) -> Sequence[View]:
         """No crop suits random weights better than another, so they share `teacher`'s pass."""
         if self.model.spec.untrained and self.teacher:
@@ -72,19 +64,10 @@ class ClassificationTask(LabelledTask[C]):
     def label_of(self, sample: Sample) -> str:
         return sample.target.classes[0]
 
-    def annotation(self, probe: Probe) -> str:
-        return f"{self.samples[probe.id].target.classes!a} "
-
-    def update(self, batch: Batch) -> None:
-        self.store.add([probe.id for probe in batch.probes], {"summary": batch.outputs.summary})
-
     def basis(self) -> dict[str, Any]:
         labels = [self.label_of(self.samples[name]) for name in self.files]
         classes = hashlib.sha256(json.dumps(labels).encode()).hexdigest()
         return {"classes": classes, **super().basis()}
-
-    def _embeddings(self, store: FeatureStore, samples: Sequence[Sample]) -> torch.Tensor:
-        return store.get([sample.id for sample in samples], self.model.device)["summary"]
 
     def _numbers(self, samples: Sequence[Sample]) -> task_scores.Classes:
         numbers = {name: number for number, name in enumerate(self.names)}
@@ -94,9 +77,9 @@ class ClassificationTask(LabelledTask[C]):
         self.names = sorted(set(map(self.label_of, self.kept)))
         train, device = [*filter(self.learns_from, self.kept)], self.model.device
         found = self.predict(
-            self._embeddings(self.store, train),
+            self.embeddings(self.store, train),
             torch.from_numpy(self._numbers(train)).to(device),
-            None if self.cross_validated else self._embeddings(self.store, self.queries),
+            None if self.cross_validated else self.embeddings(self.store, self.queries),
             torch.tensor([self.groups[sample.id] for sample in train], device=device),
         )
         predicted = found.cpu().numpy()
@@ -129,7 +112,7 @@ class ClassificationTask(LabelledTask[C]):
                     s for s in self.kept if self.learns_from(s) and self.groups[s.id] != group
                 )
                 alike = [sample for sample in others if self.label_of(sample) == name]
-                embeddings = unit(self._embeddings(store, [query, *alike]))
+                embeddings = unit(self.embeddings(store, [query, *alike]))
                 order = (embeddings[1:] @ embeddings[0]).argsort(descending=True)
                 rows[f"the {who} says {name}, like these"] = [alike[i] for i in order[:3].tolist()]
             yield Example(
