@@ -23,8 +23,8 @@ from degrade import bits, first_blocks, noise
 from scipy.stats import kendalltau
 
 from vitcheck.commands.grade.arguments import read_models
-from vitcheck.core.names import file_name
 from vitcheck.data import built_in
+from vitcheck.files.names import file_name
 from vitcheck.runner import Runner, Settings, SharedInputs, plan
 from vitcheck.scoring import gain, verdict
 from vitcheck.scoring.cards import score_of

@@ -18,8 +18,8 @@ from scipy.stats import spearmanr
 
 import vitcheck
 from vitcheck.api import execute
-from vitcheck.core.names import file_name
 from vitcheck.data import probes
+from vitcheck.files.names import file_name
 from vitcheck.runner import Settings
 
 SMALL = "facebook/dinov2-small"

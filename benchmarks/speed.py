@@ -130,7 +130,7 @@ def large(bench):
 
 def bf16(bench):
     import vitcheck
-    from vitcheck.core import devices
+    from vitcheck.inference import devices
 
     if devices.is_slow(devices.choose("auto"), "bf16"):
         print("\nbf16: not measured; it needs a GPU, or a CPU with bf16 instructions")

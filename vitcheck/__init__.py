@@ -20,10 +20,6 @@ if TYPE_CHECKING:
     from vitcheck.commands.grade.ranking import compare as compare
     from vitcheck.commands.grade.ranking import sweep as sweep
     from vitcheck.commands.training.evaluator import Evaluator as Evaluator
-    from vitcheck.core.options import Options as Options
-    from vitcheck.core.spec import ModelSpec as ModelSpec
-    from vitcheck.core.spec import Recipe as Recipe
-    from vitcheck.core.spec import Suite as Suite
     from vitcheck.data.images import View as View
     from vitcheck.errors import SuiteError as SuiteError
     from vitcheck.errors import VitcheckError as VitcheckError
@@ -32,6 +28,10 @@ if TYPE_CHECKING:
     from vitcheck.results import Report as Report
     from vitcheck.results import Result as Result
     from vitcheck.scoring.metric import Metric as Metric
+    from vitcheck.spec import ModelSpec as ModelSpec
+    from vitcheck.spec import Recipe as Recipe
+    from vitcheck.spec import Suite as Suite
+    from vitcheck.spec.options import Options as Options
     from vitcheck.suite import load_suite as load_suite
     from vitcheck.suite import make_suite as make_suite
     from vitcheck.tasks.base.task import Task as Task
@@ -45,13 +45,13 @@ _HOMES = {
     "suite": ("load_suite", "make_suite"),
     "results": ("Report", "Result", "Interrupted"),
     "errors": ("VitcheckError", "SuiteError"),
-    "core.spec": ("Suite", "ModelSpec", "Recipe"),
+    "spec": ("Suite", "ModelSpec", "Recipe"),
     "checks.base.check": ("Check", "Batch"),
     "checks.base.golden": ("GoldenCheck",),
     "checks.base.ratchet": ("RatchetCheck",),
     "tasks.base.task": ("Task",),
     "scoring.metric": ("Metric",),
-    "core.options": ("Options",),
+    "spec.options": ("Options",),
     "data.images": ("View",),
     "models.network": ("Network",),
 }

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from vitcheck.core.spec import Precision, StrPath, Suite
 from vitcheck.data import probes
 from vitcheck.errors import UsageError, suggest
 from vitcheck.results import Report
 from vitcheck.runner import PlannedCheck, Progress, Runner, Settings, fingerprint, plan
 from vitcheck.runner.plan import select, split, unmatched
+from vitcheck.spec import Precision, StrPath, Suite
 from vitcheck.suite import load_suite
 
 Suites = Suite | StrPath | Sequence[Suite | StrPath]

@@ -15,10 +15,10 @@ import torch
 from vitcheck.commands.training import decline
 from vitcheck.commands.training.evaluator import Evaluator
 from vitcheck.commands.training.monitors import PREFIX, Monitors
-from vitcheck.core.spec import StrPath, Suite
 from vitcheck.errors import UsageError, VitcheckError, describe
 from vitcheck.reports import history as histories
 from vitcheck.results import HistoryEntry
+from vitcheck.spec import StrPath, Suite
 
 # Lightning comes under two names, and each trainer takes only its own callbacks.
 _CALLBACKS: Any = tuple(

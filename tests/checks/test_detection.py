@@ -13,8 +13,8 @@ from second_device import SecondDevice
 from sklearn.linear_model import Ridge
 
 import vitcheck
-from vitcheck.core import devices
 from vitcheck.errors import SuiteError
+from vitcheck.inference import devices
 from vitcheck.metrics import box_coding, box_probe
 from vitcheck.metrics.average_precision import TrueBoxes
 

@@ -8,9 +8,9 @@ import torch
 from PIL import Image, ImageOps
 
 import vitcheck
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.errors import SuiteError
+from vitcheck.spec import Recipe
 from vitcheck.suite import make_suite
 
 

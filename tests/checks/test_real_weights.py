@@ -10,8 +10,8 @@ import torch
 import transformers
 
 import vitcheck
-from vitcheck.core import devices
 from vitcheck.errors import UnavailableError
+from vitcheck.inference import devices
 from vitcheck.models.hub import HubRevision
 
 pytestmark = pytest.mark.hub

@@ -15,9 +15,9 @@ from sklearn.metrics import jaccard_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import vitcheck
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images, masks
 from vitcheck.metrics import patch_knn, task_scores
+from vitcheck.spec import Recipe
 
 VAL, TRAIN = Path("val"), Path("train")
 OPTIONS = {"folder": "val", "train": "train", "ignore_index": 3, "min_miou": 0.3}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from vitcheck.commands import catalogue
-from vitcheck.core.registry import Registry
+from vitcheck.spec.registry import Registry
 
 VIT = "torchvision:vit_b_16"
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import vitcheck
-from vitcheck.core import devices
-from vitcheck.core.spec import ModelSpec
+from vitcheck.inference import devices
 from vitcheck.models.loading import open_model
+from vitcheck.spec import ModelSpec
 
 pytestmark = pytest.mark.hub
 

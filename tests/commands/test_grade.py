@@ -10,11 +10,11 @@ import torch
 from sklearn.neighbors import KNeighborsClassifier
 
 import vitcheck
-from vitcheck.core import devices
-from vitcheck.core.spec import ModelSpec
 from vitcheck.data import images
+from vitcheck.inference import devices
 from vitcheck.metrics.fidelity import GOOD_FIDELITY
 from vitcheck.models.loading import open_model
+from vitcheck.spec import ModelSpec
 
 pytestmark = pytest.mark.hub
 

@@ -14,10 +14,10 @@ from PIL import Image
 
 import vitcheck
 from vitcheck.commands.grade import timing
-from vitcheck.core.spec import ModelSpec
 from vitcheck.data import images
 from vitcheck.features.known_models import recalled
 from vitcheck.models import hub, loading, untrained
+from vitcheck.spec import ModelSpec
 
 SMALL = "test_resnet.r160_in1k"
 TEACHER = "timm:resnet18.a1_in1k"

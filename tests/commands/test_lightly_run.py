@@ -20,10 +20,10 @@ import vitcheck
 from vitcheck.commands.grade.arguments import read_models
 from vitcheck.commands.grade.lightly_run import LightlyRun, is_run, read_run
 from vitcheck.commands.grade.recorded_models import RecordedModel
-from vitcheck.core.spec import ModelSpec
 from vitcheck.errors import CheckpointError, UnavailableError, UsageError
 from vitcheck.models.loading import open_model
 from vitcheck.reports import history
+from vitcheck.spec import ModelSpec
 
 STUDENT, TEACHER = "test_resnet.r160_in1k", "dinov2/_vittest14"
 EXPORT = "exported_models/exported_last.pt"

@@ -16,9 +16,9 @@ from filelock import FileLock
 
 import vitcheck
 from vitcheck.commands.review import Review
-from vitcheck.core.storage import cache_folder
 from vitcheck.data.images import sample_path
 from vitcheck.errors import GoldenError
+from vitcheck.files.storage import cache_folder
 from vitcheck.golden import GoldenStore
 
 pty = pytest.importorskip("pty")

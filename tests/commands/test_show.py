@@ -14,13 +14,13 @@ from PIL import Image
 from rich.console import Console
 
 from vitcheck.commands.show import show_each
-from vitcheck.core.show_results import TopK
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.reports import colours
 from vitcheck.reports.show import captions, png, rasters
 from vitcheck.reports.show.terminal import print_showing
 from vitcheck.results import Prediction
+from vitcheck.results.show import TopK
+from vitcheck.spec import Recipe
 
 CAT = ("--image", "sample:chelsea")
 FACTORIES = '''

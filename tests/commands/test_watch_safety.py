@@ -28,7 +28,7 @@ from training_job import FAIR, GOOD, POOR, build, save, watch, weights, write_su
 
 import vitcheck
 from vitcheck.commands.training.watch import Watcher
-from vitcheck.core.scratch import scratch_folder
+from vitcheck.files.scratch import scratch_folder
 from vitcheck.reports import history
 
 KEEP = ("--keep-best", "best.pt")

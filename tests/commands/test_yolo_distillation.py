@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 
 from vitcheck.commands.grade.lightly_run import read_run
 from vitcheck.commands.grade.recorded_models import RecordedModel
-from vitcheck.core.spec import ModelSpec
 from vitcheck.models.loading import open_model
+from vitcheck.spec import ModelSpec
 
 pytestmark = pytest.mark.hub
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms, ImageFile
 
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.errors import ImageError
+from vitcheck.spec import Recipe
 
 PIXELS = np.arange(4 * 6 * 3, dtype=np.uint8).reshape(4, 6, 3) * 3
 PICTURE = Image.fromarray(PIXELS)

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import vitcheck
-from vitcheck.core.options import ImageEntry
 from vitcheck.data import image_list, probes
+from vitcheck.spec.options import ImageEntry
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from PIL import Image
 from skimage import data
 
 import vitcheck
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.errors import ImageError
+from vitcheck.spec import Recipe
 
 RGB = data.astronaut()[::8, ::10]
 FIVE = np.dstack([RGB, data.camera()[::8, ::10], 255 - RGB[..., 0]])

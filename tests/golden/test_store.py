@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
 import vitcheck
-from vitcheck.core.names import file_name
-from vitcheck.core.spec import Recipe, Suite
+from vitcheck.files.names import file_name
 from vitcheck.golden import GoldenEntry, GoldenStore, RecordingConditions
+from vitcheck.spec import Recipe, Suite
 
 NUDGED = {"args": {"fault": "nudge"}}
 quick = settings(

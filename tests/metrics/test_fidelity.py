@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import NearestNeighbors
 
-from vitcheck.core.outputs import Outputs
+from vitcheck.inference.outputs import Outputs
 from vitcheck.metrics import fidelity
 
 GRID = (3, 4)

@@ -10,12 +10,12 @@ from PIL import Image
 
 import vitcheck
 from vitcheck.checks.diagnosis import canary
-from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import ModelSpec
 from vitcheck.data import images
 from vitcheck.models.loading import open_model
 from vitcheck.reports import summary
 from vitcheck.runner import Runner, Settings, plan
+from vitcheck.spec import ModelSpec
+from vitcheck.spec.registry import SOURCES
 
 PARTS = ("features", "cls", "logits")
 TAKES_BGR = {"hf:mobilevit"}

@@ -8,9 +8,9 @@ import torchvision
 import transformers
 from torch import nn
 
-from vitcheck.core.spec import ModelSpec
 from vitcheck.errors import CheckpointError, ModelError
 from vitcheck.models.loading import open_model
+from vitcheck.spec import ModelSpec
 
 BATCH = torch.randn(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 

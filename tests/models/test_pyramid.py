@@ -8,10 +8,10 @@ import torch
 import torchvision
 import transformers
 
-from vitcheck.core.spec import ModelSpec, Recipe
 from vitcheck.models import pyramid
 from vitcheck.models.model import Model
 from vitcheck.models.sources import ultralytics as source
+from vitcheck.spec import ModelSpec, Recipe
 
 
 @torch.no_grad()

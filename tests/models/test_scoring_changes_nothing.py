@@ -4,8 +4,8 @@ import families
 import pytest
 import torch
 
-from vitcheck.core.spec import ModelSpec
 from vitcheck.models.loading import open_model
+from vitcheck.spec import ModelSpec
 
 
 @pytest.mark.parametrize("name", families.FAMILIES)

@@ -12,12 +12,12 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import vitcheck
-from vitcheck.core import devices
-from vitcheck.core.spec import ModelSpec
 from vitcheck.data import images
 from vitcheck.errors import ModelError, UnavailableError
+from vitcheck.inference import devices
 from vitcheck.models.hub import HubRevision
 from vitcheck.models.loading import open_model
+from vitcheck.spec import ModelSpec
 
 VIT, SMALL, REGISTERS = (
     "google/vit-base-patch16-224",

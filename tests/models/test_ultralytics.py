@@ -10,11 +10,11 @@ import torch
 from PIL import Image
 from yolos import build, library
 
-from vitcheck.core.spec import ModelSpec
 from vitcheck.data import images
 from vitcheck.errors import ModelError
 from vitcheck.models.loading import open_model
 from vitcheck.models.sources import ultralytics as source
+from vitcheck.spec import ModelSpec
 
 BATCH = torch.rand(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
 

@@ -15,8 +15,8 @@ from test_report_terminal import printed
 import vitcheck
 from vitcheck.checks.base.check import describe_breach
 from vitcheck.cli import app
-from vitcheck.core.registry import CHECKS
 from vitcheck.reports import glossary, terminal
+from vitcheck.spec.registry import CHECKS
 
 
 def test_every_metric_of_the_built_in_checks_has_a_meaning(project):

@@ -8,10 +8,10 @@ import report_samples as samples
 from PIL import Image
 from playwright.sync_api import expect
 
-from vitcheck.core.show_results import ArchitectureSummary, ModelInspection, ShowReport
 from vitcheck.data import images
 from vitcheck.reports.show import write
 from vitcheck.results import ModelInfo
+from vitcheck.results.show import ArchitectureSummary, ModelInspection, ShowReport
 
 
 def inspection(name, region, width=None):

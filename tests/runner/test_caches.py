@@ -12,10 +12,10 @@ from PIL import Image
 from tiny_suites import AGREEMENT
 
 import vitcheck
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.models.loading import open_model
 from vitcheck.runner import SharedInputs, rendering
+from vitcheck.spec import Recipe
 from vitcheck.tasks.quality import zoomed_and_recoloured
 
 

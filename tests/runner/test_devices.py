@@ -16,10 +16,10 @@ from second_device import SecondDevice
 from tiny_suites import AGREEMENT
 
 import vitcheck
-from vitcheck.core import devices
-from vitcheck.core.registry import CHECKS
 from vitcheck.data import probes
 from vitcheck.errors import UsageError
+from vitcheck.inference import devices
+from vitcheck.spec.registry import CHECKS
 
 
 @pytest.fixture(params=["xpu", "mps"])
@@ -165,7 +165,7 @@ def test_choosing_the_cpu_needs_no_warning(project, listed_gpu, monkeypatch):
 
 GLOBAL_TF32 = """
 import torch
-from vitcheck.core import devices
+from vitcheck.inference import devices
 backends = torch.backends
 switches = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
 backends.fp32_precision = "tf32"

@@ -16,10 +16,10 @@ from safetensors.torch import save_file
 
 import vitcheck
 from vitcheck.checks.base.ratchet import RatchetCheck
-from vitcheck.core.registry import CHECKS
 from vitcheck.data import probes
 from vitcheck.golden import GoldenStore
 from vitcheck.reports import summary
+from vitcheck.spec.registry import CHECKS
 
 BAD = ("--checkpoint", "tiny=bad.safetensors")
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format1"

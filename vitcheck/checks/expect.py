@@ -9,12 +9,12 @@ from typing import Annotated
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, Check
-from vitcheck.core.options import Fraction, Options
-from vitcheck.core.spec import Probe
 from vitcheck.data import labels
 from vitcheck.errors import ImageError, UsageError, suggest
 from vitcheck.results import Result
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Probe
+from vitcheck.spec.options import Fraction, Options
 
 
 class ExpectOptions(Options):

@@ -13,15 +13,15 @@ from vitcheck.checks.base.golden import (
     stacked,
     unstacked,
 )
-from vitcheck.core.options import Amount, Options
-from vitcheck.core.outputs import Outputs
 from vitcheck.errors import GoldenError
+from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
 from vitcheck.metrics import sketch, stored_pca
 from vitcheck.metrics.basics import relative_error
 from vitcheck.pictures import maps
 from vitcheck.results import Evidence, PatchDeviation, Result
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec.options import Amount, Options
 
 
 class FeaturesOptions(Options):

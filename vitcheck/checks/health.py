@@ -9,14 +9,14 @@ from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, Check, breaches
 from vitcheck.checks.diagnosis import canary
-from vitcheck.core.options import Amount, Fraction, Options
-from vitcheck.core.spec import Recipe
-from vitcheck.core.text import listed, plural
 from vitcheck.data import images
 from vitcheck.lazy import torch
 from vitcheck.metrics import health_stats
 from vitcheck.results import Result
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Recipe
+from vitcheck.spec.options import Amount, Fraction, Options
+from vitcheck.text import listed, plural
 
 Cosine = Annotated[float, Field(ge=-1, le=1)]
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 
 from vitcheck.checks.base.golden import CANARY_ERROR, GoldenCheck, GoldenComparison, GoldenData
-from vitcheck.core.options import Amount, Options
-from vitcheck.core.outputs import Outputs, Tensors
-from vitcheck.core.text import listed
+from vitcheck.inference.outputs import Outputs, Tensors
 from vitcheck.metrics import output_sketch
 from vitcheck.results import Result
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec.options import Amount, Options
+from vitcheck.text import listed
 
 
 class OutputsOptions(Options):

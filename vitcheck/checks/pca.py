@@ -14,10 +14,9 @@ from vitcheck.checks.base.golden import (
     stacked,
     unstacked,
 )
-from vitcheck.core.options import Fraction, Options
-from vitcheck.core.outputs import Outputs
 from vitcheck.data import images
 from vitcheck.golden import GoldenEntry, RecordingConditions
+from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
 from vitcheck.metrics import pca, stored_pca
 from vitcheck.metrics.basics import resample
@@ -25,6 +24,7 @@ from vitcheck.metrics.ssim import ssim
 from vitcheck.pictures import maps
 from vitcheck.results import Kind, Result
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec.options import Fraction, Options
 
 # Measured in docs/evidence.md.
 MIN_ALIGNED_SSIM = 0.6

@@ -11,13 +11,13 @@ from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, rows_of
 from vitcheck.checks.base.golden import CANARY_ERROR, GoldenCheck, GoldenComparison, GoldenData
-from vitcheck.core.options import Amount, Fraction, Options
-from vitcheck.core.outputs import Outputs
 from vitcheck.data import labels
 from vitcheck.golden import GoldenEntry, RecordingConditions
+from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
 from vitcheck.results import Evidence, Prediction, Result
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec.options import Amount, Fraction, Options
 
 
 class TopKOptions(Options):

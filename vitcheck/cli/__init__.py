@@ -14,8 +14,8 @@ from typer.core import TyperGroup
 
 import vitcheck
 from vitcheck.cli import audit, flags, ranking, review, run, show, suites
-from vitcheck.core.signals import sigterm_as_interrupt
 from vitcheck.errors import VitcheckError, describe
+from vitcheck.signals import sigterm_as_interrupt
 
 _JOBS: dict[str, tuple[Callable[..., None], ...]] = {
     "Grade a checkpoint": (ranking.grade, ranking.compare),

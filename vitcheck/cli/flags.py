@@ -15,8 +15,8 @@ import typer
 from typer import Argument, Option
 
 from vitcheck import reports
-from vitcheck.core import scratch, storage
 from vitcheck.errors import UsageError
+from vitcheck.files import scratch, storage
 
 if TYPE_CHECKING:
     from vitcheck.results import Report

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from vitcheck.core import devices
-from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import ModelSpec
 from vitcheck.data.labels import by_name, fold, unnamed
 from vitcheck.errors import ModelError, UsageError, describe, suggest
+from vitcheck.inference import devices
+from vitcheck.spec import ModelSpec
+from vitcheck.spec.registry import SOURCES
 from vitcheck.suite import named_model
 
 _ALSO = {

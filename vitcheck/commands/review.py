@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Unpack
 
 from vitcheck.api import Selection, execute, prepare
-from vitcheck.core.spec import StrPath, Suite
 from vitcheck.errors import GoldenError
 from vitcheck.golden import GoldenStore
 from vitcheck.golden.policy import key_of
 from vitcheck.results import Report, Result
 from vitcheck.runner import Progress, Settings
+from vitcheck.spec import StrPath, Suite
 
 
 class Review:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Literal, TypedDict, Unpack
 
 from vitcheck.commands.grade.profile import ModelProfiler
-from vitcheck.core.spec import CheckSpec, ModelSpec, Precision, Suite
 from vitcheck.errors import UsageError, suggest
 from vitcheck.results import Card, ModelInfo, Report, Result, Role, Score
 from vitcheck.runner import Progress, Runner, Settings, SharedInputs, plan
 from vitcheck.scoring import cards, conclusion, flips, ranking
 from vitcheck.scoring.metric import of_score
+from vitcheck.spec import CheckSpec, ModelSpec, Precision, Suite
 
 log = logging.getLogger(__name__)
 

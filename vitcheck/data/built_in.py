@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from vitcheck.core import storage
-from vitcheck.core.spec import Probe
 from vitcheck.data import images
+from vitcheck.files import storage
+from vitcheck.spec import Probe
 
 _PREFIX = "built-in:"
 SIDE = 224

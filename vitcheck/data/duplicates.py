@@ -20,10 +20,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from vitcheck.core.spec import Probe
-from vitcheck.core.storage import file_digest
 from vitcheck.data.images import DecodedImage
+from vitcheck.files.storage import file_digest
 from vitcheck.lazy import torch
+from vitcheck.spec import Probe
 
 SAME_LAYOUT, SAME_TEXTURE = 0.7, 0.7
 """Two correlations that near-copies reach. Solar cells, or trousers on a floor, share the first."""

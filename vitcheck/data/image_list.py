@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vitcheck.core import names
-from vitcheck.core.options import ImageEntry
-from vitcheck.core.spec import Probe
 from vitcheck.data import datasets, probes
 from vitcheck.data.datasets import DataSet
 from vitcheck.data.probes import common_folder, from_folder, resolve, sample_name, search, too_many
 from vitcheck.errors import ImageError
+from vitcheck.files import names
+from vitcheck.spec import Probe
+from vitcheck.spec.options import ImageEntry
 
 
 class EntryError(ImageError):

@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 
-from vitcheck.core.spec import Recipe, Shape
-from vitcheck.core.storage import LFS_POINTER
 from vitcheck.data import bands
 from vitcheck.errors import ImageError, describe, suggest
+from vitcheck.files.storage import LFS_POINTER
+from vitcheck.spec import Recipe, Shape
 
 Pixels: TypeAlias = NDArray[np.uint8]
 _Decoded: TypeAlias = tuple[tuple[Image.Image, ...], str | None]

@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from vitcheck.core.spec import Recipe
-from vitcheck.core.storage import LFS_POINTER
 from vitcheck.data import bands, images
 from vitcheck.errors import ImageError, describe
+from vitcheck.files.storage import LFS_POINTER
+from vitcheck.spec import Recipe
 
 Labels: TypeAlias = NDArray[np.int32]
 """`(H, W)`: each pixel's class number, or `UNLABELLED`."""

@@ -7,10 +7,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
-from vitcheck.core import names
 from vitcheck.data import folders
 from vitcheck.data.images import SUFFIXES, sample_path
 from vitcheck.errors import ImageError, did_you_mean
+from vitcheck.files import names
 
 # pathlib raises on an overlong or forbidden name, and its glob takes hidden files.
 # ruff: noqa: PTH111, PTH113, PTH207

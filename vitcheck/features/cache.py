@@ -15,11 +15,12 @@ import safetensors.numpy
 
 from vitcheck.checks.base.golden import stacked, unstacked
 from vitcheck.checks.diagnosis import canary, inputs
-from vitcheck.core import devices, storage
-from vitcheck.core.outputs import Outputs, take
 from vitcheck.data.loader import PixelBatch
 from vitcheck.errors import ModelError, UsageError
 from vitcheck.features.store import FeatureStore
+from vitcheck.files import storage
+from vitcheck.inference import devices
+from vitcheck.inference.outputs import Outputs, take
 from vitcheck.lazy import torch
 
 if TYPE_CHECKING:

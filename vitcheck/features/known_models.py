@@ -15,19 +15,19 @@ from typing import Any, TypeVar
 import torch
 from pydantic import BaseModel
 
-from vitcheck.core import devices
-from vitcheck.core.outputs import Outputs
-from vitcheck.core.spec import ModelSpec, Precision, Recipe
-from vitcheck.core.storage import file_digest
 from vitcheck.data import images, probes
 from vitcheck.errors import ModelError, VitcheckError
 from vitcheck.features.cache import LIBRARY_SOURCES, DiskCache
 from vitcheck.features.store import FeatureStore
+from vitcheck.files.storage import file_digest
+from vitcheck.inference import devices
+from vitcheck.inference.outputs import Outputs
 from vitcheck.models import hub
 from vitcheck.models.checkpoints.locate import is_index
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
 from vitcheck.results import Note
+from vitcheck.spec import ModelSpec, Precision, Recipe
 
 T = TypeVar("T")
 _LIBRARIES = (

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from vitcheck.checks.base.check import TeacherInfo
-from vitcheck.core.outputs import Outputs
 from vitcheck.errors import ImageError, ModelError
 from vitcheck.features.store import FeatureStore
+from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
 
 if TYPE_CHECKING:

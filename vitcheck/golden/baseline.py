@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitcheck.core.names import file_name
+from vitcheck.files.names import file_name
 from vitcheck.golden.manifest import GoldenEntry
 from vitcheck.golden.store import GoldenStore
 

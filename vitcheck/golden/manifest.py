@@ -17,10 +17,10 @@ from pydantic import (
     field_serializer,
 )
 
-from vitcheck.core import names
-from vitcheck.core.spec import Precision, Recipe
-from vitcheck.core.storage import LFS_POINTER
 from vitcheck.errors import GoldenError
+from vitcheck.files import names
+from vitcheck.files.storage import LFS_POINTER
+from vitcheck.spec import Precision, Recipe
 
 FORMAT = 1
 NAME = names.MANIFEST

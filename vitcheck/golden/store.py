@@ -11,12 +11,12 @@ from typing import Any, TypeAlias
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from vitcheck.core import storage
-from vitcheck.core.names import CONTENT_NAMED, file_name
-from vitcheck.core.spec import Suite
 from vitcheck.errors import GoldenError
+from vitcheck.files import storage
+from vitcheck.files.names import CONTENT_NAMED, file_name
 from vitcheck.golden import manifest
 from vitcheck.golden.manifest import GoldenEntry, Manifest, RecordingConditions
+from vitcheck.spec import Suite
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from vitcheck.results import Score
 from vitcheck.scoring import paired
 
 if TYPE_CHECKING:
-    from vitcheck.core.outputs import Outputs
+    from vitcheck.inference.outputs import Outputs
 
 GOOD_FIDELITY = 0.5
 """From here on patches count as good, and below it a CLS token as poor."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from vitcheck.core.outputs import Outputs
+from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
 from vitcheck.metrics import health
 from vitcheck.metrics.basics import TINY, centred, patch_colours, unit, wide

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitcheck.core.outputs import Tensors
-from vitcheck.core.spec import Shape
+from vitcheck.inference.outputs import Tensors
 from vitcheck.lazy import torch
 from vitcheck.metrics import detection_lists, sketch
 from vitcheck.metrics.basics import TINY, relative_error
+from vitcheck.spec import Shape
 
 DENSE_WIDTH, ROW_WIDTH = 256, 8
 MAX_DETECTIONS, MAX_COLUMNS = 1000, 64

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from vitcheck.core import alignment
+from vitcheck.colours import alignment
 from vitcheck.lazy import torch
 from vitcheck.metrics import sketch
 from vitcheck.metrics.basics import TINY, centred, solvable, wide

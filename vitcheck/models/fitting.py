@@ -8,13 +8,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import ModelSpec
-from vitcheck.core.text import counted
 from vitcheck.models.checkpoints import LoadedCheckpoint, MismatchError, load_into
 from vitcheck.models.checkpoints.matching import WeightMatch
 from vitcheck.models.checkpoints.names import POSITIONS, is_head
 from vitcheck.models.network import Network, Raw
+from vitcheck.spec import ModelSpec
+from vitcheck.spec.registry import SOURCES
+from vitcheck.text import counted
 
 _ARGS: dict[str, dict[str, str]] = {
     "timm": {"classes": "num_classes", "channels": "in_chans", "size": "img_size"},

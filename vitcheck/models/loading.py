@@ -11,9 +11,6 @@ from dataclasses import replace
 
 import torch
 
-from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import ModelSpec, Precision, Recipe, Shape, size_text
-from vitcheck.core.text import counted
 from vitcheck.errors import ModelError, VitcheckError, describe
 from vitcheck.models.checkpoints import LoadedCheckpoint
 from vitcheck.models.fitting import load_checkpoint
@@ -21,6 +18,9 @@ from vitcheck.models.model import Model
 from vitcheck.models.network import Network
 from vitcheck.models.untrained import randomise
 from vitcheck.results import Note, NoteReason
+from vitcheck.spec import ModelSpec, Precision, Recipe, Shape, size_text
+from vitcheck.spec.registry import SOURCES
+from vitcheck.text import counted
 
 log = logging.getLogger(__name__)
 

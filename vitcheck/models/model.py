@@ -16,16 +16,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vitcheck.core import devices
-from vitcheck.core.names import shortest
-from vitcheck.core.outputs import Outputs, Tensors
-from vitcheck.core.spec import ModelSpec, Precision, Recipe, size_text
 from vitcheck.data import images
 from vitcheck.errors import ModelError, VitcheckError, describe
+from vitcheck.files.names import shortest
+from vitcheck.inference import devices
+from vitcheck.inference.outputs import Outputs, Tensors
 from vitcheck.metrics import sketch
 from vitcheck.models import anatomy, pyramid
 from vitcheck.models.network import Network, Raw
 from vitcheck.results import ModelInfo, Note
+from vitcheck.spec import ModelSpec, Precision, Recipe, size_text
 
 if TYPE_CHECKING:
     from vitcheck.models.finetune import Detector, TrainingBatch

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from vitcheck.core.spec import Recipe
 from vitcheck.errors import ModelError, UnavailableError, describe
 from vitcheck.models.anatomy import Part
+from vitcheck.spec import Recipe
 
 Raw = Mapping[str, Any]
 """Any of `features` `(B, D, h, w)`, `cls_token` `(B, D)` and `logits` `(B, C)`, and other outputs

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from vitcheck.core.spec import Shape
 from vitcheck.models import anatomy
 from vitcheck.models.network import Network
+from vitcheck.spec import Shape
 
 STRIDES = (8, 16, 32, 64)
 _LEAD_IN = 2

@@ -8,9 +8,9 @@ import itertools
 import numpy as np
 import torch
 
-from vitcheck.core import devices
 from vitcheck.data import built_in, images
 from vitcheck.errors import ModelError
+from vitcheck.inference import devices
 from vitcheck.models.model import Model
 
 _CALIBRATION_IMAGES = 16

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageDraw, ImageOps
 
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.metrics.average_precision import Corners
 from vitcheck.metrics.task_scores import Classes
 from vitcheck.pictures import thumbnails
 from vitcheck.results import Thumbnail
+from vitcheck.spec import Recipe
 
 _SIDE = 256
 

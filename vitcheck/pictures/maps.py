@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from vitcheck.core.difference_scale import COLOURS, HIGHEST, LOWEST
+from vitcheck.colours.difference_scale import COLOURS, HIGHEST, LOWEST
 from vitcheck.data.images import Pixels, channels, encode
 from vitcheck.lazy import torch
 from vitcheck.results import Evidence, Example, PatchMap, Thumbnail

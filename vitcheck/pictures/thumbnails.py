@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor, ImageOps
 
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.data.masks import UNLABELLED, Labels, Region
 from vitcheck.results import Thumbnail
+from vitcheck.spec import Recipe
 
 MASK_SIDE = 256
 _PHOTO_SIDE = 112

@@ -11,16 +11,16 @@ from typing import Any
 import pytest
 
 from vitcheck import api
-from vitcheck.core.names import file_name
-from vitcheck.core.spec import StrPath, Suite, Tolerance
 from vitcheck.data import probes
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError, VitcheckError, suggest
+from vitcheck.files.names import file_name
 from vitcheck.lazy import torch
 from vitcheck.pytest_plugin import messages, options
 from vitcheck.pytest_plugin.session import SuiteSession
 from vitcheck.results import Report
 from vitcheck.runner import Runner, plan
+from vitcheck.spec import StrPath, Suite, Tolerance
 from vitcheck.suite import load_suite, make_suite
 
 Image = StrPath | Mapping[str, Any]

@@ -10,14 +10,15 @@ from typing import Any
 import pytest
 
 from vitcheck import reports
-from vitcheck.core import devices, storage
-from vitcheck.core.signals import sigterm_as_interrupt
 from vitcheck.errors import UsageError, VitcheckError, suggest
+from vitcheck.files import storage
+from vitcheck.inference import devices
 from vitcheck.pytest_plugin import messages, nodes, options, process_reports
 from vitcheck.pytest_plugin.session import SuiteSession
 from vitcheck.pytest_plugin.workers import WorkerResources
 from vitcheck.reports import summary, words
 from vitcheck.runner.plan import unmatched
+from vitcheck.signals import sigterm_as_interrupt
 
 
 class SessionHooks:

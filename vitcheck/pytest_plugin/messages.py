@@ -11,9 +11,9 @@ from urllib.parse import quote
 import pytest
 from rich.console import Console
 
-from vitcheck.core.spec import Suite
 from vitcheck.reports import advice, summary, terminal, words
 from vitcheck.results import Report, Result
+from vitcheck.spec import Suite
 
 # pytest reads `[` as parameters and `::` as a separator. The `%` keeps two names distinct.
 _RESERVED = re.compile(r"[\[\]\x00-\x1f\x7f]|::+|^:|:\Z|%(?=[0-9A-F]{2})")

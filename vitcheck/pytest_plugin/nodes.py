@@ -11,9 +11,8 @@ from typing import Any
 
 import pytest
 
-from vitcheck.core.pytest_internals import skip_at_item
-from vitcheck.core.text import counted
 from vitcheck.errors import VitcheckError
+from vitcheck.pytest_internals import skip_at_item
 from vitcheck.pytest_plugin import messages
 from vitcheck.pytest_plugin.messages import node_name
 from vitcheck.pytest_plugin.session import SuiteSession
@@ -21,6 +20,7 @@ from vitcheck.reports import groups
 from vitcheck.results import Report, Result
 from vitcheck.runner import PlannedCheck, plan
 from vitcheck.runner.collector import Key
+from vitcheck.text import counted
 
 
 class SuiteFile(pytest.File):

@@ -123,7 +123,7 @@ def _verify_config_file(config: pytest.Config) -> None:
     ]
     if not mistaken or config.option.inifilename:
         return
-    from vitcheck.core.pytest_internals import config_file_of_test_paths
+    from vitcheck.pytest_internals import config_file_of_test_paths
 
     meant = config_file_of_test_paths(config)
     if meant != config.inipath:

@@ -13,13 +13,13 @@ from pathlib import Path
 import pytest
 
 from vitcheck import api
-from vitcheck.core import devices
-from vitcheck.core.spec import Suite
 from vitcheck.errors import GoldenError
+from vitcheck.inference import devices
 from vitcheck.pytest_plugin import options, process_reports
 from vitcheck.pytest_plugin.workers import WorkerResources
 from vitcheck.results import Report
 from vitcheck.runner import PlannedCheck, Runner, Settings
+from vitcheck.spec import Suite
 from vitcheck.suite import load_suite
 
 

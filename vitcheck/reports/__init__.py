@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from vitcheck.core import storage
 from vitcheck.errors import UsageError
+from vitcheck.files import storage
 
 if TYPE_CHECKING:
     from vitcheck.results import Report

@@ -10,7 +10,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from vitcheck.core.audit_results import (
+from vitcheck.reports import save, words
+from vitcheck.reports.json import encode
+from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, name, paragraphs, show
+from vitcheck.reports.terminal.tables import lay_out
+from vitcheck.results import Status
+from vitcheck.results.audit import (
     AuditReport,
     ChangeResult,
     CheckOutcome,
@@ -19,11 +24,6 @@ from vitcheck.core.audit_results import (
     Outcome,
     ThresholdMargin,
 )
-from vitcheck.reports import save, words
-from vitcheck.reports.json import encode
-from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, name, paragraphs, show
-from vitcheck.reports.terminal.tables import lay_out
-from vitcheck.results import Status
 
 _STATUSES: dict[Outcome, Status] = {
     "caught": "pass",

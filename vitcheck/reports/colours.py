@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from vitcheck.core import alignment
+from vitcheck.colours import alignment
 from vitcheck.results import Panel
 
 Grid = NDArray[np.float64]

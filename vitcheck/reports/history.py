@@ -12,8 +12,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from vitcheck.core import storage
 from vitcheck.errors import UsageError
+from vitcheck.files import storage
 from vitcheck.reports import summary
 from vitcheck.results import HistoryEntry, Report
 from vitcheck.scoring import cards

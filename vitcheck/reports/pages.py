@@ -11,7 +11,7 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from vitcheck.core import difference_scale
+from vitcheck.colours import difference_scale
 from vitcheck.reports import charts, glossary, trends, words
 from vitcheck.reports.colours import Rgb
 from vitcheck.results import PatchMap

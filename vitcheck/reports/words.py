@@ -6,10 +6,10 @@ import math
 import re
 from collections.abc import Iterable
 
-from vitcheck.core.spec import size_text
-from vitcheck.core.text import counted as counted
-from vitcheck.core.text import listed as listed
 from vitcheck.results import ModelInfo, PatchDeviation, Result
+from vitcheck.spec import size_text
+from vitcheck.text import counted as counted
+from vitcheck.text import listed as listed
 
 # Controls can drive a terminal and are illegal in XML, as are surrogates and the last two;
 # the direction overrides would reorder the text around a name.

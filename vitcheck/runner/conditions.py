@@ -5,10 +5,10 @@ from __future__ import annotations
 import platform
 from importlib.metadata import version
 
-from vitcheck.core import devices
-from vitcheck.core.names import shortest
-from vitcheck.core.spec import Precision, Suite
+from vitcheck.files.names import shortest
+from vitcheck.inference import devices
 from vitcheck.lazy import torch
+from vitcheck.spec import Precision, Suite
 
 
 def environment(device: torch.device | None, precision: Precision) -> dict[str, str]:

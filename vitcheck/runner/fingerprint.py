@@ -10,9 +10,9 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from vitcheck.core.spec import ModelSpec, Suite
-from vitcheck.core.storage import file_digest
+from vitcheck.files.storage import file_digest
 from vitcheck.runner.settings import Settings
+from vitcheck.spec import ModelSpec, Suite
 
 _END = 1 << 20
 

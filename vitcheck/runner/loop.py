@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from vitcheck.checks.base.check import Batch, Check, CheckContext, NotApplicableError, ViewBatch
-from vitcheck.core import devices
-from vitcheck.core.outputs import Outputs
-from vitcheck.core.spec import Probe
-from vitcheck.core.text import counted, listed
 from vitcheck.data import loader
 from vitcheck.data.duplicates import CopyFilter
 from vitcheck.data.images import View
 from vitcheck.errors import ImageError, describe
 from vitcheck.features.cache import OutputCache
 from vitcheck.features.teacher import Request, TeacherFeatures
+from vitcheck.inference import devices
+from vitcheck.inference.outputs import Outputs
 from vitcheck.results import Note
 from vitcheck.runner.collector import ResultCollector
 from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.panels import panels
 from vitcheck.runner.plan import PlannedCheck
 from vitcheck.runner.references import References
+from vitcheck.spec import Probe
+from vitcheck.text import counted, listed
 
 MAX_PANELS = 200
 """Images of one model that get a picture in the gallery. Failures carry their own maps."""

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 
 from vitcheck.checks.base.check import ViewBatch
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images
 from vitcheck.metrics import pca
 from vitcheck.metrics.basics import TINY, centred
 from vitcheck.results import Panel
+from vitcheck.spec import Recipe
 
 BUDGET = 12_288
 """Bytes of components in a panel; finer grids keep fewer of them."""

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from vitcheck.core.spec import CheckSpec, ModelSpec, Probe, Suite
 from vitcheck.errors import GoldenError, UsageError, suggest
 from vitcheck.golden import GoldenStore
 from vitcheck.results import Kind, Result, Shard, Status
+from vitcheck.spec import CheckSpec, ModelSpec, Probe, Suite
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ def select(
     items = [item for item in items if not kinds or item.check.kind in kinds]
     if not expression or not expression.strip():
         return items
-    from vitcheck.core.pytest_internals import keyword_matcher  # importing pytest takes time
+    from vitcheck.pytest_internals import keyword_matcher  # importing pytest takes time
 
     try:
         matches = keyword_matcher(expression)

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from vitcheck.checks.base.check import Reference, Scored
 from vitcheck.checks.health import HealthCheck, HealthOptions
-from vitcheck.core.spec import CheckSpec, ModelSpec, Probe
 from vitcheck.data import images
 from vitcheck.results import Result
 from vitcheck.runner.inputs import ModelKey
 from vitcheck.runner.plan import PlannedCheck
 from vitcheck.scoring import verdict
+from vitcheck.spec import CheckSpec, ModelSpec, Probe
 
 _TEACHERS_HEALTH = {
     "max_outlier_share": 1,

@@ -17,13 +17,13 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image, features
 
-from vitcheck.core.storage import file_digest
 from vitcheck.data import bands, duplicates, images
 from vitcheck.data.duplicates import Fingerprint
 from vitcheck.data.images import Pixels, View
 from vitcheck.data.loader import RenderedImage
 from vitcheck.features.cache import DiskCache
 from vitcheck.features.store import packed
+from vitcheck.files.storage import file_digest
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

@@ -14,14 +14,13 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from vitcheck.checks.base.check import CheckContext, Scored
-from vitcheck.core import devices
-from vitcheck.core.names import shortest
-from vitcheck.core.spec import ModelSpec, Suite
 from vitcheck.data import images
 from vitcheck.errors import GoldenError, ModelError, UnavailableError, describe
 from vitcheck.features.teacher import Request, TeacherFeatures
+from vitcheck.files.names import shortest
 from vitcheck.golden import GoldenStore
 from vitcheck.golden.policy import RecordingPolicy
+from vitcheck.inference import devices
 from vitcheck.lazy import torch
 from vitcheck.results import Interrupted, ModelInfo, Report, Result, Status
 from vitcheck.runner import conditions, references, unused
@@ -30,6 +29,7 @@ from vitcheck.runner.inputs import ModelKey, SharedInputs
 from vitcheck.runner.loop import EvaluationLoop
 from vitcheck.runner.plan import PlannedCheck, plan
 from vitcheck.runner.settings import Settings
+from vitcheck.spec import ModelSpec, Suite
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

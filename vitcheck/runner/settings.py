@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, get_args
 
 from vitcheck.checks.base.check import Mode
-from vitcheck.core.spec import ModelSpec, Precision, Recipe
 from vitcheck.errors import (
     UsageError,
     suggest,
 )
 from vitcheck.golden import GoldenStore
 from vitcheck.lazy import torch
+from vitcheck.spec import ModelSpec, Precision, Recipe
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

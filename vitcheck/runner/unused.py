@@ -7,16 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vitcheck.core.names import shortest
-from vitcheck.core.spec import Suite
-from vitcheck.core.storage import file_digest
-from vitcheck.core.text import counted, listed
 from vitcheck.data import datasets, image_list
 from vitcheck.errors import GoldenError
+from vitcheck.files.names import shortest
+from vitcheck.files.storage import file_digest
 from vitcheck.golden import ALL_IMAGES, GoldenStore, manifest
 from vitcheck.golden.store import Key
 from vitcheck.results import Result
 from vitcheck.runner.plan import PlannedCheck, plan
+from vitcheck.spec import Suite
+from vitcheck.text import counted, listed
 
 
 @dataclass

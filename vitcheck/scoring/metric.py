@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vitcheck.core.registry import CHECKS
 from vitcheck.errors import UsageError
+from vitcheck.spec.registry import CHECKS
 
 
 @dataclass(frozen=True)

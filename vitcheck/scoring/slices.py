@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from vitcheck.core.text import counted, listed
 from vitcheck.results import Slice
+from vitcheck.text import counted, listed
 
 _SHOWN = 12
 

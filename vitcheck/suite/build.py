@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vitcheck.core.names import file_name, normal
-from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import ModelSpec, StrPath, Suite
 from vitcheck.data import datasets, labels
 from vitcheck.data.probes import resolve
 from vitcheck.errors import SuiteError, UsageError
+from vitcheck.files.names import file_name, normal
+from vitcheck.spec import ModelSpec, StrPath, Suite
+from vitcheck.spec.registry import SOURCES
 from vitcheck.suite import references
 from vitcheck.suite.check_resolver import CheckResolver
 from vitcheck.suite.document import SuiteDocument, read

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from vitcheck.checks.base.check import Check
-from vitcheck.core.options import ImageEntry
-from vitcheck.core.registry import CHECKS
-from vitcheck.core.spec import CheckSpec, Probe
 from vitcheck.data import image_list
 from vitcheck.errors import ImageError, UsageError
+from vitcheck.spec import CheckSpec, Probe
+from vitcheck.spec.options import ImageEntry
+from vitcheck.spec.registry import CHECKS
 from vitcheck.suite.document import Key, SuiteDocument
 from vitcheck.suite.schema import ModelEntry, SuiteSchema, validate
 

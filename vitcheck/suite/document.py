@@ -16,8 +16,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from vitcheck.core.options import WINDOWS_PATH
 from vitcheck.errors import SuiteError, describe
+from vitcheck.spec.options import WINDOWS_PATH
 
 Key = tuple[str | int, ...]
 

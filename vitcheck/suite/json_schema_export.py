@@ -8,8 +8,8 @@ from pydantic import Field, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from vitcheck.core.options import Options
-from vitcheck.core.registry import CHECKS
+from vitcheck.spec.options import Options
+from vitcheck.spec.registry import CHECKS
 from vitcheck.suite.schema import ModelEntry, SuiteSchema
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Mapping
 
-from vitcheck.core.names import file_name
-from vitcheck.core.spec import ModelSpec
 from vitcheck.errors import suggest
+from vitcheck.files.names import file_name
+from vitcheck.spec import ModelSpec
 from vitcheck.suite.document import Key, SuiteDocument
 
 

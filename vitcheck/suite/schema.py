@@ -16,9 +16,8 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from vitcheck.core.options import Images, Options, Text
-from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import (
+from vitcheck.errors import UsageError, suggest
+from vitcheck.spec import (
     DEFAULT_PROMPT,
     MAX_SIZE,
     MIN_SIZE,
@@ -28,7 +27,8 @@ from vitcheck.core.spec import (
     Tolerance,
     parse_size,
 )
-from vitcheck.errors import UsageError, suggest
+from vitcheck.spec.options import Images, Options, Text
+from vitcheck.spec.registry import SOURCES
 from vitcheck.suite.document import Key, SuiteDocument
 
 T = TypeVar("T", bound=Options)

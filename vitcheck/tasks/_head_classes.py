@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from vitcheck.core.text import counted, listed
 from vitcheck.data import labels
 from vitcheck.errors import UsageError
+from vitcheck.text import counted, listed
 
 _PLACEHOLDER = re.compile(r"(LABEL_|class ?)?\d+")
 CURE = "name the head's classes, in its order, with the model's `labels:`"

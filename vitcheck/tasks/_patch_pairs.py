@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from vitcheck.checks.base.check import TeacherInfo, ViewBatch
-from vitcheck.core.outputs import Outputs, take
-from vitcheck.core.spec import Recipe
 from vitcheck.data.images import View
+from vitcheck.inference.outputs import Outputs, take
 from vitcheck.lazy import torch
 from vitcheck.metrics import similarity
 from vitcheck.metrics.basics import patch_colours, resample
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Recipe
 
 MAX_SIDE = 32
 """Patch-to-patch matrices grow with the grid's fourth power, so finer grids are resampled."""

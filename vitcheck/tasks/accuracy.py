@@ -11,9 +11,6 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from vitcheck.checks.base.check import Batch, NotApplicableError
-from vitcheck.core.options import Fraction
-from vitcheck.core.spec import Probe
-from vitcheck.core.text import counted
 from vitcheck.data import datasets, labels
 from vitcheck.data.datasets import Sample
 from vitcheck.data.datasets.usable import Usable, usable
@@ -25,10 +22,13 @@ from vitcheck.metrics.task_scores import TaskScore
 from vitcheck.pictures import thumbnails
 from vitcheck.results import Answer, Evidence, Example, Flips, Kind, Result
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Probe
+from vitcheck.spec.options import Fraction
 from vitcheck.tasks import _head_classes
 from vitcheck.tasks._head_classes import CURE, HeadClasses
 from vitcheck.tasks.base.classification import ClassificationOptions, ClassificationTask
 from vitcheck.tasks.base.labelled import Measurement
+from vitcheck.text import counted
 
 MOST_DRAWN = 120
 """Of the images that flipped or are wrong, those that get a picture."""

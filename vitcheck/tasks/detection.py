@@ -15,13 +15,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from vitcheck.checks.base.check import Batch
-from vitcheck.core import devices
-from vitcheck.core.options import Fraction
-from vitcheck.core.spec import Probe, size_text
-from vitcheck.core.text import counted, listed
 from vitcheck.data.images import View
 from vitcheck.errors import ModelError, NotTrainableError
 from vitcheck.features.store import FeatureStore
+from vitcheck.inference import devices
 from vitcheck.lazy import torch
 from vitcheck.metrics import average_precision, task_scores
 from vitcheck.metrics.average_precision import ANY_SIZE, SIZES, Detections, Matches, TrueBoxes
@@ -30,9 +27,12 @@ from vitcheck.metrics.task_scores import Counts, TaskScore
 from vitcheck.pictures import boxes as pictures
 from vitcheck.results import Example, Score
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Probe, size_text
+from vitcheck.spec.options import Fraction
 from vitcheck.tasks import _pyramid
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement
+from vitcheck.text import counted, listed
 
 PROBE_FOLDS, FINETUNE_FOLDS = 5, 2
 """With no images set aside to learn from."""

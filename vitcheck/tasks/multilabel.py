@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitcheck.core.options import Fraction
 from vitcheck.data.datasets import Sample
 from vitcheck.metrics import multilabel
 from vitcheck.pictures import thumbnails
 from vitcheck.results import Example, Score
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec.options import Fraction
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.embeddings import EmbeddingTask
 from vitcheck.tasks.base.labelled import LabelledOptions, Measurement

@@ -11,16 +11,16 @@ from PIL import Image
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, rows_of
-from vitcheck.core.options import Images, Text
-from vitcheck.core.outputs import Outputs
-from vitcheck.core.spec import Probe
 from vitcheck.data import images
 from vitcheck.data.images import View
 from vitcheck.errors import ImageError, UsageError
+from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
 from vitcheck.metrics import dense, health
 from vitcheck.metrics.basics import patch_colours, resample
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Probe
+from vitcheck.spec.options import Images, Text
 from vitcheck.tasks import _patch_pairs as pairs
 from vitcheck.tasks.base.task import Task, TaskOptions, named_teacher
 

@@ -14,19 +14,19 @@ import numpy as np
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch
-from vitcheck.core.options import Fraction
-from vitcheck.core.spec import Probe
-from vitcheck.core.storage import file_digest
 from vitcheck.data import masks
 from vitcheck.data.datasets import Sample
 from vitcheck.data.masks import UNLABELLED, Labels
 from vitcheck.errors import ImageError
 from vitcheck.features.store import FeatureStore
+from vitcheck.files.storage import file_digest
 from vitcheck.lazy import torch
 from vitcheck.metrics import patch_knn, task_scores
 from vitcheck.pictures import thumbnails
 from vitcheck.results import Example
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Probe
+from vitcheck.spec.options import Fraction
 from vitcheck.tasks import _pyramid
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement

@@ -11,8 +11,6 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, rows_of
-from vitcheck.core.options import Fraction, Text
-from vitcheck.core.spec import Probe
 from vitcheck.data import built_in, duplicates
 from vitcheck.data.images import Pixels, View
 from vitcheck.features.store import FeatureStore
@@ -24,6 +22,8 @@ from vitcheck.pictures import maps, thumbnails
 from vitcheck.results import Evidence, Example, Kind, Result, Thumbnail
 from vitcheck.scoring.metric import Metric
 from vitcheck.scoring.verdict import MIN_IMAGES
+from vitcheck.spec import Probe
+from vitcheck.spec.options import Fraction, Text
 from vitcheck.tasks import _patch_pairs as pairs
 from vitcheck.tasks.base.task import Task, TaskOptions
 

@@ -14,11 +14,11 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from vitcheck.core.spec import ModelSpec
 from vitcheck.errors import CheckpointError, ModelError, UnavailableError
 from vitcheck.models.checkpoints import load_into
 from vitcheck.models.checkpoints.adapter import apply_adapter
 from vitcheck.models.loading import open_model
+from vitcheck.spec import ModelSpec
 
 IMAGES = torch.randn(2, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 WEIGHTS = "adapter_model.safetensors"

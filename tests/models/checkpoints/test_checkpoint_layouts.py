@@ -15,11 +15,11 @@ import torch
 import torch.distributed.checkpoint as dcp
 import transformers
 
-from vitcheck.core.spec import ModelSpec
 from vitcheck.errors import CheckpointError
 from vitcheck.models.checkpoints import load_into
 from vitcheck.models.checkpoints.transformers_layout import converter
 from vitcheck.models.loading import open_model
+from vitcheck.spec import ModelSpec
 
 os.environ.setdefault("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
 

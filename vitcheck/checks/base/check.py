@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
-from vitcheck.core import devices
-from vitcheck.core.options import Options
-from vitcheck.core.outputs import Outputs, take
-from vitcheck.core.spec import CheckSpec, Probe, Recipe
 from vitcheck.data.images import Pixels, View
 from vitcheck.data.loader import RenderedImage
 from vitcheck.golden import GoldenStore, RecordingConditions
 from vitcheck.golden.manifest import CURE, NAME
 from vitcheck.golden.policy import RecordingPolicy
+from vitcheck.inference import devices
+from vitcheck.inference.outputs import Outputs, take
 from vitcheck.lazy import torch
 from vitcheck.results import Kind, Result, Status
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import CheckSpec, Probe, Recipe
+from vitcheck.spec.options import Options
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

@@ -16,16 +16,16 @@ from vitcheck.checks.base.check import Batch, Check, S, breaches
 from vitcheck.checks.diagnosis import canary, inputs
 from vitcheck.checks.diagnosis.diagnoser import Diagnoser
 from vitcheck.checks.diagnosis.inputs import InputChange
-from vitcheck.core.names import file_name
-from vitcheck.core.outputs import Outputs
-from vitcheck.core.spec import Probe
-from vitcheck.core.storage import file_digest
 from vitcheck.errors import GoldenError
+from vitcheck.files.names import file_name
+from vitcheck.files.storage import file_digest
 from vitcheck.golden import Arrays, GoldenEntry, RecordingConditions
 from vitcheck.golden.policy import RecordingPolicy
+from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
 from vitcheck.results import Evidence, Reason, Result
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Probe
 
 Level = Literal["exact", "reduced", "noise", "quantized"]
 """Which default limits apply, from the tightest to the widest."""

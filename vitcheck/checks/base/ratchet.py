@@ -15,16 +15,16 @@ from pydantic import Field
 
 from vitcheck.checks.base.check import Batch, Check
 from vitcheck.checks.diagnosis import inputs
-from vitcheck.core.options import Fraction, Options
-from vitcheck.core.spec import Probe
-from vitcheck.core.storage import file_digest
 from vitcheck.errors import GoldenError
+from vitcheck.files.storage import file_digest
 from vitcheck.golden import ALL_IMAGES, GoldenEntry, baseline, legacy
 from vitcheck.golden.baseline import SIMILAR_SHARE, ImageScores, PairedScores
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.results import Result
 from vitcheck.scoring import metric, paired
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Probe
+from vitcheck.spec.options import Fraction, Options
 
 MIN_IMAGES = 16
 RAISE_BY = 0.002

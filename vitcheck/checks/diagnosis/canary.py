@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from vitcheck.core.outputs import Outputs
-from vitcheck.core.spec import Shape, Tolerance
 from vitcheck.golden import Arrays
+from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
 from vitcheck.metrics import output_sketch, sketch
 from vitcheck.metrics.basics import relative_error
+from vitcheck.spec import Shape, Tolerance
 
 # Measured in docs/evidence.md. Only a model's own `tolerance:` widens it.
 LIMITS: dict[Tolerance, float] = {"exact": 1e-3, "reduced": 0.1, "quantized": 0.4}

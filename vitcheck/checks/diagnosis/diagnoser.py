@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from vitcheck.checks.diagnosis import canary
 from vitcheck.checks.diagnosis.inputs import InputChange
-from vitcheck.core import devices
-from vitcheck.core.outputs import Outputs
-from vitcheck.core.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
 from vitcheck.golden import Arrays, RecordingConditions, legacy
+from vitcheck.inference import devices
+from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
 from vitcheck.metrics import sketch
 from vitcheck.metrics.basics import relative_error
 from vitcheck.results import LayerDeviation
+from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from vitcheck.core.spec import Recipe, size_text
 from vitcheck.data.images import Pixels
+from vitcheck.spec import Recipe, size_text
 
 SAMPLED_PIXELS = 1024
 

@@ -8,8 +8,8 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from vitcheck.commands.audit import thresholds
-from vitcheck.core.audit_results import SuiteEdit, YamlAdvice
-from vitcheck.core.spec import ModelSpec, Suite
+from vitcheck.results.audit import SuiteEdit, YamlAdvice
+from vitcheck.spec import ModelSpec, Suite
 from vitcheck.suite import document
 
 

@@ -18,13 +18,13 @@ from vitcheck.commands.audit.margins import margins
 from vitcheck.commands.audit.model_auditor import ModelAuditor, OutputCallback
 from vitcheck.commands.audit.runner import AuditRunner
 from vitcheck.commands.audit.verdicts import baselines
-from vitcheck.core import devices
-from vitcheck.core.audit_results import AuditReport, ChangeResult, ModelAudit
-from vitcheck.core.registry import CHECKS
-from vitcheck.core.scratch import scratch_folder
-from vitcheck.core.spec import CheckSpec, StrPath, Suite
+from vitcheck.files.scratch import scratch_folder
+from vitcheck.inference import devices
+from vitcheck.results.audit import AuditReport, ChangeResult, ModelAudit
 from vitcheck.runner import PlannedCheck, Progress, plan
 from vitcheck.runner.plan import select
+from vitcheck.spec import CheckSpec, StrPath, Suite
+from vitcheck.spec.registry import CHECKS
 
 EXTRA_CHECKS = ("features", "topk", "outputs")
 """Measured even where the suite lacks them, so that advice can say whether they would help."""

@@ -13,8 +13,8 @@ from vitcheck.commands.audit.measurements import (
     sign,
     worst_values,
 )
-from vitcheck.core.audit_results import ExtremeValue, ThresholdMargin
-from vitcheck.core.spec import CheckSpec
+from vitcheck.results.audit import ExtremeValue, ThresholdMargin
+from vitcheck.spec import CheckSpec
 
 ROUNDING = 1e-6
 """A metric that moves by less than this share of its size has not moved."""

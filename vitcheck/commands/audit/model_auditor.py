@@ -27,14 +27,14 @@ from vitcheck.commands.audit.changes.base import (
 from vitcheck.commands.audit.measurements import UNCHANGED, Measurements
 from vitcheck.commands.audit.recorded_outputs import FullOutputs, RecordingModel
 from vitcheck.commands.audit.runner import AuditRunner
-from vitcheck.core import devices
-from vitcheck.core.audit_results import FP32_NOISE, ChangeResult, SuggestedEdits
-from vitcheck.core.spec import CheckSpec
 from vitcheck.data import images
 from vitcheck.errors import describe
+from vitcheck.inference import devices
 from vitcheck.models.model import Model
 from vitcheck.results import Result
+from vitcheck.results.audit import FP32_NOISE, ChangeResult, SuggestedEdits
 from vitcheck.runner import PlannedCheck
+from vitcheck.spec import CheckSpec
 
 OutputCallback = Callable[[str, FullOutputs, FullOutputs], None]
 """Is shown a change's name, and one image's full outputs without it and with it."""

@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 
 from vitcheck.checks.diagnosis import inputs
-from vitcheck.core.outputs import Outputs
 from vitcheck.data import images
+from vitcheck.inference.outputs import Outputs
 from vitcheck.metrics.basics import relative_error
 from vitcheck.models.model import Model
 

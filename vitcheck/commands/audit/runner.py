@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
-from vitcheck.core.spec import ModelSpec, Suite
 from vitcheck.models.loading import open_model
 from vitcheck.models.model import Model
 from vitcheck.results import Report, Result
 from vitcheck.runner import PlannedCheck, Runner, Settings, SharedInputs
+from vitcheck.spec import ModelSpec, Suite
 
 
 class AuditRunner(ExitStack):

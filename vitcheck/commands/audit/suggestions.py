@@ -15,8 +15,8 @@ from vitcheck.commands.audit.measurements import (
     sign,
     worst_values,
 )
-from vitcheck.core.audit_results import SuggestedEdits, SuiteEdit
-from vitcheck.core.spec import CheckSpec
+from vitcheck.results.audit import SuggestedEdits, SuiteEdit
+from vitcheck.spec import CheckSpec
 
 LEAST_ROOM = 2.0
 """A limit in a narrower gap would fail on the next machine."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from vitcheck.core.spec import CheckSpec
+from vitcheck.spec import CheckSpec
 
 
 def default_of(check: CheckSpec, threshold: str) -> Any:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 
 from vitcheck.commands.audit.changes.base import Change
-from vitcheck.core.audit_results import (
+from vitcheck.results import Result
+from vitcheck.results.audit import (
     FP32_NOISE,
     ChangeResult,
     CheckOutcome,
     Outcome,
     UnchangedResult,
 )
-from vitcheck.results import Result
 
 _NOT_RECORDED = "no golden could be recorded for it from the unchanged model"
 

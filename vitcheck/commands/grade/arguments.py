@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vitcheck.core.names import shortest
-from vitcheck.core.registry import SOURCES
-from vitcheck.core.spec import Recipe
-from vitcheck.core.text import listed
 from vitcheck.data import probes
 from vitcheck.errors import UsageError, VitcheckError
+from vitcheck.files.names import shortest
+from vitcheck.spec import Recipe
+from vitcheck.spec.registry import SOURCES
 from vitcheck.suite import model_entry, named_model
+from vitcheck.text import listed
 
 if TYPE_CHECKING:
     from vitcheck.commands.grade.lightly_run import LightlyRun

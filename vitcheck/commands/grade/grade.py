@@ -12,11 +12,11 @@ from vitcheck.commands import scorer
 from vitcheck.commands.grade import arguments, labels, saved_suite
 from vitcheck.commands.grade.arguments import Entry, GivenModel
 from vitcheck.commands.scorer import Conditions
-from vitcheck.core.spec import StrPath
 from vitcheck.data import SAMPLE_SIZE, datasets
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.results import Report
+from vitcheck.spec import StrPath
 from vitcheck.suite import make_suite
 
 

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from vitcheck.core.names import shortest
-from vitcheck.core.registry import CHECKS
-from vitcheck.core.spec import StrPath
-from vitcheck.core.text import listed
 from vitcheck.data import SAMPLE_SIZE, datasets, duplicates, probes
 from vitcheck.data.datasets import Request, files
 from vitcheck.data.datasets.usable import NoScoreError
 from vitcheck.errors import UsageError
+from vitcheck.files.names import shortest
 from vitcheck.results import Report
 from vitcheck.scoring import metric, slices
+from vitcheck.spec import StrPath
+from vitcheck.spec.registry import CHECKS
 from vitcheck.suite import labelled_checks
+from vitcheck.text import listed
 
 
 def request(

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from vitcheck.commands.grade import recorded_models
 from vitcheck.commands.grade.recorded_models import RecordedModel, Start, architecture, as_built
-from vitcheck.core.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
 from vitcheck.models.checkpoints.files import read
 from vitcheck.models.checkpoints.lightly_folder import EXPORT, run_files
 from vitcheck.models.checkpoints.lightly_log import Call, read_log
 from vitcheck.models.sources import _recipes, lightly
+from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
 
 
 @dataclass(frozen=True)

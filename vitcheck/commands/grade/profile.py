@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from vitcheck.checks.base.check import ViewBatch
 from vitcheck.commands.grade import timing
-from vitcheck.core import devices
-from vitcheck.core.spec import ModelSpec, Precision, Probe, Recipe
 from vitcheck.data import images, probes
 from vitcheck.errors import ModelError, UnavailableError, VitcheckError, describe
+from vitcheck.inference import devices
 from vitcheck.lazy import torch
 from vitcheck.results import ModelInfo, Note, Panel
 from vitcheck.runner import Progress
 from vitcheck.runner.panels import panels
+from vitcheck.spec import ModelSpec, Precision, Probe, Recipe
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

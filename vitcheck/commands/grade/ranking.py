@@ -10,11 +10,11 @@ from typing import Any, Unpack
 from vitcheck.commands import scorer
 from vitcheck.commands.grade import arguments, labels
 from vitcheck.commands.scorer import Conditions
-from vitcheck.core.spec import StrPath, Suite
 from vitcheck.data import SAMPLE_SIZE, datasets, probes
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
 from vitcheck.results import Report
+from vitcheck.spec import StrPath, Suite
 from vitcheck.suite import load_suite, make_suite, model_entry
 
 

@@ -7,8 +7,8 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from vitcheck.core import storage
 from vitcheck.errors import UsageError
+from vitcheck.files import storage
 from vitcheck.suite import document
 from vitcheck.suite.starter import relative_path, relative_source
 

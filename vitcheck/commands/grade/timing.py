@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING
 
-from vitcheck.core import devices
 from vitcheck.features.cache import LIBRARY_SOURCES, DiskCache
+from vitcheck.inference import devices
 from vitcheck.lazy import torch
 
 if TYPE_CHECKING:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from vitcheck.api import execute
-from vitcheck.core import devices
-from vitcheck.core.show_results import ModelFailure, ShowReport
-from vitcheck.core.spec import DEFAULT_PROMPT, CheckSpec, Probe, Shape, StrPath, Suite, parse_size
 from vitcheck.data import probes
 from vitcheck.data.images import decode, whole_files_only
 from vitcheck.data.labels import read as read_labels
 from vitcheck.errors import UsageError
+from vitcheck.inference import devices
+from vitcheck.results.show import ModelFailure, ShowReport
 from vitcheck.runner import Progress, Settings
+from vitcheck.spec import DEFAULT_PROMPT, CheckSpec, Probe, Shape, StrPath, Suite, parse_size
 from vitcheck.suite import named_model
 
 __all__ = ["MAX_IMAGES", "find_images", "show_each"]

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from vitcheck.core.outputs import Outputs
-from vitcheck.core.show_results import ArchitectureSummary, FirstLayer
-from vitcheck.core.spec import Shape
+from vitcheck.inference.outputs import Outputs
 from vitcheck.models import anatomy
 from vitcheck.models.model import Model
+from vitcheck.results.show import ArchitectureSummary, FirstLayer
+from vitcheck.spec import Shape
 
 _SPECIAL = {
     "CLS": r"cls_token|class_token|class_embedding",

@@ -11,8 +11,6 @@ import torch
 
 from vitcheck.checks.base.check import Batch, Check, ViewBatch
 from vitcheck.commands.show.architecture import watching
-from vitcheck.core.show_results import ModelInspection, TopK
-from vitcheck.core.spec import ModelSpec, Probe, Shape, size_text
 from vitcheck.data import images, labels
 from vitcheck.data.loader import RenderedImage
 from vitcheck.errors import ModelError
@@ -20,7 +18,9 @@ from vitcheck.metrics import health
 from vitcheck.models.loading import NOT_ZERO_SHOT, at_shape, open_model, rounding_note, takes_labels
 from vitcheck.models.model import Model
 from vitcheck.results import Note, Result
+from vitcheck.results.show import ModelInspection, TopK
 from vitcheck.runner.panels import panels
+from vitcheck.spec import ModelSpec, Probe, Shape, size_text
 
 
 def at_size(model: Model, size: Shape | None, *, insist: bool) -> Model:

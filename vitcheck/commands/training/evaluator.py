@@ -15,14 +15,14 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from vitcheck.commands import scorer
-from vitcheck.core.scratch import scratch_folder
-from vitcheck.core.spec import ModelSpec, Precision, StrPath, Suite
 from vitcheck.data.datasets.sample import Sample
 from vitcheck.errors import UsageError, VitcheckError
+from vitcheck.files.scratch import scratch_folder
 from vitcheck.lazy import torch
 from vitcheck.reports import history
 from vitcheck.results import Card, ModelInfo, Report
 from vitcheck.runner import Settings, SharedInputs
+from vitcheck.spec import ModelSpec, Precision, StrPath, Suite
 from vitcheck.suite import load_suite
 
 Row = TypeVar("Row", Card, ModelInfo)

@@ -11,9 +11,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from vitcheck.commands.grade import lightly_run
-from vitcheck.core.scratch import scratch_folder
-from vitcheck.core.storage import WriteError
 from vitcheck.errors import CheckpointError
+from vitcheck.files.scratch import scratch_folder
+from vitcheck.files.storage import WriteError
 from vitcheck.models.checkpoints import lightly_folder
 from vitcheck.models.checkpoints.formats import CheckpointFormat, sniff
 from vitcheck.models.checkpoints.steps import recorded_step

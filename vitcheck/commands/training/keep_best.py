@@ -6,9 +6,9 @@ from pathlib import Path
 
 from vitcheck.commands.training.evaluator import Evaluator
 from vitcheck.commands.training.job import TrainingJob, private_copy
-from vitcheck.core import storage
-from vitcheck.core.storage import WriteError
 from vitcheck.errors import UsageError
+from vitcheck.files import storage
+from vitcheck.files.storage import WriteError
 from vitcheck.reports import history
 from vitcheck.results import Card, HistoryEntry
 from vitcheck.scoring import ranking

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from vitcheck.core import storage
-from vitcheck.core.storage import WriteError
+from vitcheck.files import storage
+from vitcheck.files.storage import WriteError
 from vitcheck.results import HistoryEntry
 
 _FILE = "events.out.tfevents.0.vitcheck"

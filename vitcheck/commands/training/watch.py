@@ -18,9 +18,9 @@ from vitcheck.commands.training.job import (
     written_at,
 )
 from vitcheck.commands.training.keep_best import KeptCheckpoint
-from vitcheck.core import storage
-from vitcheck.core.names import shortest
 from vitcheck.errors import UsageError
+from vitcheck.files import storage
+from vitcheck.files.names import shortest
 from vitcheck.models.checkpoints.steps import recorded_step
 from vitcheck.reports import history
 from vitcheck.results import HistoryEntry, Report

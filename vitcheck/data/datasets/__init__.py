@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vitcheck.core.text import counted, listed
 from vitcheck.data import probes
 from vitcheck.data.datasets import formats, selection
 from vitcheck.data.datasets.sample import (
@@ -24,6 +23,7 @@ from vitcheck.data.datasets.sample import (
 )
 from vitcheck.data.masks import Colour, MaskSet
 from vitcheck.errors import ImageError
+from vitcheck.text import counted, listed
 
 __all__ = ["Box", "DataSet", "LeftOut", "Request", "Sample", "Target", "TargetKind", "read"]
 

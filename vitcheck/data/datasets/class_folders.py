@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from vitcheck.core.names import normal
 from vitcheck.data.datasets.sample import DataSet, LeftOut, Sample, Target
+from vitcheck.files.names import normal
 
 
 def read(images: Mapping[Path, Path]) -> DataSet | None:

@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vitcheck.core.text import listed
 from vitcheck.data import probes
 from vitcheck.data.datasets import files
 from vitcheck.data.datasets.sample import Box, DataSet, LeftOut, Sample, Split, Target
 from vitcheck.errors import ImageError
+from vitcheck.text import listed
 
 _SPLITS: tuple[Split, ...] = ("train", "val")
 

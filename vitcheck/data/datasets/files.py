@@ -14,12 +14,12 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from vitcheck.core import names
-from vitcheck.core.storage import LFS_POINTER
 from vitcheck.data import folders, probes
 from vitcheck.data.datasets.sample import Box, Split
 from vitcheck.data.images import SUFFIXES
 from vitcheck.errors import ImageError
+from vitcheck.files import names
+from vitcheck.files.storage import LFS_POINTER
 
 MAX_IMAGES = 2_000_000
 """In a data set, before it is sampled. ImageNet has 1.3 million."""

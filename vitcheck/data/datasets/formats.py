@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vitcheck.core.text import listed
 from vitcheck.data import folders, probes
 from vitcheck.data.datasets import (
     class_folders,
@@ -22,6 +21,7 @@ from vitcheck.data.datasets import (
 )
 from vitcheck.data.datasets.sample import Columns, DataSet, LeftOut, Sample, Split, TargetKind
 from vitcheck.errors import ImageError
+from vitcheck.text import listed
 
 _CONFIGS = (".yaml", ".yml")
 _LABEL_FILES = (*tables.SUFFIXES, ".xml", ".json", ".jsonl", ".txt", ".xlsx", ".xls", ".parquet")

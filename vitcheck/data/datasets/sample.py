@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from vitcheck.core.spec import Probe
 from vitcheck.data.masks import Legend, MaskSet
+from vitcheck.spec import Probe
 
 Split = Literal["train", "val", "test"]
 TargetKind = Literal["classes", "masks", "boxes"]

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from vitcheck.core.text import listed
 from vitcheck.data import images
 from vitcheck.data.datasets.sample import Box, DataSet, LeftOut, Sample, Split
 from vitcheck.errors import ImageError
+from vitcheck.text import listed
 
 FEW = 0.1
 """If more of the images than this share cannot be read, leaving them out would mislead."""

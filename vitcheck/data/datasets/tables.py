@@ -12,11 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vitcheck.core.text import listed
 from vitcheck.data.datasets import files
 from vitcheck.data.datasets.sample import Columns, DataSet, LeftOut, Sample, Target
 from vitcheck.data.labels import fold
 from vitcheck.errors import ImageError, suggest
+from vitcheck.text import listed
 
 SUFFIXES = (".csv", ".tsv")
 _LABEL_COLUMNS = ("label", "labels", "class", "classes", "class name", "category", "target", "tags")

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from vitcheck.core.text import counted, listed
 from vitcheck.data import duplicates
 from vitcheck.data.datasets import describe
 from vitcheck.data.datasets.sample import LeftOut, Sample, TargetKind
 from vitcheck.data.datasets.selection import FEW
 from vitcheck.data.duplicates import Fingerprint
 from vitcheck.errors import ImageError
+from vitcheck.text import counted, listed
 
 _NAMED = 3
 _LEAKED = "also in train, or nearly"

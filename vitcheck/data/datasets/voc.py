@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from vitcheck.core.text import counted, listed
 from vitcheck.data import images
 from vitcheck.data.datasets import files
 from vitcheck.data.datasets.sample import DataSet, LeftOut, Sample, Split, Target
 from vitcheck.errors import ImageError
+from vitcheck.text import counted, listed
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vitcheck.core.text import counted, listed
 from vitcheck.data import probes
 from vitcheck.data.datasets import files
 from vitcheck.data.datasets.sample import Box, DataSet, LeftOut, Sample, Split, Target
 from vitcheck.errors import ImageError
+from vitcheck.text import counted, listed
 
 _TOLERANCE = 0.01
 """How far outside the image ultralytics lets a coordinate lie."""

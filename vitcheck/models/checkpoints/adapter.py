@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vitcheck.core.text import counted, listed
 from vitcheck.errors import CheckpointError, ModelError, UnavailableError, VitcheckError, describe
 from vitcheck.models.checkpoints.adapter_names import match_layers, rename_config, rename_key
 from vitcheck.models.checkpoints.files import read
 from vitcheck.models.checkpoints.locate import ADAPTER_CONFIG, ADAPTER_NAMES
 from vitcheck.models.checkpoints.names import serves_training
+from vitcheck.text import counted, listed
 
 _PREFIX = "base_model.model."
 

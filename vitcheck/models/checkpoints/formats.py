@@ -6,8 +6,8 @@ import tarfile
 from enum import Enum, auto
 from pathlib import Path
 
-from vitcheck.core.storage import LFS_POINTER
 from vitcheck.errors import CheckpointError
+from vitcheck.files.storage import LFS_POINTER
 
 # torch.save's format before the zip starts with this number, pickled.
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from vitcheck.core.text import listed
 from vitcheck.errors import CheckpointError, describe
 from vitcheck.models.checkpoints.choice import choose
 from vitcheck.models.checkpoints.dino_layout import DinoConverter
@@ -31,6 +30,7 @@ from vitcheck.models.checkpoints.parts import (
     with_conversions,
 )
 from vitcheck.models.checkpoints.quantised import CURE, explain_quantised
+from vitcheck.text import listed
 
 log = logging.getLogger(__name__)
 

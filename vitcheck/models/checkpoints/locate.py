@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from vitcheck.core.text import listed
 from vitcheck.errors import CheckpointError, UnavailableError
 from vitcheck.models.checkpoints.distributed import METADATA, is_metadata, metadata_files
 from vitcheck.models.checkpoints.lightly_folder import EXPORT, run_files
 from vitcheck.models.checkpoints.lightly_log import read_log
+from vitcheck.text import listed
 
 PRETRAINED_NAMES = (
     "model.safetensors",

@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from vitcheck.core.text import listed
 from vitcheck.models.checkpoints.matching import ExpectedWeights, WeightMatch
 from vitcheck.models.checkpoints.names import POSITIONS, plain_names
 from vitcheck.models.checkpoints.parts import CheckpointPart
+from vitcheck.text import listed
 
 Architectures = Callable[[], Iterable[tuple[str, Mapping[str, tuple[int, ...]]]]]
 

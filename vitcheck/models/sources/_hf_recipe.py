@@ -12,9 +12,9 @@ import torch
 import transformers
 from PIL import Image
 
-from vitcheck.core.spec import Interpolation, Recipe, Shape, size_text
 from vitcheck.errors import describe
 from vitcheck.models.sources import _recipes
+from vitcheck.spec import Interpolation, Recipe, Shape, size_text
 
 OWN_FILE, SHARED_FILE = "preprocessor_config.json", "processor_config.json"
 

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 import transformers
 
-from vitcheck.core import devices
-from vitcheck.core.spec import ModelSpec
 from vitcheck.errors import ModelError
+from vitcheck.inference import devices
 from vitcheck.models import anatomy
 from vitcheck.models.network import Network, Raw
+from vitcheck.spec import ModelSpec
 
 FAMILIES = ("clip", "siglip", "siglip2")
 VOCABULARIES = ("tokenizer.json", "vocab.json", "spiece.model", "tokenizer.model")

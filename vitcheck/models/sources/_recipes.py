@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import torch
 from PIL import Image
 
-from vitcheck.core.spec import Recipe
 from vitcheck.data import images
+from vitcheck.spec import Recipe
 
 MAX_LEVELS = 0.6
 """The mean difference that still counts as equal, in 8-bit levels. Two libraries' resizers differ

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torchvision.models.detection.ssd import SSD
 
-from vitcheck.core.spec import Recipe
 from vitcheck.models import anatomy
 from vitcheck.models.network import Network, Raw, named_outputs, tapped
+from vitcheck.spec import Recipe
 
 _SEGMENTER = Recipe(520, "squash", 1.0, interpolation="bilinear")
 _DETECTOR = Recipe(800, "squash", 1.0, interpolation="bilinear", mean=(0, 0, 0), std=(1, 1, 1))

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers
 
-from vitcheck.core.spec import ModelSpec, Recipe
-from vitcheck.core.text import listed
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, suggest
 from vitcheck.models import anatomy
 from vitcheck.models.hub import HubRevision
 from vitcheck.models.network import Network
 from vitcheck.models.sources import _hf_forward, _hf_recipe, _hf_whole, _hf_zero_shot, _recipes
+from vitcheck.spec import ModelSpec, Recipe
+from vitcheck.text import listed
 
 if TYPE_CHECKING:
     from vitcheck.models.checkpoints.parts import Convert

@@ -14,11 +14,11 @@ from typing import Any
 
 import torch
 
-from vitcheck.core.spec import ModelSpec, Recipe
-from vitcheck.core.text import listed
 from vitcheck.errors import ModelError, suggest
 from vitcheck.models.network import Network, Raw, downloading, random_weights
 from vitcheck.models.sources import _recipes
+from vitcheck.spec import ModelSpec, Recipe
+from vitcheck.text import listed
 
 # From each family's published image processor.
 _DINOV3 = Recipe(fit="squash", crop_fraction=1.0, interpolation="bilinear")

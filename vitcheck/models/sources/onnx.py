@@ -9,12 +9,12 @@ from typing import Any, Self
 import onnxruntime
 import torch
 
-from vitcheck.core.spec import ModelSpec, Recipe
-from vitcheck.core.storage import LFS_POINTER
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, describe, suggest
+from vitcheck.files.storage import LFS_POINTER
 from vitcheck.models.network import MAX_EXTRA_TOKENS, Network, Raw, grid_of, tokens_to_grid
 from vitcheck.models.sources._onnx_values import inner_values
+from vitcheck.spec import ModelSpec, Recipe
 
 _ROLES = {
     "features": ("features", "last_hidden_state", "x_norm_patchtokens"),

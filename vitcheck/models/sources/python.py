@@ -13,11 +13,11 @@ from typing import Any
 
 import torch
 
-from vitcheck.core.spec import ModelSpec
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, suggest
 from vitcheck.models import anatomy
 from vitcheck.models.network import Network
+from vitcheck.spec import ModelSpec
 
 _WHOLE_TORCHVISION_MODELS = ("torchvision.models.detection", "torchvision.models.segmentation")
 

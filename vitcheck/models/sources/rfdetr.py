@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from vitcheck.core.spec import ModelSpec, Recipe
 from vitcheck.errors import ModelError, describe, suggest
 from vitcheck.models.network import Network, Raw, downloading
+from vitcheck.spec import ModelSpec, Recipe
 
 _CONFIGS = {
     "rf-detr-nano": "RFDETRNanoConfig",

@@ -10,8 +10,6 @@ import timm
 import timm.data
 import torch
 
-from vitcheck.core.spec import ModelSpec, Recipe
-from vitcheck.core.text import listed
 from vitcheck.data.labels import unnamed
 from vitcheck.errors import ModelError, suggest
 from vitcheck.models.hub import HubRevision
@@ -25,6 +23,8 @@ from vitcheck.models.network import (
     tokens_to_grid,
 )
 from vitcheck.models.sources import _recipes
+from vitcheck.spec import ModelSpec, Recipe
+from vitcheck.text import listed
 
 _POOLING_LAYERS = ("head", "fc_norm", "attn_pool", "pre_logits", "head_norm", "norm_head")
 _SEVERAL_BRANCHES = ("crossvit", "coat", "efficientvim")

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torchvision import models
 
-from vitcheck.core.spec import ModelSpec, Recipe
 from vitcheck.errors import ModelError, suggest
 from vitcheck.models.network import Network, Raw, downloading, shapes_of, tapped, tokens_to_grid
 from vitcheck.models.sources import _recipes, _torchvision_whole
+from vitcheck.spec import ModelSpec, Recipe
 
 _RENORMALISING = ("googlenet", "inception_v3")
 """Their builders turn `transform_input` on only when they load the published weights."""

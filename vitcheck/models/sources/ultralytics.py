@@ -13,7 +13,6 @@ from unittest import mock
 import torch
 from PIL import Image
 
-from vitcheck.core.spec import ModelSpec, Recipe, parse_size
 from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, UnavailableError, describe, suggest
 from vitcheck.models.anatomy import Part
@@ -23,6 +22,7 @@ from vitcheck.models.checkpoints.pickled_modules import PickledModule
 from vitcheck.models.checkpoints.unpickle import PicklePlaceholder, entries
 from vitcheck.models.network import Network, Raw, downloading, named_outputs, tapped
 from vitcheck.models.sources._ultralytics_pickle import rebuild
+from vitcheck.spec import ModelSpec, Recipe, parse_size
 
 _QUIET = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
 _FAMILIES = ("yolov5", "yolov6", "yolov8", "yolov9", "yolov10", "yolo1", "yolo26", "rtdetr")

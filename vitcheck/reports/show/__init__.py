@@ -6,8 +6,8 @@ import importlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from vitcheck.core.show_results import ShowReport
 from vitcheck.errors import UsageError
+from vitcheck.results.show import ShowReport
 
 __all__ = ["kind_of", "write"]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from vitcheck.core.show_results import ArchitectureSummary, ModelInspection, ShowReport, TopK
-from vitcheck.core.spec import size_text
 from vitcheck.reports import words
+from vitcheck.results.show import ArchitectureSummary, ModelInspection, ShowReport, TopK
+from vitcheck.spec import size_text
 
 CONFIDENT, LEANING = 0.8, 0.5
 """The top probability from which each word applies."""

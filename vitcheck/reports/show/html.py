@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from vitcheck.core.show_results import ModelInspection, ShowReport
 from vitcheck.reports import colours
 from vitcheck.reports.gallery import Tile
 from vitcheck.reports.pages import render_template
 from vitcheck.reports.show import captions, sections
+from vitcheck.results.show import ModelInspection, ShowReport
 
 
 def render(showing: Sequence[ShowReport]) -> bytes:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps
 
-from vitcheck.core.show_results import ModelInspection, ShowReport, TopK
 from vitcheck.reports import charts, colours, words
 from vitcheck.reports.colours import Rgb
 from vitcheck.reports.show import captions, rasters, sections
+from vitcheck.results.show import ModelInspection, ShowReport, TopK
 
 _PAPER, _INK, _MUTED, _BAR, _NOTE, _ERROR = (
     "#ffffff",

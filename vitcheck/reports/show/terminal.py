@@ -12,7 +12,6 @@ from rich.cells import chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from vitcheck.core.show_results import ModelInspection, ShowReport
 from vitcheck.reports import colours, words
 from vitcheck.reports.colours import Rgb
 from vitcheck.reports.show import captions, rasters, sections
@@ -26,6 +25,7 @@ from vitcheck.reports.terminal.layout import (
     paragraphs,
     show,
 )
+from vitcheck.results.show import ModelInspection, ShowReport
 
 _GAP = 3
 _INPUT_SIDE = 32

@@ -9,7 +9,7 @@ from rich.color import Color
 from rich.style import Style
 from rich.text import Text
 
-from vitcheck.core import difference_scale
+from vitcheck.colours import difference_scale
 from vitcheck.reports import charts, words
 from vitcheck.reports.terminal.layout import TerminalLayout, name, pad, paragraphs
 from vitcheck.results import LayerDeviation, PatchMap, Prediction

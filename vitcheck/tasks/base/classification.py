@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vitcheck.core.options import Fraction
 from vitcheck.data.datasets import Sample
 from vitcheck.data.images import View
 from vitcheck.errors import ImageError
@@ -18,6 +17,7 @@ from vitcheck.metrics import task_scores
 from vitcheck.metrics.basics import unit
 from vitcheck.pictures import thumbnails
 from vitcheck.results import Example
+from vitcheck.spec.options import Fraction
 from vitcheck.tasks._patch_pairs import teachers_region
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.embeddings import EmbeddingTask

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vitcheck.checks.base.check import Batch
-from vitcheck.core.spec import Probe
 from vitcheck.data.datasets import Sample
 from vitcheck.features.store import FeatureStore
 from vitcheck.lazy import torch
+from vitcheck.spec import Probe
 from vitcheck.tasks.base.labelled import L, LabelledTask
 
 

@@ -14,9 +14,6 @@ import numpy as np
 from pydantic import Field
 
 from vitcheck.checks.base.check import Batch
-from vitcheck.core.options import Text
-from vitcheck.core.spec import Probe
-from vitcheck.core.text import counted
 from vitcheck.data import datasets
 from vitcheck.data.datasets import Sample, TargetKind
 from vitcheck.data.datasets.usable import Usable, usable
@@ -29,7 +26,10 @@ from vitcheck.scoring import paired, slices
 from vitcheck.scoring.cards import score_of
 from vitcheck.scoring.gain import gain
 from vitcheck.scoring.metric import Metric
+from vitcheck.spec import Probe
+from vitcheck.spec.options import Text
 from vitcheck.tasks.base.task import Task, TaskOptions, named_teacher
+from vitcheck.text import counted
 
 EXAMPLES = 4
 """The worst images that get pictures."""

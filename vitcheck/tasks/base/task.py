@@ -8,8 +8,8 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import create_model
 
 from vitcheck.checks.base.ratchet import RatchetCheck, RatchetOptions
-from vitcheck.core.options import Options
 from vitcheck.results import Kind, Score
+from vitcheck.spec.options import Options
 
 
 class TaskOptions(RatchetOptions):

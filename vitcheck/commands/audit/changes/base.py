@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from vitcheck.core import devices
+from vitcheck.inference import devices
 from vitcheck.models import anatomy
 from vitcheck.models.model import Model
 from vitcheck.models.network import Raw

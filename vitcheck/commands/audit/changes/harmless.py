@@ -15,9 +15,9 @@ from torch.nn.functional import multi_head_attention_forward, scaled_dot_product
 
 from vitcheck.commands.audit.changes.base import Change, ChangedModel, ModelMutator, need
 from vitcheck.commands.audit.changes.inputs import resized_by_torch
-from vitcheck.core.spec import Precision
 from vitcheck.data import images
 from vitcheck.models.model import Model
+from vitcheck.spec import Precision
 
 
 def _in_torch(mutator: ModelMutator) -> Model:

@@ -13,10 +13,10 @@ from PIL import Image
 from torch import Tensor
 
 from vitcheck.commands.audit.changes.base import Change, ModelMutator, need
-from vitcheck.core.spec import IMAGENET_MEAN, IMAGENET_STD, Recipe, Shape
 from vitcheck.data import images
 from vitcheck.data.images import Pixels, View
 from vitcheck.models.model import Model
+from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, Recipe, Shape
 
 
 def _declared(edit: Callable[[Recipe], Recipe], subject: ModelMutator) -> Model:

@@ -124,7 +124,7 @@ class Evidence(FrozenModel):
     """The map that was expected: the golden's or, for `teacher`, the teacher's."""
     new: PatchMap | None = None
     difference: PatchMap | None = None
-    """In the colours of `vitcheck.core.difference_scale`."""
+    """In the colours of `vitcheck.colours.difference_scale`."""
     golden_predictions: tuple[Prediction, ...] = ()
     depth: tuple[LayerDeviation, ...] = ()
     begins: str | None = None

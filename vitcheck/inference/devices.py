@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
-from vitcheck.core.spec import Precision
 from vitcheck.errors import UsageError, describe
 from vitcheck.lazy import torch
+from vitcheck.spec import Precision
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""The colours of feature maps and difference maps, which checks and pages share."""
