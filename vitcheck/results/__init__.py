@@ -6,7 +6,10 @@ import math
 from collections import Counter
 from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
+from pydantic import Field, computed_field, field_validator
+
+from vitcheck.results.score import FrozenModel as FrozenModel
+from vitcheck.results.score import Score as Score
 
 Status = Literal["pass", "fail", "missing", "stale", "skip", "error"]
 Kind = Literal["golden", "absolute", "ratchet"]
@@ -28,12 +31,6 @@ NoteReason = Literal[
 
 Role = Literal["student", "teacher", "baseline", "untrained"]
 GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")
-
-
-class FrozenModel(BaseModel):
-    """An immutable record whose bytes travel through JSON as base64."""
-
-    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Prediction(FrozenModel):
@@ -137,27 +134,6 @@ class Evidence(FrozenModel):
     mistakes: tuple[Answer, ...] | None = Field(default=None, exclude=True, repr=False)
     """All the images that the model's own head gets wrong, to set beside another model's."""
     flips: Flips | None = None
-
-
-class Score(FrozenModel):
-    """With its 95% interval over images."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-    per_image: dict[str, float] = Field(default={}, exclude=True, repr=False)
-    """For paired tests, by image id. Their mean is the score, or near it."""
-    noise: float = Field(default=0, exclude=True, repr=False)
-    """A standard error that more images would not lower, such as that of a fine-tune's seeds."""
-
-    def metrics(self, name: str) -> dict[str, float]:
-        """As a result's metrics."""
-        ends = {f"{name}_low": self.low, f"{name}_high": self.high}
-        return {name: self.value} | {key: end for key, end in ends.items() if end is not None}
-
-    def __str__(self) -> str:
-        interval = "" if self.low is None else f" (95%: {self.low:.3f} to {self.high:.3f})"
-        return f"{self.value:.3f}{interval}"
 
 
 class Slice(FrozenModel):
