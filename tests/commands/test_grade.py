@@ -171,7 +171,7 @@ def test_compare_ranks_by_labels_and_without_them_by_quality(data):
         ([f"{RESNET}=none*.pt", "--teacher", RESNET], "matches no checkpoint"),
         ([RESNET, "--teacher", RESNET, "--train", "."], "--train needs labels"),
         ([RESNET, "--teacher", RESNET, "--ignore-index", "3"], "applies to masks"),
-        ([RESNET, "--teacher", RESNET, "--save-suite", "mine.yaml"], "`grade` did not write it"),
+        ([RESNET, "--teacher", RESNET, "--save-suite", "mine.yaml"], "is not as `grade` saved it"),
     ],
 )
 def test_what_is_missing_is_asked_for(project, data, arguments, words):

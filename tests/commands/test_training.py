@@ -269,7 +269,7 @@ def test_concurrent_writers_and_a_torn_line_lose_nothing_else(tmp_path):
 def test_a_file_that_is_no_history_is_left_alone(project, suite):
     before = suite.read_bytes()
     ran = project.cli("run", suite, "--checkpoint", "student=a.pt", "--history", suite)
-    assert (ran.code, "is not a history" in ran.text, suite.read_bytes()) == (2, True, before)
+    assert (ran.code, "this command reads" in ran.text, suite.read_bytes()) == (2, True, before)
 
 
 def test_nightly_runs_draw_a_trend_with_the_baseline_and_name_its_checkpoint(project, browser):

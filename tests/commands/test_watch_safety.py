@@ -63,7 +63,10 @@ def test_the_only_copy_of_the_best_outlives_an_edit_and_a_new_run(project):
 
 @pytest.mark.parametrize(("there", "replaced"), [(POOR, True), (FAIR, False), (GOOD, False)])
 def test_a_file_that_was_there_gives_way_only_to_a_better_one(project, there, replaced):
-    old, new = save("best.pt", there, 9), save("run/1.pt", FAIR, 1)
+    old, new = save("earlier/9.pt", there, 9), save("run/1.pt", FAIR, 1)
+    watch(project, *KEEP, "--history", "h.jsonl", pattern="earlier/*.pt")
+    shutil.rmtree("earlier")
+    Path("h.jsonl").unlink()
     assert watch(project, *KEEP).code == 0
     assert Path("best.pt").read_bytes() == (new if replaced else old)
 
@@ -71,16 +74,16 @@ def test_a_file_that_was_there_gives_way_only_to_a_better_one(project, there, re
 @pytest.mark.parametrize(
     ("pattern", "target", "words"),
     [
-        ("run", "run/checkpoints/last.ckpt", "job's own"),
-        ("run", "link/last.ckpt", "job's own"),
+        ("run", "run/checkpoints/last.ckpt", "left as it is"),
+        ("run", "link/next.ckpt", "job's own"),
         ("run", "run/exported_models/exported_last.pt", "job's own"),
         ("later", "later/checkpoints/last.ckpt", "job's own"),
-        ("run/checkpoints/epoch*.ckpt", "val/../run/checkpoints/last.ckpt", "job's own"),
+        ("run/checkpoints/epoch*.ckpt", "val/../run/checkpoints/next.ckpt", "job's own"),
         ("run/**/*.ckpt", "run/a/b/best.ckpt", "job's own"),
         ("run", "val", "is a folder"),
         ("run", "notes.txt/best.pt", "which is a file"),
-        ("run", "notes.txt", "could not be scored"),
-        ("run", "teacher.pt", "another model of the suite"),
+        ("run", "notes.txt", "left as it is"),
+        ("run", "teacher.pt", "left as it is"),
     ],
 )
 def test_a_wrong_place_for_the_best_is_refused_at_the_start(project, pattern, target, words):
@@ -270,7 +273,7 @@ def test_a_saved_suite_is_written_again_only_while_nobody_has_edited_it(project)
     for edited in (path.read_text().replace("'40'", "48"), released.read_text()):
         path.write_text(edited)
         ran = grade(32)
-        assert (ran.code, "not overwritten" in ran.text, path.read_text()) == (2, True, edited)
+        assert (ran.code, "left as it is" in ran.text, path.read_text()) == (2, True, edited)
 
 
 def test_an_evaluator_takes_a_state_dict_and_says_when_it_is_closed(suite):

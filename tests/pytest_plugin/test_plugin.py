@@ -284,7 +284,7 @@ def test_a_report_that_cannot_be_written_fails_the_run(user):
     vitcheck.record(user.suite())
     run = user.pytest("--vitcheck-json=tiny.py/r.json")
     assert run.ret == pytest.ExitCode.USAGE_ERROR
-    run.stdout.fnmatch_lines(["Cannot write the json report*"])
+    run.stdout.fnmatch_lines(["Cannot write the JSON report*"])
 
 
 LIST_IMPORTS = """
@@ -330,7 +330,8 @@ def test_a_golden_that_is_no_longer_checked_fails_a_strict_session(user):
 
 def test_a_session_that_stops_leaves_no_earlier_report(user):
     user.suite()
-    (user.root / "r.json").write_text("{}")
+    user.pytest("suites/", "--vitcheck-json=r.json")
+    assert user.json()
     assert user.pytest("suites/", "--vitcheck-json=r.json", "--vitcheck-require=none").ret == 4
     assert not (user.root / "r.json").exists()
 

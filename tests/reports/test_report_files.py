@@ -85,7 +85,7 @@ def test_reading_something_else_is_a_usage_error(content, complaint, tmp_path):
 
 def test_one_unwritable_path_does_not_cost_the_other_reports(tmp_path):
     later = tmp_path / "new" / "folder" / "report.md"
-    with pytest.raises(UsageError, match="Cannot write the json report"):
+    with pytest.raises(UsageError, match="Cannot write the JSON report"):
         reports.write(samples.mixed(), json=tmp_path, markdown=later)
     assert "vitcheck run" in later.read_text(encoding="utf-8")
 

@@ -294,7 +294,6 @@ def test_a_run_that_dies_leaves_no_earlier_report(project):
     vitcheck.record(project.write())
     files = ("--json", "r.json", "--junit", "r.xml")
     assert project.cli("run", project.suite, *files).code == 0
-    assert project.cli("merge", "r.json", "--json", "r.json").code == 0
     assert project.cli("run", project.suite, "--shard", "half", *files).code == 2
     assert not list(project.root.glob("r.*"))
 

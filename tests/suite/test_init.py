@@ -99,6 +99,37 @@ def test_a_checkpoint_may_follow_the_source(project, teacher):
     assert "--checkpoint" not in ran.out
 
 
+@pytest.mark.parametrize("output", ["s.yaml", "suites/s.yaml", "../elsewhere/s.yaml"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "ultralytics:best.pt",
+        "ultralytics:net.yaml",
+        "ultralytics:later/best.pt",
+        "hf:local",
+        "hf:./later",
+        "onnx:later.onnx",
+    ],
+)
+def test_a_source_that_is_a_path_leads_to_the_same_file_from_the_suite(
+    project, monkeypatch, source, output
+):
+    Path("work/local").mkdir(parents=True)
+    monkeypatch.chdir("work")
+    Path("best.pt").touch()
+    Path("net.yaml").touch()
+    assert project.cli("init", source, "--teacher", source, "-o", output).code == 0
+    for model in load_suite(output).models.values():
+        assert (model.base / model.target).resolve() == Path(source.partition(":")[2]).resolve()
+
+
+@pytest.mark.parametrize("source", ["ultralytics:yolo11n.pt", "hf:a/b", "timm:resnet18"])
+def test_a_published_name_stays_as_it_is(project, source):
+    Path("resnet18").mkdir()
+    project.cli("init", source)
+    assert load_suite("suites/model.yaml").models["model"].source == source
+
+
 def test_it_never_overwrites_a_file(project):
     before = project.write().read_bytes()
     ran = project.cli("init", "-o", project.suite)

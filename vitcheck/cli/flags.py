@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import inspect
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import Parameter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, get_args
 
 import typer
 from typer import Argument, Option
 
 from vitcheck import reports
 from vitcheck.errors import UsageError
-from vitcheck.files import scratch, storage
+from vitcheck.files import outputs, scratch
 
 if TYPE_CHECKING:
     from vitcheck.results import Report
@@ -74,13 +73,19 @@ def _file_flag(name: str) -> Any:
             metavar="FILE",
             help=f"{reports.FORMATS[name][0].upper()}{reports.FORMATS[name][1:]}.",
         ),
+        outputs.REPORTS[name],
     ]
 
 
-Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
+Json = Annotated[
+    Path | None,
+    Option("--json", metavar="FILE", help="Write the results as JSON."),
+    outputs.REPORTS["json"],
+]
 Html = Annotated[
     Path | None,
     Option("--html", metavar="FILE", help="Write a self-contained HTML page, with pictures."),
+    outputs.REPORTS["html"],
 ]
 Size = Annotated[
     str | None,
@@ -176,9 +181,12 @@ class HistoryFlags(FlagGroup):
         Option(
             metavar="FILE", help="Append the scores to this file; --html then draws them over time."
         ),
+        outputs.HISTORY,
     ] = None
     tensorboard: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Write the scores for TensorBoard.")
+        Path | None,
+        Option(metavar="FOLDER", help="Write the scores for TensorBoard."),
+        outputs.EVENTS_FOLDER,
     ] = None
 
     def keeping(self, work: Callable[..., Report]) -> Callable[..., Report]:
@@ -188,7 +196,7 @@ class HistoryFlags(FlagGroup):
         from vitcheck.commands.training.tensorboard import write_tensorboard
         from vitcheck.reports import history
 
-        earlier = history.read(self.history) if self.history else []  # refuses another file first
+        earlier = history.read(self.history) if self.history else []
 
         def keep(*arguments: Any, **keywords: Any) -> Report:
             report = work(*arguments, **keywords)
@@ -197,7 +205,7 @@ class HistoryFlags(FlagGroup):
             if self.history:
                 try:
                     history.append(self.history, new)
-                except storage.WriteError as error:
+                except UsageError as error:
                     failures.append(str(error))
                 models = {(entry.suite, entry.model) for entry in new}
                 own = [entry for entry in earlier if (entry.suite, entry.model) in models]
@@ -205,7 +213,7 @@ class HistoryFlags(FlagGroup):
             if self.tensorboard:
                 try:
                     write_tensorboard(self.tensorboard, new, earlier)
-                except storage.WriteError as error:
+                except UsageError as error:
                     failures.append(str(error))
             if failures:
                 raise _ScoresNotKeptError(report, failures)
@@ -271,17 +279,18 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     return [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in found]
 
 
-def _discard_earlier_reports(given: dict[str, Any]) -> None:
-    """First of all, since a run may die at any time. A file that it must read stays."""
-    inputs = {
-        os.path.realpath(path)
-        for name, value in given.items()
-        for path in (value if isinstance(value, list | tuple) else [value])
-        if name not in reports.FORMATS and isinstance(path, Path)
-    }
-    for name in reports.FORMATS:
-        if isinstance(path := given.get(name), Path) and os.path.realpath(path) not in inputs:
-            storage.discard(path)
+def _claim_outputs(parameters: Sequence[Parameter], given: dict[str, Any]) -> None:
+    """A flag that writes has its `OutputKind` last in its annotation, or a function for it."""
+    claimed, inputs = {}, []
+    for parameter in parameters:
+        value, (*_, kind) = given[parameter.name], get_args(parameter.annotation)
+        if value and (isinstance(kind, outputs.OutputKind) or callable(kind)):
+            path = given[parameter.name] = value.expanduser()  # no shell does, in --html=~/a.html
+            flag = f"--{parameter.name.replace('_', '-')}"
+            claimed[flag] = kind(path) if callable(kind) else kind, path
+        else:
+            inputs += value if isinstance(value, list | tuple) else [value]
+    outputs.claim(claimed, [each for each in inputs if isinstance(each, Path)])
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
@@ -294,7 +303,7 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
     }
 
     def call(**given: Any) -> None:
-        _discard_earlier_reports(given)
+        _claim_outputs(flat, given)
         scratch.remove_leftovers()
         for group, members in groups.items():
             given[group.name] = group.annotation(**{p.name: given.pop(p.name) for p in members})

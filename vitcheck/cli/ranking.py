@@ -13,6 +13,7 @@ from vitcheck.cli.flags import DeviceFlags, HistoryFlags, ReportFlags
 from vitcheck.cli.watch import WatchFlags
 from vitcheck.data import SAMPLE_SIZE
 from vitcheck.errors import UsageError
+from vitcheck.files import outputs
 
 Source = Annotated[
     str,
@@ -111,6 +112,7 @@ def grade(
         Option(
             metavar="FILE", help="Write a suite on which `vitcheck run` gives the same verdict."
         ),
+        outputs.SAVED_SUITE,
     ] = None,
     on: DeviceFlags,
     output: ReportFlags,

@@ -12,8 +12,15 @@ from typer import Argument, Option
 
 from vitcheck.cli import flags
 from vitcheck.errors import UsageError
+from vitcheck.files import outputs
 
 _GLIMPSE = 10  # timm alone has enough models to push every other source off the screen
+
+
+def _kind_of(path: Path) -> outputs.OutputKind:
+    from vitcheck.reports.show import kind_of
+
+    return kind_of(path)
 
 
 def show(
@@ -48,10 +55,12 @@ def show(
         str | None, Option(metavar="TEXT", help="The sentence that each label is put into, at {}.")
     ] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Write a .png or .html file.")
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="Write a .png or .html file."),
+        _kind_of,
     ] = None,
     png: Annotated[
-        Path | None, Option("--png", metavar="FILE", help="Write a PNG picture.")
+        Path | None, Option("--png", metavar="FILE", help="Write a PNG picture."), outputs.PICTURE
     ] = None,
     html: flags.Html = None,
     device: flags.Device = "auto",
@@ -63,9 +72,8 @@ def show(
     from vitcheck.reports.show.terminal import print_showing
     from vitcheck.reports.terminal import make_console
 
-    files = {path: kind for path, kind in ((png, "png"), (html, "html")) if path}
-    if output:
-        files[output] = reports.kind_of(output)
+    named = (png, outputs.PICTURE), (html, outputs.REPORTS["html"]), (output, None)
+    files = {path: kind for path, kind in named if path}
     # A shell expands `--image *.jpg`, and all files but the first arrive as sources.
     if stray := next((s for s in sources if ":" not in s[2:] and os.path.isfile(s)), None):  # noqa: PTH113
         raise UsageError(
@@ -75,7 +83,7 @@ def show(
     photos = showing.find_images(image)
     listed = labels and "," in labels and not os.path.isfile(labels)  # noqa: PTH113
     for path in files:
-        if path.exists() and any(path.samefile(photo.path) for photo in photos):
+        if any(outputs.same_file(path, photo.path) for photo in photos):
             raise UsageError(f"{path} is the image itself; write to another file")
     with progress_bars(make_console(stderr=True)) as progress:
         found = showing.show_each(

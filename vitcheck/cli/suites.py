@@ -14,6 +14,7 @@ import vitcheck
 from vitcheck.cli import flags
 from vitcheck.cli.ranking import Label
 from vitcheck.errors import SuiteError
+from vitcheck.files import outputs
 
 
 def validate(suites: flags.Suites, checkpoint: flags.Checkpoints = None) -> None:
@@ -74,6 +75,7 @@ def init(
             help="Where to write it. By default suites/model.yaml, or with --teacher "
             "suites/student.yaml.",
         ),
+        outputs.STARTER_SUITE,
     ] = None,
 ) -> None:
     """Write a starter suite."""

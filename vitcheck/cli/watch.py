@@ -13,6 +13,7 @@ from typer import Option
 from vitcheck import reports
 from vitcheck.cli.flags import DeviceFlags, FlagGroup, HistoryFlags, ReportFlags
 from vitcheck.errors import UsageError
+from vitcheck.files import outputs
 
 if TYPE_CHECKING:
     from vitcheck.results import HistoryEntry
@@ -26,6 +27,7 @@ class WatchFlags(FlagGroup):
     keep_best: Annotated[
         Path | None,
         Option(metavar="FILE", help="With --watch: keep a copy of the best checkpoint here."),
+        outputs.BEST_CHECKPOINT,
     ] = None
     stop_on_decline: Annotated[
         bool,

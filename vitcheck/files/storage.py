@@ -19,6 +19,7 @@ import platformdirs
 from vitcheck.errors import UsageError
 
 PARTIAL = ".partial"
+PARTIAL_GLOB = f".{'[0-9a-f]' * 8}{PARTIAL}"
 LFS_POINTER = b"version https://git-lfs"
 """How the stand-in for a file that Git LFS has not fetched begins."""
 _OPEN_AT_ONCE = 64
@@ -100,7 +101,7 @@ def copy_whole(source: Path, path: Path) -> None:
 
 def remove_partials(path: Path) -> None:
     """Those that a writer of `path` left when it was killed."""
-    for partial in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}{PARTIAL}"):
+    for partial in path.parent.glob(glob.escape(path.name) + PARTIAL_GLOB):
         with suppress(OSError):
             partial.unlink()
 

@@ -31,8 +31,8 @@ CURE = "Restore it from git, or run `vitcheck record --force` on a model that yo
 FileName = Annotated[str, Field(pattern=f"^{names.CONTENT_NAMED.pattern}$")]
 
 
-class NewerFormatError(GoldenError):
-    """Even `--force` leaves such a golden alone."""
+class ForeignManifestError(GoldenError):
+    """A newer vitcheck or another program wrote it, so even `--force` leaves it alone."""
 
 
 class _Record(BaseModel):
@@ -134,8 +134,16 @@ def read(path: Path) -> Manifest:
         )
     try:
         data = json.loads(content, parse_constant=int)  # which refuses NaN and Infinity
+        if (
+            data
+            and isinstance(data, dict | list)
+            and not re.search(rb'"(format|origins)"', content)
+        ):
+            raise ForeignManifestError(
+                f"{path} is not a manifest that vitcheck wrote. Give the suite another `golden:`."
+            )
         if data["format"] > FORMAT:
-            raise NewerFormatError(
+            raise ForeignManifestError(
                 f"the golden {path} has format {data['format']}, and this vitcheck reads up to "
                 f"{FORMAT}. Upgrade vitcheck."
             )

@@ -48,7 +48,7 @@ class GoldenStore:
         try:
             self.manifest = manifest.read(self.folder / manifest.NAME)
         except GoldenError as error:
-            if not discard_damaged or isinstance(error, manifest.NewerFormatError):
+            if not discard_damaged or isinstance(error, manifest.ForeignManifestError):
                 raise
         return self
 
@@ -171,7 +171,7 @@ class GoldenStore:
         with suppress(OSError, GoldenError):
             named = manifest.read(self.folder / manifest.NAME).files()
             for path in self.folder.iterdir():
-                ours = CONTENT_NAMED.fullmatch(path.name) or path.suffix == storage.PARTIAL
+                ours = CONTENT_NAMED.fullmatch(path.name) or path.match(f"*{storage.PARTIAL_GLOB}")
                 if ours and path.name not in named:
                     path.unlink()
             self.folder.rmdir()  # only if that left it empty

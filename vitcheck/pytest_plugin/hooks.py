@@ -11,7 +11,7 @@ import pytest
 
 from vitcheck import reports
 from vitcheck.errors import UsageError, VitcheckError, suggest
-from vitcheck.files import storage
+from vitcheck.files import outputs
 from vitcheck.inference import devices
 from vitcheck.pytest_plugin import messages, nodes, options, process_reports
 from vitcheck.pytest_plugin.session import SuiteSession
@@ -34,8 +34,11 @@ class SessionHooks:
         self._headline = ""
         self._deselected: list[pytest.Item] = []
         if not (self.suites.is_worker or self._is_idle()):
-            for path in options.report_files(config).values():
-                storage.discard(path)
+            files = options.report_files(config).items()
+            try:
+                outputs.claim({f"--vitcheck-{k}": (outputs.REPORTS[k], path) for k, path in files})
+            except UsageError as error:
+                pytest.exit(str(error), returncode=2)  # as `vitcheck run` exits
         held = ExitStack()
         held.enter_context(sigterm_as_interrupt())
         config.add_cleanup(held.close)

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from vitcheck.errors import UsageError
-from vitcheck.files import storage
+from vitcheck.files import outputs
 
 if TYPE_CHECKING:
     from vitcheck.results import Report
@@ -32,24 +32,26 @@ def __getattr__(name: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{name}")
 
 
-def write(report: Report, **paths: Path | None) -> None:
-    """Write each of `FORMATS` that is given a path. One that fails does not cost the others."""
+def write(report: Report, **paths: str | Path | None) -> None:
+    """Write each of `FORMATS` that is given a path. One that fails does not cost the others.
+
+    A file that is not an earlier report of that format is left as it is, with a `UsageError`.
+    """
     if unknown := paths.keys() - FORMATS.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     save(paths, lambda name: __getattr__(name).render(report))
 
 
-def save(paths: Mapping[str, Path | None], render: Callable[[str], str]) -> None:
+def save(paths: Mapping[str, str | Path | None], render: Callable[[str], str]) -> None:
     """`render` gives the text of a format, which `paths` names."""
     failures = []
     for name, path in paths.items():
         if path is None:
             continue
-        text = render(name)
+        content = render(name).encode(errors="backslashreplace")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
-        except OSError as error:
-            failures.append(str(storage.WriteError(f"the {name} report", path, error)))
+            outputs.write(outputs.REPORTS[name], Path(path), content)
+        except UsageError as error:
+            failures.append(str(error))
     if failures:
         raise UsageError("\n".join(failures))

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from vitcheck.errors import UsageError
-from vitcheck.files import storage
+from vitcheck.files import outputs, storage
 from vitcheck.reports import summary
 from vitcheck.results import HistoryEntry, Report
 from vitcheck.scoring import cards
@@ -61,26 +60,18 @@ def _git_commit() -> str | None:
 
 def append(path: Path, new: Iterable[HistoryEntry]) -> None:
     """On a line of its own, even after a writer that was killed."""
-    # `read` knows a line that was cut short by its first key.
+    # A line that was cut short is known by its first key.
     fields = ({"time": entry.time} | entry.model_dump(mode="json") for entry in new)
     lines = "".join(f"{json.dumps(each, separators=(',', ':'))}\n" for each in fields).encode()
-    try:
-        storage.append(path, lines, separator=b"\n")
-    except OSError as error:
-        raise storage.WriteError("the history", path, error) from error
+    outputs.write(outputs.HISTORY, path, lines, separator=b"\n")
 
 
 def read(path: Path) -> list[HistoryEntry]:
     """Every whole line. A file that holds something else is refused, so that it is not spoilt."""
-    try:
-        stored = path.exists() and not path.is_char_device()  # reading a device may never end
-        lines = path.read_text("utf-8-sig", errors="replace").split("\n") if stored else []
-    except OSError as error:
-        raise UsageError(f"Cannot read the history {path}: {error.strerror}.") from error
+    outputs.verify(outputs.HISTORY, path)
+    text = path.read_text("utf-8-sig", errors="replace") if outputs.holds_data(path) else ""
     found = []
-    for line in lines:
+    for line in text.split("\n"):
         with suppress(ValidationError):
             found.append(HistoryEntry.model_validate_json(line))
-    if not found and not all('{"time":'.startswith(line.strip()[:8]) for line in lines):
-        raise UsageError(f"{path} is not a history that vitcheck wrote; name another file.")
     return found

@@ -15,6 +15,7 @@ from vitcheck.data.datasets import Request, files
 from vitcheck.data.datasets.usable import NoScoreError
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
+from vitcheck.files import outputs
 from vitcheck.suite import labelled_checks
 from vitcheck.suite.build import model_entry, named_model
 
@@ -69,8 +70,16 @@ def relative_source(source: str, folder: Path) -> str:
     """A path on the command line starts from the working directory; in a suite, from the suite."""
     prefix, _, target = source.partition(":")
     file, colon, factory = target.rpartition(":") if prefix == "python" else (target, "", "")
-    is_path = prefix == "onnx" or file.endswith(".py") or (prefix == "hf" and Path(file).is_dir())
-    return f"{prefix}:{relative_path(folder, file)}{colon}{factory}" if is_path else source
+    if prefix == "python":
+        is_path = file.endswith(".py")
+    elif prefix in ("timm", "torchvision", "lightly", "rfdetr"):  # a folder may share such a name
+        is_path = False
+    else:  # a published name, such as yolo11n.pt, is a path only where the user has such a file
+        is_path = (
+            prefix == "onnx" or file.startswith(".") or (prefix == "ultralytics" and "/" in file)
+        )
+        is_path = is_path or probes.resolve(file, Path.cwd()).exists()
+    return f"{prefix}:{relative_path(folder, file)}{colon}{factory}" if file and is_path else source
 
 
 def _entry(text: str, folder: Path) -> dict[str, str]:
@@ -126,6 +135,7 @@ def write(
     label: str | None = None,
 ) -> bool:
     """Write a starter suite, never over a file. True if it waits for a student's checkpoint."""
+    outputs.verify(outputs.STARTER_SUITE, path)
     folder = path.parent
     default = "lightly:dinov3/vits16" if teacher else "hf:facebook/dinov2-small"
     model = _entry(source or default, folder)
@@ -156,10 +166,5 @@ def write(
         if ratchets:
             text += "    # checks:\n" if ratchets[0].startswith("#") else "    checks:\n"
             text += "".join(f"      {line}\n" for line in ratchets)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError as error:
-        raise UsageError(f"{path} exists already; name another file with --output") from error
+    outputs.write(outputs.STARTER_SUITE, path, text.encode())
     return bool(teacher) and not has_weights

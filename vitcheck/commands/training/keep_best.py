@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 from vitcheck.commands.training.evaluator import Evaluator
 from vitcheck.commands.training.job import TrainingJob, private_copy
 from vitcheck.errors import UsageError
-from vitcheck.files import storage
+from vitcheck.files import outputs, storage
 from vitcheck.files.storage import WriteError
 from vitcheck.reports import history
 from vitcheck.results import Card, HistoryEntry
@@ -18,7 +19,7 @@ class KeptCheckpoint:
     """A file that is there at the start is scored again: it may be the only copy of the best."""
 
     def __init__(self, path: Path, evaluator: Evaluator, job: TrainingJob) -> None:
-        self.path, self._evaluator = path.expanduser(), evaluator
+        self.path, self._evaluator = path, evaluator
         self._verify(job)
         storage.remove_partials(self.path)
         self._digest = history.sha256(self.path)
@@ -39,9 +40,11 @@ class KeptCheckpoint:
             self._cards, self._found_there = [*self._cards, self._score(copy)], False
             if not self._gives_way_to(entry):
                 return
+        with suppress(UsageError):  # by this record, a later watcher knows the file for a copy
+            history.append(outputs.watch_log("kept"), [entry])
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            storage.copy_whole(copy, self.path)
+            storage.copy_whole(copy, self.path.resolve())
         except OSError as error:
             raise WriteError("the best checkpoint", self.path, error) from error
         self._cards, self._digest = [entry], entry.checkpoint_sha256
@@ -63,8 +66,6 @@ class KeptCheckpoint:
         nearest = next(each for each in self.path.absolute().parents if each.exists())
         models = self._evaluator.suite.models.values()
         inputs = [spec.checkpoint for spec in models if spec.name != self._evaluator.spec.name]
-        if self.path.is_dir():
-            raise self._refusal("is a folder")
         if not nearest.is_dir():
             raise self._refusal(f"lies in {nearest}, which is a file")
         if job.may_write(self.path):

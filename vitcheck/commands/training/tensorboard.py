@@ -7,8 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from vitcheck.files import storage
-from vitcheck.files.storage import WriteError
+from vitcheck.files import outputs
 from vitcheck.results import HistoryEntry
 
 _FILE = "events.out.tfevents.0.vitcheck"
@@ -39,7 +38,4 @@ def write_tensorboard(
     records = io.BytesIO()
     for event in events:
         RecordWriter(records).write(event.SerializeToString())
-    try:
-        storage.append(folder / _FILE, records.getvalue())
-    except OSError as error:
-        raise WriteError("the TensorBoard events", folder / _FILE, error) from error
+    outputs.write(outputs.EVENTS, folder / _FILE, records.getvalue())

@@ -19,7 +19,7 @@ from vitcheck.commands.training.job import (
 )
 from vitcheck.commands.training.keep_best import KeptCheckpoint
 from vitcheck.errors import UsageError
-from vitcheck.files import storage
+from vitcheck.files import outputs
 from vitcheck.files.names import shortest
 from vitcheck.models.checkpoints.steps import recorded_step
 from vitcheck.reports import history
@@ -55,7 +55,7 @@ class Watcher:
         identity = repr((self.job.pattern, self._began, self.evaluator.conditions_sha256))
         self._key = hashlib.sha256(identity.encode()).hexdigest()[:16]
         # Without a history of the user's, a restart finds its place in the cache.
-        self._file = self._history_file or storage.cache_folder() / "watch" / f"{self._key}.jsonl"
+        self._file = self._history_file or outputs.watch_log(self._key)
         entries: list[HistoryEntry] = []
         with nullcontext() if self._history_file else suppress(UsageError):
             for entry in history.read(self._file):

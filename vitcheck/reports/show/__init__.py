@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vitcheck.errors import UsageError
+from vitcheck.files import outputs
 from vitcheck.results.show import ShowReport
 
 __all__ = ["kind_of", "write"]
 
-_KINDS = {".png": "png", ".html": "html", ".htm": "html"}
+_KINDS = {
+    ".png": outputs.PICTURE,
+    ".html": outputs.REPORTS["html"],
+    ".htm": outputs.REPORTS["html"],
+}
 
 
-def kind_of(path: Path) -> str:
+def kind_of(path: Path) -> outputs.OutputKind:
     if path.suffix.lower() not in _KINDS:
         raise UsageError(f"cannot tell what to write to {path}; end its name in .png or .html")
     return _KINDS[path.suffix.lower()]
@@ -31,11 +36,10 @@ def sections(showing: Sequence[ShowReport]) -> list[ShowReport]:
     return [*(each for each in kept if each.sights or each.failures), last]
 
 
-def write(showing: Sequence[ShowReport], path: Path, kind: str | None = None) -> None:
-    """Write a `png` or `html` file; by default, the one that the name's ending asks for."""
-    content = importlib.import_module(f"{__name__}.{kind or kind_of(path)}").render(showing)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+def write(
+    showing: Sequence[ShowReport], path: Path, kind: outputs.OutputKind | None = None
+) -> None:
+    """Write a picture or a page; by default, the one that the name's ending asks for."""
+    kind = kind or kind_of(path)
+    renderer = importlib.import_module(f"{__name__}.{'png' if kind is outputs.PICTURE else 'html'}")
+    outputs.write(kind, path, renderer.render(showing))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 
-from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 
+from vitcheck.files import outputs
 from vitcheck.reports import charts, colours, words
 from vitcheck.reports.colours import Rgb
 from vitcheck.reports.show import captions, rasters, sections
@@ -30,8 +31,9 @@ def render(showing: Sequence[ShowReport]) -> bytes:
     largest = max((model.width or model.size for model in models), default=0)
     pen = _Pen(min(max(largest, _SIDES[0]), _SIDES[1]))
     page = _join([_section(each, pen) for each in found], 3 * pen.em)
-    file = io.BytesIO()
-    ImageOps.expand(page, 2 * pen.em, _PAPER).save(file, "PNG")
+    file, mark = io.BytesIO(), PngImagePlugin.PngInfo()
+    mark.add_text("Software", outputs.PNG_SOFTWARE)
+    ImageOps.expand(page, 2 * pen.em, _PAPER).save(file, "PNG", pnginfo=mark)
     return file.getvalue()
 
 
