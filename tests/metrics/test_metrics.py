@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.stats import binomtest
 from skimage.metrics import structural_similarity
 
-from vitcheck.metrics import dense, health, pca, similarity, sketch, task_scores
+from vitcheck.metrics import classifiers, dense, health, pca, similarity, sketch, task_scores
 from vitcheck.metrics.basics import centres, relative_error
 from vitcheck.metrics.ssim import ssim
 from vitcheck.scoring import paired
@@ -193,8 +193,9 @@ def test_mask_scores_tell_a_sharp_boundary_from_a_blurred_one_and_from_none():
 
 def test_knn_leaves_each_image_out():
     classes = torch.tensor([0, 0, 1, 1])
-    assert dense.knn_hits(torch.tensor([[1, 0], [1, 0.1], [0, 1], [0.1, 1]]), classes, 1).all()
-    assert not dense.knn_hits(torch.tensor([[1, 0], [0, 1], [1, 0.1], [0.1, 1]]), classes, 1).any()
+    near = torch.tensor([[1, 0], [1, 0.1], [0, 1], [0.1, 1]])
+    assert classifiers.knn_predictions(near, classes, 1).tolist() == [0, 0, 1, 1]
+    assert classifiers.knn_predictions(near[[0, 2, 1, 3]], classes, 1).tolist() == [1, 1, 0, 0]
 
 
 @seeded

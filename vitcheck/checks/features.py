@@ -16,7 +16,7 @@ from vitcheck.checks.base.golden import (
 from vitcheck.errors import GoldenError
 from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
-from vitcheck.metrics import sketch, stored_pca
+from vitcheck.metrics import pca, sketch
 from vitcheck.metrics.basics import relative_error
 from vitcheck.pictures import maps
 from vitcheck.results import Evidence, PatchDeviation, Result
@@ -137,5 +137,5 @@ class FeaturesCheck(GoldenCheck[FeaturesOptions]):
             return Evidence()
         stored = stacked([arrays], arrays, outputs.patches.device)
         return maps.side_by_side(
-            stored["map"][0].float(), stored_pca.redraw(outputs.patches, stored)[0], outputs.grid
+            stored["map"][0].float(), pca.draw(outputs.patches, stored)[0], outputs.grid
         )

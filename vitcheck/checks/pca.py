@@ -18,7 +18,7 @@ from vitcheck.data import images
 from vitcheck.golden import GoldenEntry, RecordingConditions
 from vitcheck.inference.outputs import Outputs
 from vitcheck.lazy import torch
-from vitcheck.metrics import pca, stored_pca
+from vitcheck.metrics import pca
 from vitcheck.metrics.basics import resample
 from vitcheck.metrics.ssim import ssim
 from vitcheck.pictures import maps
@@ -82,7 +82,8 @@ class PcaCheck(GoldenCheck[PcaOptions]):
     def capture(self, outputs: Outputs) -> list[GoldenData]:
         zoom = max(1, 128 // max(outputs.grid))
         snapshots = []
-        for snapshot in unstacked(stored_pca.capture(outputs.patches)):
+        basis = pca.fit(outputs.patches)
+        for snapshot in unstacked(basis | {"map": pca.draw(outputs.patches, basis).half()}):
             pixels = maps.pixels_of(torch.from_numpy(snapshot.arrays["map"]).float(), outputs.grid)
             snapshots.append(
                 replace(snapshot, png=images.encode(pixels.repeat(zoom, 0).repeat(zoom, 1), "PNG"))
@@ -100,7 +101,7 @@ class PcaCheck(GoldenCheck[PcaOptions]):
                 ("mean", "axes", "low", "span", "map"),
                 patches.device,
             )
-            return stored["map"].float(), stored_pca.redraw(patches, stored)
+            return stored["map"].float(), pca.draw(patches, stored)
         grids = [case.origin.outputs["features"] for case in cases]
         golden = torch.cat(
             [

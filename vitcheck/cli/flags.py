@@ -281,7 +281,8 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
 
 def _claim_outputs(parameters: Sequence[Parameter], given: dict[str, Any]) -> None:
     """A flag that writes has its `OutputKind` last in its annotation, or a function for it."""
-    claimed, inputs = {}, []
+    claimed = {}
+    inputs: list[object] = []
     for parameter in parameters:
         value, (*_, kind) = given[parameter.name], get_args(parameter.annotation)
         if value and (isinstance(kind, outputs.OutputKind) or callable(kind)):

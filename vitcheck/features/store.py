@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Mapping, Sequence
 from tempfile import SpooledTemporaryFile
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.numpy
@@ -14,17 +14,14 @@ from vitcheck.checks.base.golden import stacked
 from vitcheck.golden import Arrays
 from vitcheck.lazy import torch
 
+if TYPE_CHECKING:
+    from vitcheck.features.cache import DiskCache
+
 IN_MEMORY = 16 << 20
 """Bytes. Embeddings fit in that; patch grids go to the temporary folder."""
 
 
-class Shelf(Protocol):
-    def read(self, key: str) -> bytes | None: ...
-
-    def write(self, key: str, content: bytes) -> None: ...
-
-
-class _Spool:
+class _TemporaryStorage:
     """Its file has no name, so the system removes it however the process ends."""
 
     def __init__(self) -> None:
@@ -45,19 +42,19 @@ class _Spool:
 
 
 class FeatureStore:
-    """It lasts as long as the object or, on the shelf of a `DiskCache`, from run to run."""
+    """It lasts as long as the object or, in a `DiskCache`, from run to run."""
 
-    def __init__(self, shelf: Shelf | None = None) -> None:
-        self._shelf = shelf or _Spool()
+    def __init__(self, disk: DiskCache | None = None) -> None:
+        self._storage = disk or _TemporaryStorage()
 
     def add(self, keys: Sequence[str], batches: Mapping[str, torch.Tensor]) -> None:
         """Each batch has a row for each key."""
         host = {name: batch.cpu().numpy() for name, batch in batches.items()}
         for row, key in enumerate(keys):
-            self._shelf.write(key, packed({name: array[row] for name, array in host.items()}))
+            self._storage.write(key, packed({name: array[row] for name, array in host.items()}))
 
     def find(self, key: str) -> Arrays | None:
-        content = self._shelf.read(key)
+        content = self._storage.read(key)
         return None if content is None else safetensors.numpy.load(content)
 
     def get(self, keys: Sequence[str], device: torch.device) -> dict[str, torch.Tensor]:

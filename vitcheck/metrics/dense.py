@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from vitcheck.lazy import torch
 from vitcheck.metrics.basics import TINY, centred, centres, unit
-from vitcheck.metrics.classifiers import knn_predictions
 
 Box = tuple[float, float, float]
 """A square part of an image: top, left and side, as fractions."""
@@ -61,8 +60,3 @@ def mask_scores(patches: torch.Tensor, inside: torch.Tensor, grid: tuple[int, in
     edges = sum(side.diff(dim=d).abs().sum() for d in (0, 1))
     scores = torch.stack([separation, torch.as_tensor(steps / edges)])
     return scores.masked_fill(counts.min() < 2, float("nan"))
-
-
-def knn_hits(features: torch.Tensor, classes: torch.Tensor, k: int) -> torch.Tensor:
-    """Whether each row's k nearest other rows vote for its class: `(M, D), (M,) -> (M,)`."""
-    return (knn_predictions(features, classes, k) == classes).float()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from vitcheck.colours import alignment
 from vitcheck.lazy import torch
@@ -11,20 +11,6 @@ from vitcheck.metrics.basics import TINY, centred, solvable, wide
 
 _SUBSPACE = 16
 """The directions that are iterated to find the leading three."""
-
-
-@dataclass(frozen=True)
-class PcaBasis:
-    """All that is needed to draw other features in one map's colours."""
-
-    mean: torch.Tensor
-    """`(B, 1, D)`"""
-    axes: torch.Tensor
-    """`(B, D, 3)`"""
-    low: torch.Tensor
-    """`(B, 1, 3)`: the 1st percentile."""
-    span: torch.Tensor
-    """`(B, 1, 3)`: from the 1st to the 99th."""
 
 
 def _scaled(patches: torch.Tensor) -> torch.Tensor:
@@ -83,21 +69,27 @@ def leading_axes(patches: torch.Tensor, count: int) -> torch.Tensor:
     return torch.nn.functional.pad(axes, (0, count - axes.shape[-1]))
 
 
-def fit(patches: torch.Tensor) -> PcaBasis:
-    """The basis of each image's 3-component map: `(B, N, D)`."""
+def fit(patches: torch.Tensor) -> dict[str, torch.Tensor]:
+    """The basis of each image's 3-component map of `(B, N, D)`, as a golden stores it.
+
+    It is the `mean` `(B, 1, D)`, the `axes` `(B, D, 3)`, and each component's 1st percentile
+    (`low`) and distance from there to the 99th (`span`), both `(B, 1, 3)`.
+    """
     # Axes are stored as fp16. Rounding first makes the stored map exactly what they give.
-    axes = leading_axes(wide(patches), 3).half().float()
+    axes = leading_axes(wide(patches), 3).half()
     mean = patches.mean(1, keepdim=True)
     percentiles = torch.tensor([0.01, 0.99], device=patches.device)
-    low, high = ((patches - mean) @ axes).quantile(percentiles, dim=1, keepdim=True)
+    low, high = ((patches - mean) @ axes.float()).quantile(percentiles, dim=1, keepdim=True)
     # Without a floor, a component with no real variance would enlarge rounding noise to 0..1.
     floor = 1e-2 * patches.square().mean((1, 2), keepdim=True).sqrt()
-    return PcaBasis(mean, axes, low, torch.maximum(high - low, floor).clamp_min(TINY))
+    span = torch.maximum(high - low, floor).clamp_min(TINY)
+    return {"mean": mean, "axes": axes, "low": low, "span": span}
 
 
-def draw(patches: torch.Tensor, basis: PcaBasis) -> torch.Tensor:
-    """`(B, N, D) -> (B, N, 3)` in 0 to 1."""
-    return (((patches - basis.mean) @ basis.axes - basis.low) / basis.span).clamp(0, 1)
+def draw(patches: torch.Tensor, basis: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """`(B, N, D) -> (B, N, 3)` in 0 to 1. A fresh PCA could flip or swap the basis's components."""
+    components = (patches - basis["mean"]) @ basis["axes"].float()
+    return ((components - basis["low"]) / basis["span"]).clamp(0, 1)
 
 
 def aligned(patches: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
