@@ -126,7 +126,9 @@ def test_with_no_terminal_it_lists_and_changes_nothing(changed):
     before = changed.files()
     ran = changed.cli("review", changed.suite)
     assert (ran.code, changed.files()) == (1, before)
-    assert ran.out.count("FAIL     tiny / ") == 6
+    assert all(
+        f"{i} / {c}" in ran.out for i in ("chelsea", "coffee") for c in ("topk", "pca", "features")
+    )
     assert "block 2" in ran.text and "nothing was changed" in ran.text
 
 

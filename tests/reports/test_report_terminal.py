@@ -140,13 +140,6 @@ def test_maps_are_painted_in_colour_and_shaded_without():
     assert "\x1b" not in printed(report)
 
 
-def test_print_result_draws_one_result():
-    console = Console(file=io.StringIO(), width=80)
-    terminal.print_result(samples.failure(), console)
-    assert console.file.getvalue().startswith("FAIL  student / cat / features\n")
-    assert "begins: block 6" in console.file.getvalue()
-
-
 def test_record_says_what_changed():
     report = samples.report(
         samples.result(image="cat", change="new"),

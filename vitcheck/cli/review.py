@@ -40,15 +40,12 @@ def review(
         found = Review(
             suite, device=device, pictures=asks, progress=progress, checkpoints=checkpoints, k=k
         )
-    answers: Counter[str] = Counter()
-    if asks:
-        answers = _step_through(found, console)
-    else:
+    answers = _step_through(found, console) if asks else None
+    if not asks:
         changes.print_list(found.changes, console)
     with progress_bars(bars) as progress:
         report = found.final_report(progress)
-    tally = changes.AnswerCounts(len(found.accepted), answers["reject"], answers["skip"], asks)
-    changes.print_outcome(report, found.changes, tally, console)
+    changes.print_outcome(report, found.changes, answers, console)
     raise typer.Exit(report.exit_code)
 
 
@@ -70,7 +67,9 @@ def _step_through(found: Review, console: Console) -> Counter[str]:
             settled = rest if answer == "model" else [change]
             if answer in ("accept", "model"):
                 found.accept(settled)
-            answers[answer] += 1
+            answers[{"reject": "rejected", "skip": "skipped"}.get(answer, "accepted")] += len(
+                settled
+            )
             del waiting[: len(settled)]  # a model's changes stand together
     except (KeyboardInterrupt, EOFError):
         console.print()

@@ -14,7 +14,7 @@ from vitcheck.cli import flags
 from vitcheck.errors import UsageError
 from vitcheck.files import outputs
 
-_GLIMPSE = 10  # timm alone has enough models to push every other source off the screen
+_MOST_LISTED = 10  # timm alone has enough models to push every other source off the screen
 
 
 def _kind_of(path: Path) -> outputs.OutputKind:
@@ -119,17 +119,7 @@ def models(
     """List the models that can be named as a source."""
     from vitcheck.commands import catalogue
 
-    most = _GLIMPSE if sys.stdout.isatty() and not word else None
-    listings = catalogue.models(word)
-    for listing in listings:
-        lines = list(listing.models[:most])
-        if hidden := len(listing.models) - len(lines):
-            lines.append(f"# and {hidden:,} more: vitcheck models {listing.source}:")
-        if listing.problem:
-            lines.append(f"# {listing.problem}")
-        elif listing.note and (listing.models or not word or len(listings) == 1):
-            lines.append(f"# {listing.note}")
-        _print(lines)
+    _print(catalogue.models(word, _MOST_LISTED if sys.stdout.isatty() and not word else None))
 
 
 def labels(

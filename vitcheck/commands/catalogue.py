@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
 
 from vitcheck.data.labels import by_name, fold, unnamed
 from vitcheck.errors import ModelError, UsageError, describe, suggest
@@ -19,65 +18,44 @@ _ALSO = {
 }
 
 
-@dataclass(frozen=True)
-class SourceListing:
-    """One source's models."""
+def models(word: str = "", most: int | None = None) -> list[str]:
+    """A line for each model whose name holds `word`, up to `most` of a source; remarks follow `#`.
 
-    source: str
-    models: tuple[str, ...] = ()
-    """Each is a whole `source:`, prefix and all."""
-    note: str | None = None
-    """What else it loads, where no list can hold that."""
-    problem: str | None = None
-    """Why it could not be listed."""
-
-
-def models(word: str = "") -> list[SourceListing]:
-    """The models whose name holds `word`. With `<source>:` before it, only that is imported."""
+    With `<source>:` before the word, only that source is imported.
+    """
     prefix, colon, rest = word.partition(":")
     alone = bool(colon) or word in SOURCES.targets()
-    if alone:
-        SOURCES.locate(prefix)
-    listings = [_listing(source) for source in ([prefix] if alone else SOURCES.targets())]
-    if alone and listings[0].problem:
-        raise UsageError(listings[0].problem)
     wanted = rest if alone else word
-    found = [
-        replace(
-            listing, models=tuple(m for m in listing.models if _plain(wanted) in _plain(_target(m)))
-        )
-        for listing in listings
-    ]
-    known = [model for listing in listings for model in listing.models]
-    if known and not any(listing.models for listing in found):
-        parts = [part for model in known for part in re.split(r"[/._-]", _target(model))]
-        hint = suggest(wanted, [*parts, *map(_target, known)])
-        remarks = [listing.problem for listing in listings if listing.problem]
+    lines, known, problems = [], [], []
+    for source in [prefix] if alone else SOURCES.targets():
+        try:
+            names: list[str] = getattr(SOURCES.load(source), "names", list)()
+        except Exception as error:  # a library that is imported late may be missing or broken
+            problem = describe(error)
+            if not isinstance(error, UsageError):
+                problem = f"the source {source!r} cannot be listed: {problem}"
+            if alone:
+                raise UsageError(problem) from error
+            problems.append(problem)
+            continue
+        known += names
+        found = [f"{source}:{name}" for name in names if _plain(wanted) in _plain(name)]
+        lines += found[:most]
+        if most and found[most:]:
+            lines.append(f"# and {len(found) - most:,} more: vitcheck models {source}:")
+        if source in _ALSO and (found or alone or not word):
+            lines.append(f"# {_ALSO[source]}")
+    if known and all(line.startswith("#") for line in lines):
+        hint = suggest(wanted, [*re.split(r"[/._-]", "/".join(known)), *known])
         if not alone or prefix == "hf":
-            remarks.append("hf:<repo> loads any repository of the hub.")
-        raise UsageError("\n".join([f"no listed model matches {word!r}. {hint}", *remarks]))
-    return found
-
-
-def _target(model: str) -> str:
-    return model.partition(":")[2]
+            problems.append("hf:<repo> loads any repository of the hub.")
+        raise UsageError("\n".join([f"no listed model matches {word!r}. {hint}", *problems]))
+    return lines + [f"# {problem}" for problem in problems]
 
 
 def _plain(name: str) -> str:
     """Libraries write one model as `vit_b_16`, `vit-b-16` and `vitb16`."""
     return re.sub(r"[\s_-]", "", name).casefold()
-
-
-def _listing(source: str) -> SourceListing:
-    try:
-        names: list[str] = getattr(SOURCES.load(source), "names", list)()
-    except UsageError as error:
-        return SourceListing(source, problem=str(error))
-    except Exception as error:  # a library that is imported late, and is missing or broken
-        return SourceListing(
-            source, problem=f"the source {source!r} cannot be listed: {describe(error)}"
-        )
-    return SourceListing(source, tuple(f"{source}:{name}" for name in names), _ALSO.get(source))
 
 
 def labels(source: str, word: str = "") -> dict[int, str]:

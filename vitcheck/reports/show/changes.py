@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from rich.console import Console
 from rich.text import Text
@@ -11,28 +11,11 @@ from rich.text import Text
 from vitcheck.reports import colours, groups, summary, words
 from vitcheck.reports.show import rasters
 from vitcheck.reports.terminal import drawing, failures, models
-from vitcheck.reports.terminal.layout import (
-    STYLES,
-    TerminalLayout,
-    indent,
-    name,
-    pad,
-    paragraphs,
-    show,
-)
+from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, indent, paragraphs, show
 from vitcheck.results import Panel, Report, Result
 
 _INDENT = 6
 _INPUT_WIDTH = 32
-
-
-@dataclass(frozen=True)
-class AnswerCounts:
-    accepted: int
-    rejected: int
-    skipped: int
-    asked: bool
-    """False where there was no terminal to ask at."""
 
 
 def print_change(
@@ -55,27 +38,22 @@ def print_change(
 
 
 def print_list(changes: Sequence[Result], console: Console) -> None:
-    """A line or two for each golden; a cause that several share is said once."""
+    """A cause that several goldens share is said once."""
     screen = TerminalLayout.of(console)
-    inner = screen.inset(9)
-    blocks = []
-    for group in groups.group(changes):
-        lines = []
-        for change in group.results:
-            badge = pad(Text(change.status.upper(), STYLES[change.status]), 9)
-            lines.append(Text.assemble(badge, name(words.title(change), "bold")))
-            if not group.alike or change is group.results[-1]:
-                lines += indent(inner.prose(words.finding(change)), 9)
-        causes = [line for cause in group.worst.causes for line in inner.prose(cause)]
-        blocks.append(lines + indent(causes, 9))
+    blocks = [
+        failures.explain(g, screen, pictures=False, every=True) for g in groups.group(changes)
+    ]
     if blocks:
         show(paragraphs(blocks), console)
 
 
 def print_outcome(
-    report: Report, changes: Sequence[Result], tally: AnswerCounts, console: Console
+    report: Report, changes: Sequence[Result], answers: Counter[str] | None, console: Console
 ) -> None:
-    """What no answer could settle, then the count of each answer, and the verdict."""
+    """What no answer could settle, then the count of each answer, and the verdict.
+
+    `answers` is None where there was no terminal to ask at.
+    """
     screen = TerminalLayout.of(console)
     offered = {change.id for change in changes}
     failing = [result for result in report.results if not result.ok]
@@ -97,23 +75,22 @@ def print_outcome(
     if report.ok and (caveats := summary.caveats(report)):
         verdict = words.printable(f"{verdict} But {'; '.join(caveats)}.")
     style = f"bold {STYLES[summary.status(report)]}"
-    blocks.append(screen.prose(_answers(len(changes), tally)) + screen.prose(verdict, style))
+    blocks.append(screen.prose(_answers(len(changes), answers)) + screen.prose(verdict, style))
     lines = paragraphs(blocks)
     show([Text(), *lines] if changes else lines, console)
 
 
-def _answers(total: int, tally: AnswerCounts) -> str:
+def _answers(total: int, answers: Counter[str] | None) -> str:
     if not total:
         return "No golden to review."
-    if not tally.asked:
+    if answers is None:
         return (
             f"{words.counted(total, 'golden')} to review. There is no terminal to ask at, so "
             "nothing was changed; `vitcheck record` accepts them all."
         )
-    counts = {"accepted": tally.accepted, "rejected": tally.rejected, "skipped": tally.skipped}
-    counts["not reviewed"] = total - sum(counts.values())
-    summary = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
-    written = "Only the accepted" if tally.accepted < total else "The"
-    return f"{summary}. " + (
-        f"{written} goldens were written." if tally.accepted else "Nothing was written."
-    )
+    counts = {word: answers[word] for word in ("accepted", "rejected", "skipped")}
+    counts["not reviewed"] = total - answers.total()
+    tally = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    if not answers["accepted"]:
+        return f"{tally}. Nothing was written."
+    return f"{tally}. {'Only the accepted' if answers['accepted'] < total else 'The'} goldens were written."

@@ -13,14 +13,8 @@ from vitcheck.reports.colours import Rgb
 from vitcheck.reports.show import captions, rasters, sections
 from vitcheck.results.show import ModelInspection, ShowReport, TopK
 
-_PAPER, _INK, _MUTED, _BAR, _NOTE, _ERROR = (
-    "#ffffff",
-    "#1b2129",
-    "#5a6472",
-    "#b9d8fb",
-    "#8a5a00",
-    "#c0222c",
-)
+_PAPER, _INK, _MUTED = "#ffffff", "#1b2129", "#5a6472"
+_BAR, _NOTE, _ERROR = "#b9d8fb", "#8a5a00", "#c0222c"
 _SIDES = 448, 1024
 _ACROSS = 4
 

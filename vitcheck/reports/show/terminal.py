@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +59,7 @@ def _model(sight: ModelInspection, screen: TerminalLayout, *, pictures: bool) ->
     taken = max(line.cell_len for line in drawn) + _GAP if drawn else 0
     # Without colour the output is likely a log, where words between rows of shades are lost.
     if drawn and screen.colour and screen.width - taken >= _LEAST_TEXT:
-        body = _beside([drawn, _steps(sight, screen.inset(taken))], taken)
+        body = drawing.side_by_side([drawn, _steps(sight, screen.inset(taken))])
     else:
         body = paragraphs([drawn, _steps(sight, screen)])
     if not sight.guesses:
@@ -112,7 +111,7 @@ def _maps(showing: ShowReport, screen: TerminalLayout) -> list[list[Text]]:
         row = mapped[start : start + across]
         tiles = [_title(sight, side) + _map(sight, rgb, side, screen) for sight, rgb in row]
         tallest = max(map(len, tiles))
-        blocks.append(_beside([[Text()] * (tallest - len(t)) + t for t in tiles], side + _GAP))
+        blocks.append(drawing.side_by_side([[Text()] * (tallest - len(t)) + t for t in tiles]))
     legend = ["PCA maps of the features.", captions.colour_note(showing)]
     if any(sight.outliers for sight in showing.sights):
         legend.append("X marks an outlier patch.")
@@ -137,10 +136,3 @@ def _map(sight: ModelInspection, rgb: Rgb, side: int, screen: TerminalLayout) ->
         x = int((column + 0.5) / rgb.shape[1] * side)
         lines[y] = Text.assemble(lines[y][:x], ("X", "bold white on black"), lines[y][x + 1 :])
     return lines
-
-
-def _beside(blocks: Sequence[list[Text]], width: int) -> list[Text]:
-    return [
-        Text().join(pad(line, width) for line in lines)
-        for lines in zip_longest(*blocks, fillvalue=Text())
-    ]

@@ -23,7 +23,7 @@ from vitcheck.reports.terminal.layout import (
 )
 from vitcheck.results import Report, Result
 
-__all__ = ["make_console", "plain", "print_report", "print_result"]
+__all__ = ["make_console", "plain", "print_report"]
 
 _MOST_DRAWN = 3  # for each model; more would push the verdict's reasons off the screen
 
@@ -40,11 +40,6 @@ def make_console(stderr: bool = False) -> Console:
 def print_report(report: Report, console: Console, *, verbose: bool = False) -> None:
     """Print a whole report. `verbose` adds every result with its metrics."""
     show(paragraphs(_blocks(report, TerminalLayout.of(console), verbose)), console)
-
-
-def print_result(result: Result, console: Console) -> None:
-    """Print one result with its pictures."""
-    show(failures.explain(groups.ResultGroup([result]), TerminalLayout.of(console)), console)
 
 
 def plain(result: Result) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import zip_longest
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, zip_longest
 
+import numpy as np
+from numpy.typing import NDArray
 from rich.color import Color
 from rich.style import Style
 from rich.text import Text
@@ -14,7 +16,7 @@ from vitcheck.reports import charts, words
 from vitcheck.reports.terminal.layout import TerminalLayout, name, pad, paragraphs
 from vitcheck.results import LayerDeviation, PatchMap, Prediction
 
-Rgb = tuple[int, int, int]
+_LUMA = np.array([299, 587, 114])
 _GAP = 3
 _CHART_ROWS = 4
 
@@ -29,7 +31,7 @@ def maps(pictures: Mapping[str, PatchMap], screen: TerminalLayout) -> list[Text]
         [name(title, "dim"), *_map(picture, room, screen, peaks=title == "difference")]
         for title, picture in pictures.items()
     ]
-    return paragraphs(_side_by_side(drawn[i : i + across]) for i in range(0, len(drawn), across))
+    return paragraphs(side_by_side(drawn[i : i + across]) for i in range(0, len(drawn), across))
 
 
 def difference_legend(screen: TerminalLayout) -> Text:
@@ -43,9 +45,8 @@ def difference_legend(screen: TerminalLayout) -> Text:
     )
 
 
-def _side_by_side(blocks: list[list[Text]]) -> list[Text]:
-    widths = [max(line.cell_len for line in block) + _GAP for block in blocks]
-    widths[-1] = 0
+def side_by_side(blocks: list[list[Text]]) -> list[Text]:
+    widths = [*(max(line.cell_len for line in block) + _GAP for block in blocks[:-1]), 0]
     return [
         Text().join(pad(line, width) for line, width in zip(lines, widths, strict=True))
         for lines in zip_longest(*blocks, fillvalue=Text())
@@ -57,15 +58,11 @@ def _map(picture: PatchMap, room: int, screen: TerminalLayout, *, peaks: bool) -
         return []
     columns = min(room, picture.columns * max(1, min(room, 32) // picture.columns))
     lines = max(1, round(picture.rows * columns / picture.columns / 2))
-    # Averaging a shrunken difference map would wash out one bad patch.
-    merge = _brightest if peaks else _mean
     if not (screen.colour and screen.unicode):
         shades = "·░▒▓█" if screen.unicode else ".:-=+*#%@"
-        return [
-            Text("".join(shades[_brightness(rgb) * len(shades) // 256] for rgb in row))
-            for row in _resample(picture, lines, columns, merge)
-        ]
-    rows = _resample(picture, 2 * lines, columns, merge)
+        levels = _resample(picture, lines, columns, peaks) @ _LUMA // 1000 * len(shades) // 256
+        return [Text("".join(shades[level] for level in row)) for row in levels]
+    rows = _resample(picture, 2 * lines, columns, peaks).tolist()
     return [
         Text.assemble(
             *(
@@ -77,36 +74,19 @@ def _map(picture: PatchMap, room: int, screen: TerminalLayout, *, peaks: bool) -
     ]
 
 
-def _resample(
-    picture: PatchMap, rows: int, columns: int, merge: Callable[[list[Rgb]], Rgb]
-) -> list[list[Rgb]]:
-    pixels = list(zip(picture.rgb[::3], picture.rgb[1::3], picture.rgb[2::3], strict=True))
-
-    def spans(old: int, new: int) -> list[range]:
-        return [
-            range(i * old // new, max((i + 1) * old // new, i * old // new + 1)) for i in range(new)
-        ]
-
-    return [
-        [
-            merge([pixels[y * picture.columns + x] for y in ys for x in xs])
-            for xs in spans(picture.columns, columns)
-        ]
-        for ys in spans(picture.rows, rows)
-    ]
+def _resample(picture: PatchMap, rows: int, columns: int, peaks: bool) -> NDArray[np.int64]:
+    """With `peaks` a cell takes its brightest patch, since a mean would wash out one bad patch."""
+    rgb = np.frombuffer(picture.rgb, np.uint8).reshape(picture.rows, -1, 3).astype(np.int64)
+    for count in (rows, columns):
+        starts = np.arange(count) * len(rgb) // count
+        spans = (rgb[start : max(end, start + 1)] for start, end in pairwise([*starts, len(rgb)]))
+        rgb = np.stack([_brightest(s) if peaks else s.sum(0) // len(s) for s in spans], 1)
+    return rgb
 
 
-def _brightness(rgb: Rgb) -> int:
-    return (299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2]) // 1000
-
-
-def _brightest(pixels: list[Rgb]) -> Rgb:
-    return max(pixels, key=_brightness)
-
-
-def _mean(pixels: list[Rgb]) -> Rgb:
-    red, green, blue = (sum(channel) // len(pixels) for channel in zip(*pixels, strict=True))
-    return red, green, blue
+def _brightest(span: NDArray[np.int64]) -> NDArray[np.int64]:
+    """`(R, C, 3) -> (C, 3)`"""
+    return np.take_along_axis(span, (span @ _LUMA).argmax(0)[None, :, None], 0).reshape(-1, 3)
 
 
 def bars(

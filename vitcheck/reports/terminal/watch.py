@@ -22,39 +22,22 @@ class WatchTable:
 
     def add(self, entry: HistoryEntry) -> None:
         found = columns.deciding([entry])
-        lines = []
         if not found.keys() <= self._columns.keys():
             self._columns |= found
-            lines.append(
-                self._line(
-                    ["checkpoint", "step", "verdict", *(c.title for c in self._columns.values())],
-                    "dim",
-                )
-            )
-        cells = [
-            columns.cell(entry.scores.get(key), column) for key, column in self._columns.items()
-        ]
-        step = "" if entry.step is None else str(entry.step)
-        lines.append(
-            self._line(
-                [Path(entry.checkpoint or "").name, step, entry.verdict, *cells],
-                STYLES[entry.verdict],
-            )
+            titles = [column.title for column in self._columns.values()]
+            self._print(["checkpoint", "step", "verdict", *titles], "dim")
+        cells = [columns.cell(entry.scores.get(key), each) for key, each in self._columns.items()]
+        file, step = (
+            Path(entry.checkpoint or "").name,
+            "" if entry.step is None else str(entry.step),
         )
-        why = (
-            TerminalLayout.of(self.console)
-            .inset(2)
-            .prose(entry.collapse or entry.problem or entry.caveat or "", "dim")
-        )
-        show([*lines, *indent(why, 2)], self.console)
+        self._print([file, step, entry.verdict, *cells], STYLES[entry.verdict])
+        if why := entry.collapse or entry.problem or entry.caveat:
+            show(
+                indent(TerminalLayout.of(self.console).inset(2).prose(why, "dim"), 2), self.console
+            )
 
-    def _line(self, cells: list[str], style: str) -> Text:
-        widths = [
-            _NAME,
-            _STEP,
-            _VERDICT,
-            *(max(len(c.title), 10) + 2 for c in self._columns.values()),
-        ]
-        return Text().join(
-            pad(name(f"{cell} ", style), width) for cell, width in zip(cells, widths, strict=True)
-        )
+    def _print(self, cells: list[str], style: str) -> None:
+        scores = [max(len(column.title), 10) + 2 for column in self._columns.values()]
+        sized = zip(cells, [_NAME, _STEP, _VERDICT, *scores], strict=True)
+        show([Text().join(pad(name(f"{cell} ", style), n) for cell, n in sized)], self.console)
