@@ -16,6 +16,7 @@ from typer import Argument, Option
 from vitcheck import reports
 from vitcheck.errors import UsageError
 from vitcheck.files import outputs, scratch
+from vitcheck.files.names import pairs as pairs
 
 if TYPE_CHECKING:
     from vitcheck.results import Report
@@ -315,17 +316,3 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     return call
-
-
-def pairs(flag: str, values: Sequence[str] | None) -> dict[str, str]:
-    """`NAME=VALUE` arguments. A value may hold `=`, as Lightning's `epoch=3.ckpt` does."""
-    found: dict[str, str] = {}
-    for text in values or ():
-        name, _, value = text.partition("=")
-        if not name or not value:
-            raise UsageError(f"{flag} takes a model's name and a path, as NAME=PATH, not {text!r}")
-        if found.setdefault(name, value) != value:
-            raise UsageError(
-                f"{flag} names {name!r} twice; `vitcheck sweep` ranks several checkpoints"
-            )
-    return found

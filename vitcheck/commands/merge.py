@@ -70,21 +70,17 @@ def join(reports: Sequence[Report]) -> Report:
         deselected[suite] = min(count, deselected.get(suite, count))
     if len(reports) == 1 and reports[0].scorecard:
         return reports[0]
+    # A teacher may have been loaded in several places.
+    models = {(m.suite, m.name): m for report in reports for m in report.models}
+    panels = {(p.suite, p.model, p.image): p for report in reports for p in report.panels}
     return Report(
         command=reports[0].command,
         results=(*(r for r in results if r.reason != "unused_golden"), *unused.values()),
         caveats=tuple(dict.fromkeys(caveat for report in reports for caveat in report.caveats)),
         students=tuple(dict.fromkeys(key for report in reports for key in report.students)),
         deselected=deselected,
-        # A teacher may have been loaded in several places.
-        models=tuple(
-            {
-                (model.suite, model.name): model for report in reports for model in report.models
-            }.values()
-        ),
-        panels=tuple(
-            {(p.suite, p.model, p.image): p for report in reports for p in report.panels}.values()
-        ),
+        models=tuple(models.values()),
+        panels=tuple(panels.values()),
         environment={name: ", ".join(values) for name, values in environment.items()},
         notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
         invocations={

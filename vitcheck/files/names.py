@@ -5,7 +5,10 @@ from __future__ import annotations
 import hashlib
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
+
+from vitcheck.errors import UsageError
 
 MANIFEST = "manifest.json"
 CONTENT_NAMED = re.compile(r"[A-Za-z0-9_.-]+\.[0-9a-f]{12}\.(?:safetensors|png)")
@@ -34,3 +37,17 @@ def file_name(name: str) -> str:
 def shortest(path: Path) -> str:
     """A path as the user would type it: from the working directory, if it lies below it."""
     return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
+
+
+def pairs(flag: str, values: Sequence[str] | None) -> dict[str, str]:
+    """`NAME=VALUE` arguments. A value may hold `=`, as Lightning's `epoch=3.ckpt` does."""
+    found: dict[str, str] = {}
+    for text in values or ():
+        name, _, value = text.partition("=")
+        if not name or not value:
+            raise UsageError(f"{flag} takes a model's name and a path, as NAME=PATH, not {text!r}")
+        if found.setdefault(name, value) != value:
+            raise UsageError(
+                f"{flag} names {name!r} twice; `vitcheck sweep` ranks several checkpoints"
+            )
+    return found

@@ -70,12 +70,20 @@ class SessionHooks:
         }
         jobs = len(set(groups.values())) + len(session.items) - len(verdicts)
         self.suites.resources = WorkerResources.of(self.config, jobs)
+        names_models, device = options.named_models(self.config), self.config.option.vitcheck_device
         try:
-            # With no suite collected, a name may belong to one that a fixture has yet to read.
-            if (self._files or not fixture_used) and options.named_models(self.config):
-                self._verify_names_early(session)
-            if (verdicts or fixture_used) and not self.config.option.collectonly:
-                self._verify_device()
+            # A name may belong to a suite that a fixture has yet to read, or that is not valid.
+            if (self._files or not fixture_used) and not session.testsfailed and names_models:
+                self._verify_names(
+                    [n for path in self._files for n in self.suites.load(path).models]
+                )
+            # A worker with no model needs no torch.
+            if (
+                (verdicts or fixture_used)
+                and device != "auto"
+                and not self.config.option.collectonly
+            ):
+                devices.choose(device)
         except VitcheckError as error:
             raise pytest.UsageError(str(error)) from None
         if groups and self.suites.is_worker:
@@ -83,20 +91,10 @@ class SessionHooks:
 
             scheduling.announce(self.config, groups)
 
-    def _verify_names_early(self, session: pytest.Session) -> None:
-        if not session.testsfailed:  # the name may be in the suite that could not be read
-            self._verify_names(
-                [name for path in self._files for name in self.suites.load(path).models]
-            )
-
     def _verify_names(self, known: list[str]) -> None:
         for name in options.named_models(self.config):
             if name not in known:
                 raise UsageError(f"unknown model {name!r}. {suggest(name, known)}")
-
-    def _verify_device(self) -> None:
-        if self.config.option.vitcheck_device != "auto":  # a worker with no model needs no torch
-            devices.choose(self.config.option.vitcheck_device)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from vitcheck.errors import UsageError
+from vitcheck.files.names import pairs
 from vitcheck.reports import FORMATS
 
 REPORTS = {name: meaning for name, meaning in FORMATS.items() if name != "junit"}  # pytest's own
@@ -39,7 +41,6 @@ def declare(parser: pytest.Parser) -> None:
         "--vitcheck-checkpoint",
         action="append",
         default=[],
-        type=_pair,
         metavar="NAME=PATH",
         help="load the suite's model NAME from this checkpoint; it is an error if that fails",
     )
@@ -66,27 +67,13 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _pair(text: str) -> str:
-    name, _, path = text.partition("=")
-    if not name or not path:
-        raise argparse.ArgumentTypeError(
-            f"takes a model's name and a path, as NAME=PATH, not {text!r}"
-        )
-    return text
-
-
 def checkpoints(config: pytest.Config) -> dict[str, Path]:
     """Absolute, because a test may change the working directory."""
-    found: dict[str, Path] = {}
-    for text in config.option.vitcheck_checkpoint:
-        name, _, given = text.partition("=")
-        path = _absolute(config, given)
-        if found.setdefault(name, path) != path:
-            raise pytest.UsageError(
-                f"--vitcheck-checkpoint names {name!r} twice; "
-                "`vitcheck sweep` ranks several checkpoints"
-            )
-    return found
+    try:
+        given = pairs("--vitcheck-checkpoint", config.option.vitcheck_checkpoint)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+    return {name: _absolute(config, path) for name, path in given.items()}
 
 
 def named_models(config: pytest.Config) -> list[str]:
