@@ -127,6 +127,13 @@ def test_advice_keeps_variables_and_other_options(project, write, monkeypatch):
     assert YAML(typ="safe").load(advice.yaml)["models"]["tiny"]["checks"]["topk"]["k"] == "${TOP}"
 
 
+def test_a_suite_that_has_no_file_gets_advice_too(project):
+    keys = {"size": 64, "images": "sample:chelsea", "checks": {"features": {"max_error": 1e-9}}}
+    suite = vitcheck.make_suite(keys | {"models": {"tiny": {"source": project.tiny}}})
+    advice = YAML(typ="safe").load(vitcheck.audit(suite, changes=["bf16"]).advice.yaml)
+    assert advice["models"]["tiny"]["checks"] == {"features": {"max_error": None}}
+
+
 def test_margins_set_the_worst_harmless_value_beside_the_mildest_fault(write):
     audit = vitcheck.audit(write(), changes=["weight-noise-*", "attention-kernel", "bf16"])
     tight, wide = (m for m in audit.models[0].margins if m.threshold == "max_error")

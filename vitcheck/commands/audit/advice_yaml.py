@@ -55,7 +55,7 @@ def _as_written(file: Mapping[str, Any], model: ModelSpec) -> dict[str, Any]:
 
 def _as_loaded(model: ModelSpec) -> dict[str, Any]:
     return {
-        check.name: check.options.modeldocument.dump(mode="json", exclude_unset=True)
+        check.name: check.options.model_dump(mode="json", exclude_unset=True)
         for check in model.checks
         if not check.implied
     }

@@ -115,11 +115,11 @@ class ModelAuditor:
                     if on_outputs:
                         on_outputs(change.name, old, new)
         except NotApplicableError as why:
-            return verdicts.unjudged(change, "not applicable", str(why))
+            return verdicts.outcome_of(change, "not applicable", str(why))
         except Exception as error:  # the user's model may not survive a change; the others go on
             if os.environ.get("VITCHECK_DEBUG"):
                 raise
-            return verdicts.unjudged(change, "error", describe(error))
+            return verdicts.outcome_of(change, "error", describe(error))
         if change.harmless or effect > FP32_NOISE:
             self._measure(change, results)
         return verdicts.row(change, results, effect, self.passing)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from vitcheck.commands.audit.changes.base import Change
+from vitcheck.reports.summary import by
 from vitcheck.results import Result
 from vitcheck.results.audit import (
     FP32_NOISE,
@@ -17,17 +19,10 @@ from vitcheck.results.audit import (
 _NOT_RECORDED = "no golden could be recorded for it from the unchanged model"
 
 
-def _by_check(results: Iterable[Result]) -> dict[str, list[Result]]:
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(result.check, []).append(result)
-    return groups
-
-
 def baselines(results: Iterable[Result]) -> list[UnchangedResult]:
     """Each check's worst result on the unchanged model."""
     found = []
-    for check, group in _by_check(results).items():
+    for check, group in by(results, lambda result: result.check).items():
         first = {result.status: result for result in reversed(group)}
         if "error" in first or "missing" in first:
             why = first["error"].message if "error" in first else _NOT_RECORDED
@@ -41,13 +36,14 @@ def baselines(results: Iterable[Result]) -> list[UnchangedResult]:
     return found
 
 
-def unjudged(change: Change, outcome: Outcome, reason: str) -> ChangeResult:
+def outcome_of(change: Change, outcome: Outcome, reason: str, **measured: Any) -> ChangeResult:
     return ChangeResult(
         change=change.name,
         kind=change.kind,
         description=change.description,
         outcome=outcome,
         reason=reason,
+        **measured,
     )
 
 
@@ -60,7 +56,7 @@ def row(
     if not change.harmless and effect <= FP32_NOISE:
         if_passing = if_failing = "same output"
     cells = {}
-    for check, group in _by_check(each for each in results if each.check in passing).items():
+    for check, group in by((r for r in results if r.check in passing), lambda r: r.check).items():
         errors = [result for result in group if result.status == "error"]
         if failed := [result for result in group if result.status in ("fail", "stale")]:
             cells[check] = CheckOutcome(outcome=if_failing, finding=_finding(failed[0]))
@@ -73,7 +69,7 @@ def row(
         if_failing if if_failing in by_outcome else "error" if "error" in by_outcome else if_passing
     )
     reason = by_outcome["error"].finding if outcome == "error" else ""
-    return unjudged(change, outcome, reason).model_copy(update={"effect": effect, "checks": cells})
+    return outcome_of(change, outcome, reason, effect=effect, checks=cells)
 
 
 def _finding(result: Result) -> str:

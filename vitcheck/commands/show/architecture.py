@@ -50,17 +50,18 @@ def watching(model: Model) -> Iterator[Callable[[Outputs], ArchitectureSummary]]
 def _summary(
     model: Model, outputs: Outputs, stems: list[FirstLayer | None], shape: Sequence[int]
 ) -> ArchitectureSummary:
-    route = ArchitectureSummary(
-        stem=stems[0] if stems else None,
-        tokens=shape[1] if len(shape) == 3 and shape[0] == len(outputs.summary) else None,
+    stem = stems[0] if stems else None
+    tokens = shape[1] if len(shape) == 3 and shape[0] == len(outputs.summary) else None
+    features = None if outputs.features is None else (*outputs.grid, outputs.features.shape[2])
+    grid = ArchitectureSummary(stem=stem, features=features).grid
+    return ArchitectureSummary(
+        stem=stem,
+        tokens=tokens,
+        special=_special(model.network.module, tokens - math.prod(grid)) if tokens and grid else {},
         blocks=len(model.blocks),
-        features=None if outputs.features is None else (*outputs.grid, outputs.features.shape[2]),
+        features=features,
         classes=None if outputs.logits is None else outputs.logits.shape[1],
     )
-    if route.tokens and route.grid:
-        special = _special(model.network.module, route.tokens - math.prod(route.grid))
-        route = route.model_copy(update={"special": special})
-    return route
 
 
 def _stem(layer: nn.Module, output: torch.Size, shape: Shape) -> FirstLayer | None:
