@@ -17,7 +17,7 @@ from vitcheck.commands.show import show_each
 from vitcheck.data import images
 from vitcheck.reports import colours
 from vitcheck.reports.show import captions, png, rasters
-from vitcheck.reports.show.terminal import print_showing
+from vitcheck.reports.show.terminal import print_reports
 from vitcheck.results import Prediction
 from vitcheck.results.show import TopK
 from vitcheck.spec import Recipe
@@ -69,8 +69,8 @@ def exact():
 
 
 def show(sources, image, **options):
-    (showing,) = show_each(sources, image, **options)
-    return showing
+    (report,) = show_each(sources, image, **options)
+    return report
 
 
 @pytest.fixture
@@ -80,8 +80,8 @@ def own(project):
     return lambda name: f"python:own.py:{name}"
 
 
-def steps(sight):
-    return dict(captions.steps(sight))
+def steps(inspected):
+    return dict(captions.steps(inspected))
 
 
 def test_the_way_from_pixels_to_tokens_is_read_from_the_model(project):
@@ -101,16 +101,16 @@ def test_the_way_from_pixels_to_tokens_is_read_from_the_model(project):
 
 
 def test_it_shows_the_pixels_and_the_probabilities_of_a_plain_forward_pass(project):
-    (sight,) = show(project.tiny, "sample:chelsea", size=64, top=100).sights
+    (inspected,) = show(project.tiny, "sample:chelsea", size=64, top=100).inspections
     recipe = Recipe(size=64)
     pixels = images.render(images.decode(images.sample_path("chelsea"))[0], images.View(recipe))
-    assert (rasters.decode(sight.png) == pixels).all()
+    assert (rasters.decode(inspected.png) == pixels).all()
     batch = (torch.tensor(pixels) / 255 - torch.tensor(recipe.mean)) / torch.tensor(recipe.std)
     expected = tiny.build()(batch.permute(2, 0, 1)[None])["logits"][0].softmax(0).tolist()
-    assert {g.index: g.probability for g in sight.guesses.top} == pytest.approx(
+    assert {g.index: g.probability for g in inspected.top_k.top} == pytest.approx(
         dict(enumerate(expected)), abs=1e-5
     )
-    assert sight.panel.region == pytest.approx((0.875, 0.875 * 300 / 451))
+    assert inspected.panel.region == pytest.approx((0.875, 0.875 * 300 / 451))
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def untrained(project):
 
 def test_a_convolutional_network_is_not_given_tokens(untrained):
     sources = [untrained("test_convnext"), untrained("test_resnet")]
-    convnext, resnet = map(steps, show(sources, "sample:chelsea", size=64).sights)
+    convnext, resnet = map(steps, show(sources, "sample:chelsea", size=64).inspections)
     assert convnext["patches"].startswith("16 x 16 = 256") and convnext["blocks"] == "9"
     assert "tokens" not in convnext
     assert resnet["stem"].startswith("no patches: a 3 x 3 convolution with stride 2")
@@ -160,9 +160,9 @@ def test_outliers_are_marked_only_on_request(project, own):
 
 
 def test_the_picture_outlines_the_outlier_on_a_bilinear_map(own):
-    (sight,) = show(own("Unfolded"), "sample:chelsea", size=64, outliers=True).sights
-    (rgb,) = colours.maps([sight.panel])
-    drawn = np.array(png._Pen(448).map(sight, rgb))[:448].astype(int)
+    (inspected,) = show(own("Unfolded"), "sample:chelsea", size=64, outliers=True).inspections
+    (rgb,) = colours.maps([inspected.panel])
+    drawn = np.array(png._ColumnPainter(448).map(inspected, rgb))[:448].astype(int)
     smooth = np.array(Image.fromarray(rgb).resize((448, 448), Image.Resampling.BILINEAR))
     rows, columns = (abs(drawn - smooth).max(-1) > 2).nonzero()
     assert (rows.min(), rows.max(), columns.min(), columns.max()) == (56, 112, 280, 336)
@@ -187,8 +187,8 @@ def test_colours_match_between_models_that_crop_different_regions():
     ("first", "word"), [(0.95, "Confident"), (0.6, "Leans to one"), (0.2, "Spreads its guess")]
 )
 def test_confidence_has_a_plain_word(first, word):
-    guesses = TopK(top=(Prediction(index=0, label="cat", probability=first),), spread=4)
-    assert captions.confidence(guesses).startswith(word)
+    top_k = TopK(top=(Prediction(index=0, label="cat", probability=first),), spread=4)
+    assert captions.confidence(top_k).startswith(word)
 
 
 def test_one_models_error_does_not_stop_the_others(project, own):
@@ -208,8 +208,12 @@ def test_each_of_several_images_is_shown_as_it_is_alone(project):
     found = show_each(project.tiny, [*names, names[0]], size=32)
     assert [each.image for each in found] == names
     for each in found:
-        (ours,), (alone,) = each.sights, show(project.tiny, each.image, size=32).sights
-        assert (ours.png, ours.guesses, ours.route) == (alone.png, alone.guesses, alone.route)
+        (ours,), (alone,) = each.inspections, show(project.tiny, each.image, size=32).inspections
+        assert (ours.png, ours.top_k, ours.architecture) == (
+            alone.png,
+            alone.top_k,
+            alone.architecture,
+        )
 
 
 def test_a_folder_loads_and_describes_each_model_once(project):
@@ -235,22 +239,25 @@ def test_too_many_images_are_refused(project):
 
 
 def test_pictures_have_the_shape_of_an_input_that_is_not_square(project, own):
-    showing = show(own("Unfolded"), "sample:chelsea", size="50x96")
-    (sight,), pen = showing.sights, png._Pen(448)
-    assert steps(sight)["patches"].startswith("6 x 12 = 72 patches")
-    assert "size 50x96 rounded down to 48x96, a multiple of its patch" in sight.model.notes
-    assert sight.panel.region == pytest.approx((0.875 * 451 / 2 / 300, 0.875))
-    for drawn in (pen.input(sight), pen.map(sight, colours.maps([sight.panel])[0])):
+    report = show(own("Unfolded"), "sample:chelsea", size="50x96")
+    (inspected,), painter = report.inspections, png._ColumnPainter(448)
+    assert steps(inspected)["patches"].startswith("6 x 12 = 72 patches")
+    assert "size 50x96 rounded down to 48x96, a multiple of its patch" in inspected.model.notes
+    assert inspected.panel.region == pytest.approx((0.875 * 451 / 2 / 300, 0.875))
+    for drawn in (
+        painter.input(inspected),
+        painter.map(inspected, colours.maps([inspected.panel])[0]),
+    ):
         assert (np.array(drawn)[:, -1] != 255).any(-1).nonzero()[0].max() == 223
     console = Console(file=io.StringIO(), width=80, color_system="truecolor", record=True)
-    print_showing([showing], console)
+    print_reports([report], console)
     rows = [line.count("\u2580") for line in console.export_text().splitlines()]
     assert (rows.count(24), rows.count(48)) == (6, 12)  # a character holds two rows
 
 
 def test_one_model_is_in_memory_at_a_time(own):
-    showing = show([own("alone")] * 2, "sample:chelsea", size=32)
-    assert (showing.failures, len(showing.sights)) == ((), 2)
+    report = show([own("alone")] * 2, "sample:chelsea", size=32)
+    assert (report.failures, len(report.inspections)) == ((), 2)
 
 
 @pytest.mark.parametrize(
@@ -294,13 +301,13 @@ def test_names_stay_text(project, own):
 
 @pytest.mark.parametrize("width", [40, 80, 120])
 def test_the_terminal_report_fits_and_obeys_no_color(own, width):
-    showing = show([own("exact")] * 3, "sample:chelsea", size=64, outliers=True)
+    report = show([own("exact")] * 3, "sample:chelsea", size=64, outliers=True)
     for no_color in (False, True):
         file = io.StringIO()
         console = Console(
             file=file, width=width, color_system="truecolor", no_color=no_color, record=True
         )
-        print_showing([showing], console)
+        print_reports([report], console)
         assert ("38;2;" in file.getvalue()) != no_color
         lines = console.export_text().splitlines()
         assert max(len(line) for line in lines if "own.py" not in line) <= width

@@ -138,9 +138,9 @@ def test_a_changed_text_tower_fails_even_where_every_probability_is_near_zero(wr
 
 def test_show_gives_the_labels_to_the_models_that_take_them(project, write):
     save("model", "Siglip")
-    (sight,) = show_each("hf:./model", "cat.png", labels=LABELS)[0].sights
-    assert said(sight.guesses.top) == pipeline()
-    assert sight.route.blocks == families.VIT["num_hidden_layers"]
+    (inspected,) = show_each("hf:./model", "cat.png", labels=LABELS)[0].inspections
+    assert said(inspected.top_k.top) == pipeline()
+    assert inspected.architecture.blocks == families.VIT["num_hidden_layers"]
     ran = project.cli(
         "show", "hf:./model", project.tiny, "--image", "cat.png", "--labels", "ox, ass"
     )

@@ -21,7 +21,7 @@ def inspection(name, region, width=None):
         ),
         png=images.encode(images.canary(64, 3, width), "PNG"),
         recipe="",
-        route=ArchitectureSummary(),
+        architecture=ArchitectureSummary(),
         panel=samples.panel(name, "photo").model_copy(update={"region": region}),
     )
 
@@ -29,11 +29,13 @@ def inspection(name, region, width=None):
 @pytest.fixture
 def visit(browser, tmp_path):
     """Two images, each by a model that sees all of it and one that sees its middle half."""
-    sights = inspection("whole", (1, 1)), inspection("middle", (0.5, 0.5), width=128)
+    inspections = inspection("whole", (1, 1)), inspection("middle", (0.5, 0.5), width=128)
     errors, pages = [], []
 
     def open_page(names="ab", **device):
-        shown = [ShowReport(image=name, width=9, height=9, sights=sights) for name in names]
+        shown = [
+            ShowReport(image=name, width=9, height=9, inspections=inspections) for name in names
+        ]
         write(shown, tmp_path / "a.html")
         pages.append(page := browser.new_page(**device))
         page.on("pageerror", errors.append)

@@ -88,7 +88,7 @@ class OutputsCheck(GoldenCheck[OutputsOptions]):
             )
             return result.model_copy(update={"caveat": caveat})
 
-        def told(name: str, error: float) -> str:
+        def describe(name: str, error: float) -> str:
             then = golden[name].shape if name in golden else None
             now = tuple(own[name].shape) if name in own else None
             if then != now and (math.isinf(error) or (then and now)):
@@ -97,7 +97,7 @@ class OutputsCheck(GoldenCheck[OutputsOptions]):
 
         errors, limit = self._errors(own, case), result.thresholds["max_output_error"]
         worst_first = sorted(errors.items(), key=lambda each: -each[1])
-        changed = [told(name, error) for name, error in worst_first if not error <= limit]
+        changed = [describe(name, error) for name, error in worst_first if not error <= limit]
         if not changed:
             return result
         finding = f"{result.finding}; changed: {listed(changed, 4)}"

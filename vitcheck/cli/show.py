@@ -66,10 +66,10 @@ def show(
     device: flags.Device = "auto",
 ) -> None:
     """Draw models' inputs, top classes and PCA maps of their features."""
-    from vitcheck.commands import show as showing
+    from vitcheck.commands.show import find_images, show_each
     from vitcheck.reports import show as reports
     from vitcheck.reports.progress import progress_bars
-    from vitcheck.reports.show.terminal import print_showing
+    from vitcheck.reports.show.terminal import print_reports
     from vitcheck.reports.terminal import make_console
 
     named = (png, outputs.PICTURE), (html, outputs.REPORTS["html"]), (output, None)
@@ -80,13 +80,13 @@ def show(
             f"{stray} is a file, not a source such as hf:NAME. For several images, repeat "
             "--image, or give it a folder or a glob in quotes"
         )
-    photos = showing.find_images(image)
+    photos = find_images(image)
     listed = labels and "," in labels and not os.path.isfile(labels)  # noqa: PTH113
     for path in files:
         if any(outputs.same_file(path, photo.path) for photo in photos):
             raise UsageError(f"{path} is the image itself; write to another file")
     with progress_bars(make_console(stderr=True)) as progress:
-        found = showing.show_each(
+        found = show_each(
             sources,
             image,
             size=size,
@@ -99,11 +99,11 @@ def show(
         )
     written = []
     try:
-        for path, kind in files.items() if any(each.sights for each in found) else ():
+        for path, kind in files.items() if any(each.inspections for each in found) else ():
             reports.write(found, path, kind)  # first, so that a closed pipe cannot cost the files
             written.append(path)
     finally:
-        print_showing(found, make_console(), written=written)
+        print_reports(found, make_console(), written=written)
     raise typer.Exit(max(each.exit_code for each in found))
 
 

@@ -88,9 +88,9 @@ class WatchFlags(FlagGroup):
                 for report in watcher.follow(self.interval, self.timeout):
                     *earlier, entry = watcher.entries
                     if kept.tensorboard:
-                        with watcher.going_on():
+                        with watcher.reporting_write_errors():
                             write_tensorboard(kept.tensorboard, [entry], earlier)
-                    with watcher.going_on():
+                    with watcher.reporting_write_errors():
                         reports.write(report, **output.files)
                     table.add(entry)
                     if self.stop_on_decline and decline.alarm(watcher.entries):
@@ -106,7 +106,7 @@ class WatchFlags(FlagGroup):
             ended = "Interrupted" if interrupted else "Stopped"
             said.append(f"{ended} with {counted(waiting, 'checkpoint')} not judged.")
         if entries:
-            said += _outcome(entries, watcher.kept.path if watcher.kept else None)
+            said += _closing_sentences(entries, watcher.kept.path if watcher.kept else None)
         if interrupted and waiting:
             status = 130
         elif watcher.failed or all(entry.verdict == "error" for entry in entries):
@@ -123,7 +123,7 @@ def _print_error(message: str) -> None:
     typer.echo(f"error: {message}", err=True)
 
 
-def _outcome(entries: Sequence[HistoryEntry], kept: Path | None) -> Iterator[str]:
+def _closing_sentences(entries: Sequence[HistoryEntry], kept: Path | None) -> Iterator[str]:
     from vitcheck.reports import history
     from vitcheck.reports.words import counted
     from vitcheck.scoring import ranking

@@ -50,7 +50,7 @@ class _Record(BaseModel, ser_json_inf_nan="constants"):
     commits: list[hub.Lookup]
     facts: dict[str, Any]
 
-    def holds(self) -> bool:
+    def is_current(self) -> bool:
         """Whether no branch on the hub has moved."""
         try:
             return all(hub.HubRevision.open(r, name).revision == c for r, name, c in self.commits)
@@ -101,7 +101,12 @@ def recalled(
     canaries, content = FeatureStore(disk), disk.read(key)
     record = _Record.model_validate_json(content) if content else None
     model: Model
-    if record and "parts" in record.facts and record.holds() and canaries.find(f"{key} canary"):
+    if (
+        record
+        and "parts" in record.facts
+        and record.is_current()
+        and canaries.find(f"{key} canary")
+    ):
         model, commits = _KnownModel(spec, device, record, load), record.commits
         model.canary = Outputs.from_maps(canaries.get([f"{key} canary"], device))
     else:

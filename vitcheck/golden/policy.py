@@ -50,19 +50,19 @@ class RecordingPolicy:
         if blocking and not self.force:
             why = f"the model does not pass {' and '.join(blocking)}; --force overrides that"
             self.refuse("fail", "absolute_check_failed", why)
-        elif not self.force and (restarted := self._restarted(verdicts)):
+        elif not self.force and (restarted := self._restarted_ratchets(verdicts)):
             why = f"{restarted} cannot be compared with its baseline; --force starts a new one"
             self.refuse("stale", "not_recorded", why, needs_force=True)
         elif "refused" in self._outcomes.values() and self.force:
             self.refuse("fail", "not_finite", "some of the model's output is not finite")
         return self._refusal is None
 
-    def _restarted(self, verdicts: list[Result]) -> str:
+    def _restarted_ratchets(self, verdicts: list[Result]) -> str:
         """The per-image ratchets that have a baseline, where no image vouches for the model."""
         own = [verdict for verdict in verdicts if verdict.kind == "ratchet" and verdict.image]
         staged = {verdict.check for verdict in own if key_of(verdict) in self.goldens.staged}
-        vouched = {verdict.check for verdict in own if verdict.status == "pass"}
-        return " and ".join(sorted((staged - vouched) & self.goldens.manifest.checks.keys()))
+        passed = {verdict.check for verdict in own if verdict.status == "pass"}
+        return " and ".join(sorted((staged - passed) & self.goldens.manifest.checks.keys()))
 
     def _blocks(self, verdict: Result) -> bool:
         if verdict.status != "error":

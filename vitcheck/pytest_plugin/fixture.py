@@ -75,7 +75,7 @@ class ModuleChecker:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         self._keep(report)
         if report.results and all(result.status == "skip" for result in report.results):
-            pytest.skip(messages.respell(report.results[0].message))
+            pytest.skip(messages.with_pytest_flags(report.results[0].message))
         if not report.ok:
             hints = messages.record_hints(report, loaded, model, self._test)
             pytest.fail(messages.of_report(report, hints), pytrace=False)
@@ -84,8 +84,10 @@ class ModuleChecker:
     __call__ = check
 
     def _inline(self, module: torch.nn.Module, keys: dict[str, Any]) -> tuple[Suite, str]:
-        wish = keys.pop("name", "model")
-        names = itertools.chain([wish], (f"{wish}-{count}" for count in itertools.count(2)))
+        requested = keys.pop("name", "model")
+        names = itertools.chain(
+            [requested], (f"{requested}-{count}" for count in itertools.count(2))
+        )
         name = next(name for name in names if name.casefold() not in self._names)
         self._names.add(name.casefold())
         path = self._test.path

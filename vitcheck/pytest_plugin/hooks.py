@@ -146,7 +146,7 @@ class SessionHooks:
             self._problems.append(str(error))
         status = pytest.ExitCode.USAGE_ERROR
         if report.results and summary.caveats(report):
-            self._headline = messages.respell(summary.headline(report))
+            self._headline = messages.with_pytest_flags(summary.headline(report))
         unused = [r for r in report.results if r.reason == "unused_golden"]
         if unused and session.exitstatus == pytest.ExitCode.OK:  # no test stands for these
             self._problems.append("With --vitcheck-strict, an unused golden is a failure.")

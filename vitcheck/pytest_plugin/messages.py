@@ -24,7 +24,7 @@ def node_name(name: str) -> str:
     return _RESERVED.sub(lambda match: quote(match[0]), name)
 
 
-def respell(text: str) -> str:
+def with_pytest_flags(text: str) -> str:
     """The runner's messages name the command line's flags."""
     text = re.sub(r"(?<![\w/-])--(force|prune|strict|checkpoint)\b", r"--vitcheck-\1", text)
     return text.replace("`vitcheck record", "`pytest --vitcheck-record")
@@ -58,13 +58,13 @@ def of_result(result: Result, notes: Sequence[str], hints: Sequence[str]) -> str
     lead = "" if result.status == "fail" else f"{result.status}: "
     remarks = [words.printable(f"Note: {note}") for note in notes]
     closing = "\n".join([*remarks, *(hints if result.kind != "absolute" else ())])
-    return f"{lead}{respell(terminal.plain(result))}\n\n{closing}".rstrip()
+    return f"{lead}{with_pytest_flags(terminal.plain(result))}\n\n{closing}".rstrip()
 
 
 def of_repeat(result: Result, explained: Result) -> str:
     """One line, for a failure whose cause another has told in full."""
     lead = "" if result.status == "fail" else f"{result.status}: "
-    finding = respell(" ".join(words.lines(result.finding)))
+    finding = with_pytest_flags(" ".join(words.lines(result.finding)))
     return f"{lead}{finding} (as {words.printable(explained.id)})"
 
 
@@ -74,7 +74,7 @@ def of_report(report: Report, hints: Sequence[str]) -> str:
     console = Console(file=page, width=100, color_system=None, markup=False, emoji=False)
     terminal.print_report(report, console)
     headline = f"vitcheck: {summary.tally(report) or 'no check applies to this model'}"
-    return "\n".join([headline, "", respell(page.getvalue().rstrip()), *hints])
+    return "\n".join([headline, "", with_pytest_flags(page.getvalue().rstrip()), *hints])
 
 
 def properties(result: Result, prefix: str = "") -> list[tuple[str, object]]:

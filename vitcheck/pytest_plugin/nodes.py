@@ -127,7 +127,7 @@ class CheckItem(pytest.Item):
             self.user_properties += messages.properties(result)
         if result is None or result.status == "skip":
             reason = (
-                messages.respell(result.message)
+                messages.with_pytest_flags(result.message)
                 if result
                 else f"{self.item.check.name} is not applicable to {self.item.model.name}"
             )

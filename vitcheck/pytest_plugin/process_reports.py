@@ -65,4 +65,4 @@ def remarks(report: Report, *, verbose: bool) -> Iterator[str]:
         for check, text in summary.flips(results):
             yield words.printable(f"{suite} / {name} / {check}: {text}")
     for note in report.notes:
-        yield words.printable(messages.respell(note))
+        yield words.printable(messages.with_pytest_flags(note))

@@ -52,13 +52,13 @@ def _steps(
         return list(dict.fromkeys(r.model for r in section.results if matches(r)))
 
     # `record` would refuse these, and a golden of a broken model is worth nothing.
-    unsound = models(_unsound)
+    broken = models(_is_broken)
 
     # A model that is held to another's goldens has none of its own to record.
     owners = {m.name: m.golden_of for m in report.models if m.suite == section.name and m.golden_of}
 
     def recordable(matches: Callable[[Result], bool]) -> list[str]:
-        return [model for model in models(matches) if model not in (*unsound, *owners)]
+        return [model for model in models(matches) if model not in (*broken, *owners)]
 
     worse = recordable(lambda r: r.kind == "ratchet" and _differs(r))
     restarted = [model for model in recordable(lambda r: r.needs_force) if model not in worse]
@@ -76,16 +76,19 @@ def _steps(
     elif pictures and not report.panels and models(lambda r: r.status in ("pass", "fail")):
         yield "To see the pictures", ["run", *same, "--html", "report.html"]
     if absent:
-        yield "To record the missing or stale goldens", ["record", *_only(absent, section, again)]
+        yield (
+            "To record the missing or stale goldens",
+            ["record", *_narrowed(absent, section, again)],
+        )
     if changed and report.command == "run":
         yield "To accept or reject the changes one by one", ["review", *again]
-        yield "If the change is intended", ["record", *_only(changed, section, again)]
+        yield "If the change is intended", ["record", *_narrowed(changed, section, again)]
     for when, names in (
         ("If the lower scores are intended", worse),
         ("To start a new baseline, if you trust these weights", restarted),
     ):
         if names:
-            yield when, ["record", *_only(names, section, again), "--force"]
+            yield when, ["record", *_narrowed(names, section, again), "--force"]
 
 
 def _differs(result: Result) -> bool:
@@ -97,16 +100,16 @@ def _differs(result: Result) -> bool:
     )
 
 
-def _unsound(result: Result) -> bool:
+def _is_broken(result: Result) -> bool:
     if result.status != "fail":
         return result.status == "error"
     return result.kind == "absolute" or None in result.metrics.values()
 
 
-def _only(models: list[str], section: SuiteSection, arguments: list[str]) -> list[str]:
+def _narrowed(models: list[str], section: SuiteSection, arguments: list[str]) -> list[str]:
     """`arguments`, narrowed by -k to `models` and those with a checkpoint, which must load."""
     named = [word.partition("=")[0] for flag, word in pairwise(arguments) if flag == "--checkpoint"]
-    terms = [_term(model, section.results) for model in dict.fromkeys([*models, *named])]
+    terms = [_keyword_for(model, section.results) for model in dict.fromkeys([*models, *named])]
     if None in terms:
         return arguments
     expression = " or ".join(term for term in terms if term)
@@ -118,7 +121,7 @@ def _only(models: list[str], section: SuiteSection, arguments: list[str]) -> lis
     return [*arguments[:at], f"({arguments[at]}) and ({expression})", *arguments[at + 1 :]]
 
 
-def _term(model: str, results: list[Result]) -> str | None:
+def _keyword_for(model: str, results: list[Result]) -> str | None:
     """An expression for this model alone: -k matches any part of an id, in any case."""
     if not _IDENTIFIER.fullmatch(model):
         return None
@@ -129,7 +132,9 @@ def _term(model: str, results: list[Result]) -> str | None:
 
     if model not in _OPERATORS and not also_matched(model):
         return model
-    rivals = also_matched(f"{model}::")
-    if not all(_IDENTIFIER.fullmatch(r) and not model.lower().endswith(r.lower()) for r in rivals):
+    other_models = also_matched(f"{model}::")
+    if not all(
+        _IDENTIFIER.fullmatch(r) and not model.lower().endswith(r.lower()) for r in other_models
+    ):
         return None
-    return " and not ".join(f"{name}::" for name in (model, *rivals))
+    return " and not ".join(f"{name}::" for name in (model, *other_models))

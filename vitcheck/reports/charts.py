@@ -61,7 +61,9 @@ class ClassProbability:
     new: float | None
 
 
-def guesses(golden: Sequence[Prediction], new: Sequence[Prediction]) -> list[ClassProbability]:
+def class_probabilities(
+    golden: Sequence[Prediction], new: Sequence[Prediction]
+) -> list[ClassProbability]:
     """The golden's classes in its order, then those that only the new top k has."""
     before = {p.index: p.probability for p in golden}
     after = {p.index: p.probability for p in new}

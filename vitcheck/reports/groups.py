@@ -78,18 +78,18 @@ def breaches(result: Result) -> list[float]:
 
     The canary's error is left out: it is the same for every image, so it cannot rank them.
     """
-    beyond = []
+    excesses = []
     for name, limit in result.thresholds.items():
         side, _, metric = name.partition("_")
         if metric in result.metrics and metric != "canary_error" and math.isfinite(limit):
             value = result.metrics[metric]
             if value is None:
                 return [math.inf]
-            beyond.append((value - limit if side == "max" else limit - value) / (abs(limit) or 1))
-    return sorted(beyond, reverse=True)
+            excesses.append((value - limit if side == "max" else limit - value) / (abs(limit) or 1))
+    return sorted(excesses, reverse=True)
 
 
-def _gravity(result: Result) -> tuple[bool, list[float]]:
+def _severity(result: Result) -> tuple[bool, list[float]]:
     return bool(result.metrics.get("top_changed")), breaches(result)
 
 
@@ -108,7 +108,8 @@ def group(results: Iterable[Result]) -> list[ResultGroup]:
         return result.suite, result.model, result.status, shared
 
     groups = [
-        ResultGroup(sorted(found, key=_gravity, reverse=True)) for found in by(chosen, key).values()
+        ResultGroup(sorted(found, key=_severity, reverse=True))
+        for found in by(chosen, key).values()
     ]
     return sorted(groups, key=lambda found: GRAVEST_FIRST.index(found.worst.status))
 

@@ -57,11 +57,11 @@ class ModelInspection(FrozenModel):
     png: bytes
     """Its input, at full size and before normalisation."""
     recipe: str
-    route: ArchitectureSummary
+    architecture: ArchitectureSummary
     panel: Panel
     outliers: tuple[tuple[int, int], ...] | None = None
     """Row and column of each high-norm patch; None unless they were asked for."""
-    guesses: TopK | None = None
+    top_k: TopK | None = None
     repeat: bool = False
     """The model has been described already, with an earlier image."""
 
@@ -79,13 +79,13 @@ class ShowReport(FrozenModel):
     image: str
     width: int
     height: int
-    sights: tuple[ModelInspection, ...] = ()
+    inspections: tuple[ModelInspection, ...] = ()
     failures: tuple[ModelFailure, ...] = ()
 
     @property
     def panels(self) -> list[Panel]:
-        return [sight.panel for sight in self.sights]
+        return [inspected.panel for inspected in self.inspections]
 
     @property
     def exit_code(self) -> int:
-        return 2 if self.failures or not self.sights else 0
+        return 2 if self.failures or not self.inspections else 0

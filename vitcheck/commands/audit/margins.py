@@ -48,7 +48,7 @@ def _of_limit(measured: Measurements, limit: Limit, golden: bool) -> Iterator[Th
         under = [(change, each) for change, each in harmless if each.thresholds[name] == value]
         extremes = [ExtremeValue(change=change, value=each.worst[name]) for change, each in under]
         # A harmless change that happens to improve a score shows how far it can stray.
-        reach = max(ROUNDING * abs(origin), *(abs(moved(each.value)) for each in extremes))
+        harmless_shift = max(ROUNDING * abs(origin), *(abs(moved(each.value)) for each in extremes))
         yield ThresholdMargin(
             check=limit[0],
             threshold=name,
@@ -58,7 +58,9 @@ def _of_limit(measured: Measurements, limit: Limit, golden: bool) -> Iterator[Th
             ),
             worst_harmless=max(extremes, key=lambda each: moved(each.value)),
             mildest_fault=mildest,
-            room=(moved(mildest.value) / reach if reach else math.inf) if mildest else None,
+            room=(moved(mildest.value) / harmless_shift if harmless_shift else math.inf)
+            if mildest
+            else None,
             faults=len(faults),
             catches=sum(moved(each.value) > moved(value) for each in faults),
         )

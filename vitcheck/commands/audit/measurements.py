@@ -28,7 +28,7 @@ class CheckMeasurement:
     worst: dict[str, float] = field(default_factory=dict)
     """Under `min_x` the least value of the metric `x`, and under `max_x` the greatest."""
     thresholds: dict[str, float] = field(default_factory=dict)
-    outright: bool = False
+    fails_regardless: bool = False
     """It fails whatever the limits: changed pixels, another shape, or no finite output."""
 
     def add(self, result: Result) -> None:
@@ -38,7 +38,9 @@ class CheckMeasurement:
                 self.worst[name] = pick(number, self.worst.get(name, number))
         self.thresholds |= result.thresholds
         changed_pixels = result.reason == "input_changed"
-        self.outright |= not result.ok and (changed_pixels or not self.breaks(result.thresholds))
+        self.fails_regardless |= not result.ok and (
+            changed_pixels or not self.breaks(result.thresholds)
+        )
 
     def breaks(self, limits: Mapping[str, float]) -> list[str]:
         return [
@@ -92,7 +94,7 @@ class Measurements:
 
     def failing(self, found: Iterable[CheckMeasurement], plan: ProposedSuite) -> set[str]:
         judged = (each for each in found if each.check in plan.checks)
-        return {each.check for each in judged if each.outright or self.broken(each, plan)}
+        return {each.check for each in judged if each.fails_regardless or self.broken(each, plan)}
 
     def problems(self, plan: ProposedSuite) -> set[str]:
         """The false alarms and the misses."""
@@ -130,5 +132,5 @@ def measuring(
     """The measurements whose verdict that limit could decide."""
     for change, found in changes.items():
         for each in found:
-            if each.check == limit[0] and limit[1] in each.worst and not each.outright:
+            if each.check == limit[0] and limit[1] in each.worst and not each.fails_regardless:
                 yield change, each

@@ -79,22 +79,22 @@ class _EditSearch:
 
     def moves(self, limit: Limit) -> tuple[float, float, dict[str, float]] | None:
         """The metric's origin, and how far from it the worst harmless change and each fault lie."""
-        measured, way = self.measured, sign(limit[1])
+        measured, direction = self.measured, sign(limit[1])
         origin = measured.origin(limit, self.checks[limit[0]].kind == "golden")
         if origin is None:
             return None
         harmless, faults = (
-            {change: way * (v - origin) for change, v in worst_values(changes, limit).items()}
+            {change: direction * (v - origin) for change, v in worst_values(changes, limit).items()}
             for changes in (measured.harmless, measured.faults)
         )
         return origin, max(map(abs, harmless.values())), faults
 
     def between(self, limit: Limit, origin: float, near: float, far: float) -> float | None:
         """The shortest valid number well inside those two distances from the origin."""
-        way, ratio = sign(limit[1]), far / near
+        direction, ratio = sign(limit[1]), far / near
         for digits in range(1, 12):
-            value = float(f"{origin + way * near * ratio**0.5:.{digits}g}")
-            inside = near * ratio**0.25 <= way * (value - origin) <= near * ratio**0.75
+            value = float(f"{origin + direction * near * ratio**0.5:.{digits}g}")
+            inside = near * ratio**0.25 <= direction * (value - origin) <= near * ratio**0.75
             if inside and thresholds.accepts(self.checks[limit[0]], limit[1], value):
                 return value
         return None

@@ -96,7 +96,9 @@ def show_each(
             image=image,
             width=width,
             height=height,
-            sights=tuple(sight for sight in inspector.found if sight.panel.image == image),
+            inspections=tuple(
+                inspected for inspected in inspector.found if inspected.panel.image == image
+            ),
             failures=tuple(failures[image]),
         )
         for image, (width, height) in sizes.items()

@@ -25,7 +25,7 @@ _SPECIAL = {
 
 
 @contextmanager
-def watching(model: Model) -> Iterator[Callable[[Outputs], ArchitectureSummary]]:
+def tracing(model: Model) -> Iterator[Callable[[Outputs], ArchitectureSummary]]:
     """Yields a function that, given the outputs of a pass, says which way the pixels took."""
     stems: list[FirstLayer | None] = []
     entering: list[torch.Size] = []

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from vitcheck.checks.base.check import Batch, Check, ViewBatch
-from vitcheck.commands.show.architecture import watching
+from vitcheck.commands.show.architecture import tracing
 from vitcheck.data import images, labels
 from vitcheck.data.loader import RenderedImage
 from vitcheck.errors import ModelError
@@ -23,14 +23,14 @@ from vitcheck.runner.panels import panels
 from vitcheck.spec import ModelSpec, Probe, Shape, size_text
 
 
-def at_size(model: Model, size: Shape | None, *, insist: bool) -> Model:
-    """The model at `size`. A fixed-size one keeps its own, which is an error with `insist`."""
+def at_size(model: Model, size: Shape | None, *, required: bool) -> Model:
+    """The model at `size`. A fixed-size one keeps its own, which is an error with `required`."""
     if size is None:
         return model
     recipe = at_shape(model.recipe, size, model.network)
     if recipe is None:
         own = size_text(*model.recipe.shape)
-        if insist:
+        if required:
             raise ModelError(f"it takes {own} px only, not {size_text(*size)}; leave out --size")
         only = Note(reason="size", text=f"shown at {own} px, the only size it takes")
         return replace(model, note_details=(*model.note_details, only))
@@ -68,11 +68,11 @@ class ModelInspector:
         self._described = False
         unused = bool(spec.labels) and not (self.one_model or takes_labels(spec))
         with open_model(replace(spec, labels=()) if unused else spec, *arguments) as loaded:
-            model = at_size(loaded, self.size, insist=self.one_model)
+            model = at_size(loaded, self.size, required=self.one_model)
             if unused:
                 note = Note(reason="model", text=f"shown without the labels: {NOT_ZERO_SHOT}")
                 model = replace(model, note_details=(*model.note_details, note))
-            with watching(model) as self._architecture:
+            with tracing(model) as self._architecture:
                 try:
                     yield model
                 finally:
@@ -88,17 +88,17 @@ class ModelInspector:
             model=model.info("show", *warnings),
             png=images.encode(seen.host_pixels[0], "PNG"),
             recipe=str(model.recipe),
-            route=self._architecture(outputs),
+            architecture=self._architecture(outputs),
             panel=panels("show", model.spec.name, {probe.id: image.size}, model.recipe, seen)[0],
             outliers=marked,
-            guesses=None if outputs.logits is None else _guesses(model, outputs.logits, self.top),
+            top_k=None if outputs.logits is None else _top_k(model, outputs.logits, self.top),
             repeat=self._described,
         )
         self._described = True
         self.found.append(inspection)
 
 
-def _guesses(model: Model, logits: torch.Tensor, top: int) -> TopK:
+def _top_k(model: Model, logits: torch.Tensor, top: int) -> TopK:
     sigmoid = model.network.sigmoid
     ranked = labels.probabilities(logits[0], sigmoid=sigmoid).cpu().sort(descending=True).values
     held = ranked.cumsum(0) / ranked.sum()

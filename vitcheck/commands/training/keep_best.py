@@ -23,22 +23,22 @@ class KeptCheckpoint:
         self._verify(job)
         storage.remove_partials(self.path)
         self._digest = history.sha256(self.path)
-        self._found_there = self.path.exists()
-        self._cards = [self._score(self.path)] if self._found_there else []
+        self._from_earlier_watch = self.path.exists()
+        self._cards = [self._score(self.path)] if self._from_earlier_watch else []
 
     def offer(self, copy: Path, entry: HistoryEntry) -> None:
         """Keep this private copy of a checkpoint if it passes, and beats the kept one."""
         if not self.path.exists():  # the user may take it away at any time
-            self._cards, self._digest, self._found_there = [], None, False
-        if entry.checkpoint_sha256 == self._digest or not self._gives_way_to(entry):
+            self._cards, self._digest, self._from_earlier_watch = [], None, False
+        if entry.checkpoint_sha256 == self._digest or not self._is_beaten_by(entry):
             return
         if copy.is_dir():
             raise UsageError("--keep-best copies single files, and this checkpoint is a folder.")
         if history.sha256(self.path) != self._digest:
             raise UsageError(f"Another program has written {self.path}, so it is left as it is.")
-        if self._found_there:  # it may need the normalisation that lies beside the job's files
-            self._cards, self._found_there = [*self._cards, self._score(copy)], False
-            if not self._gives_way_to(entry):
+        if self._from_earlier_watch:  # it may need the normalisation beside the job's files
+            self._cards, self._from_earlier_watch = [*self._cards, self._score(copy)], False
+            if not self._is_beaten_by(entry):
                 return
         with suppress(UsageError):  # by this record, a later watcher knows the file for a copy
             history.append(outputs.watch_log("kept"), [entry])
@@ -49,7 +49,7 @@ class KeptCheckpoint:
             raise WriteError("the best checkpoint", self.path, error) from error
         self._cards, self._digest = [entry], entry.checkpoint_sha256
 
-    def _gives_way_to(self, entry: Card) -> bool:
+    def _is_beaten_by(self, entry: Card) -> bool:
         return ranking.best([*self._cards, entry]) is entry
 
     def _score(self, in_place_of: Path) -> Card:

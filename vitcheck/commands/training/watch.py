@@ -66,7 +66,7 @@ class Watcher:
         """The judged checkpoints in order, those of an earlier watcher included."""
         self.found_any = False
         """Whether the entries are borne out by a file that was there during this watch."""
-        self._settled: dict[Path, FileState] = {}
+        self._judged: dict[Path, FileState] = {}
 
     def follow(self, interval: float, timeout: float | None) -> Iterator[Report]:
         """A report for each new checkpoint, until training ends or `timeout` passes without one."""
@@ -84,7 +84,7 @@ class Watcher:
     def waiting(self) -> list[Path]:
         """The checkpoints that are there now, and have not been judged."""
         found = self.job.checkpoints()
-        return [path for path, state in found.items() if state != self._settled.get(path)]
+        return [path for path, state in found.items() if state != self._judged.get(path)]
 
     def poll(self) -> Iterator[Report]:
         """Judge the files that have not changed since the last poll."""
@@ -94,7 +94,7 @@ class Watcher:
         ready = {
             path: state
             for path, state in self._seen.items()
-            if state == before.get(path) and state != self._settled.get(path)
+            if state == before.get(path) and state != self._judged.get(path)
         }
         for path in in_training_order(ready):
             with private_copy(path) as copy:
@@ -104,7 +104,7 @@ class Watcher:
                 yield report
 
     @contextmanager
-    def going_on(self) -> Iterator[None]:
+    def reporting_write_errors(self) -> Iterator[None]:
         try:
             yield
         except UsageError as error:
@@ -113,14 +113,14 @@ class Watcher:
 
     def _judge(self, path: Path, state: FileState, copy: Path) -> Report | None:
         if self._began and written_at(copy, state) < self._began:
-            self._settled[path] = state
+            self._judged[path] = state
             return None
         digest, name = history.sha256(copy), shortest(path)
         known = next((entry for entry in self.entries if entry.checkpoint_sha256 == digest), None)
         if known:
             self._offer(copy, known)
-        if known or self._is_second_name(name, copy):
-            self._settled[path], self.found_any = state, True
+        if known or self._repeats_last_step(name, copy):
+            self._judged[path], self.found_any = state, True
             return None
         report = self.evaluator.evaluate(copy)
         attempts = self._attempts[path, state] = self._attempts.get((path, state), 0) + 1
@@ -138,15 +138,15 @@ class Watcher:
             }
         )
         self._offer(copy, entry)
-        with self.going_on() if self._history_file else suppress(UsageError):
+        with self.reporting_write_errors() if self._history_file else suppress(UsageError):
             history.append(self._file, [entry])
         self.entries = [entry] if new_run else [*self.entries, entry]
-        self._settled[path], self.found_any = state, True
+        self._judged[path], self.found_any = state, True
         return report.model_copy(update={"history": tuple(self.entries)})
 
     def _offer(self, copy: Path, entry: HistoryEntry) -> None:
         if self.kept:
-            with self.going_on():
+            with self.reporting_write_errors():
                 self.kept.offer(copy, entry)
 
     def _begins_new_run(self, step: int | None) -> bool:
@@ -158,7 +158,7 @@ class Watcher:
             return not self.found_any
         return step <= last.step
 
-    def _is_second_name(self, name: str, copy: Path) -> bool:
+    def _repeats_last_step(self, name: str, copy: Path) -> bool:
         """Lightning saves one step twice, as `epoch=...ckpt` and as `last.ckpt`."""
         last = self.entries[-1] if self.entries else None
         if last is None or last.checkpoint == name or last.step is None:

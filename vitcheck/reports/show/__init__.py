@@ -25,21 +25,21 @@ def kind_of(path: Path) -> outputs.OutputKind:
     return _KINDS[path.suffix.lower()]
 
 
-def sections(showing: Sequence[ShowReport]) -> list[ShowReport]:
+def sections(reports: Sequence[ShowReport]) -> list[ShowReport]:
     """One for each image. A failure that every image shares is told with the last alone."""
-    *earlier, last = showing
+    *earlier, last = reports
     shared = [f for f in last.failures if all(f in each.failures for each in earlier)]
     kept = [
         each.model_copy(update={"failures": tuple(f for f in each.failures if f not in shared)})
         for each in earlier
     ]
-    return [*(each for each in kept if each.sights or each.failures), last]
+    return [*(each for each in kept if each.inspections or each.failures), last]
 
 
 def write(
-    showing: Sequence[ShowReport], path: Path, kind: outputs.OutputKind | None = None
+    reports: Sequence[ShowReport], path: Path, kind: outputs.OutputKind | None = None
 ) -> None:
     """Write a picture or a page; by default, the one that the name's ending asks for."""
     kind = kind or kind_of(path)
     renderer = importlib.import_module(f"{__name__}.{'png' if kind is outputs.PICTURE else 'html'}")
-    outputs.write(kind, path, renderer.render(showing))
+    outputs.write(kind, path, renderer.render(reports))

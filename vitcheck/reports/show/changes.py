@@ -93,4 +93,5 @@ def _answers(total: int, answers: Counter[str] | None) -> str:
     tally = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
     if not answers["accepted"]:
         return f"{tally}. Nothing was written."
-    return f"{tally}. {'Only the accepted' if answers['accepted'] < total else 'The'} goldens were written."
+    which = "Only the accepted" if answers["accepted"] < total else "The"
+    return f"{tally}. {which} goldens were written."

@@ -11,15 +11,15 @@ from vitcheck.reports.show import captions, sections
 from vitcheck.results.show import ModelInspection, ShowReport
 
 
-def render(showing: Sequence[ShowReport]) -> bytes:
-    found = [(each, _tiles(each, number)) for number, each in enumerate(sections(showing))]
+def render(reports: Sequence[ShowReport]) -> bytes:
+    found = [(each, _tiles(each, number)) for number, each in enumerate(sections(reports))]
     page = render_template("show.html", sections=found, captions=captions)
     return page.encode(errors="backslashreplace")
 
 
-def _tiles(showing: ShowReport, number: int) -> list[tuple[ModelInspection, Tile]]:
-    found = zip(showing.sights, colours.maps(showing.panels), strict=True)
+def _tiles(report: ShowReport, number: int) -> list[tuple[ModelInspection, Tile]]:
+    found = zip(report.inspections, colours.maps(report.panels), strict=True)
     return [
-        (sight, Tile(f"t{number}-{index}", sight.panel, rgb, captions.size(sight)))
-        for index, (sight, rgb) in enumerate(found)
+        (inspected, Tile(f"t{number}-{index}", inspected.panel, rgb, captions.size(inspected)))
+        for index, (inspected, rgb) in enumerate(found)
     ]

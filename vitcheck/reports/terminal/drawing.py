@@ -93,7 +93,7 @@ def bars(
     golden: Sequence[Prediction], new: Sequence[Prediction], screen: TerminalLayout
 ) -> list[Text]:
     """Top-k probabilities: the golden's, if there are any, beside the new ones."""
-    classes = charts.guesses(golden, new)
+    classes = charts.class_probabilities(golden, new)
     if not classes:
         return []
     length = min(max((screen.width - 44) // 2, 4), 20)

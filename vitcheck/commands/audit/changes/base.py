@@ -115,7 +115,7 @@ class ModelMutator:
 
         return self._with_forward(intercepted)
 
-    def fed(self, alter: Callable[[Tensor], Tensor]) -> Model:
+    def with_input(self, alter: Callable[[Tensor], Tensor]) -> Model:
         """`alter` changes the normalised batch, where neither the pixels nor the recipe show it."""
         forward = self.model.network.forward
         return self._with_forward(lambda module, batch: forward(module, alter(batch)))

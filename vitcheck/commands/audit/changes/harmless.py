@@ -55,7 +55,7 @@ def _attention_kernel(mutator: ModelMutator) -> ChangedModel:
 
 def _channels_last(mutator: ModelMutator) -> Model:
     _in_torch(mutator)
-    return mutator.fed(lambda batch: batch.contiguous(memory_format=torch.channels_last))
+    return mutator.with_input(lambda batch: batch.contiguous(memory_format=torch.channels_last))
 
 
 def _declared(precision: Precision, mutator: ModelMutator) -> Model:

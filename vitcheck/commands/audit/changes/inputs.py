@@ -19,15 +19,15 @@ from vitcheck.models.model import Model
 from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, Recipe, Shape
 
 
-def _declared(edit: Callable[[Recipe], Recipe], subject: ModelMutator) -> Model:
-    return replace(subject.model, recipe=edit(subject.model.recipe))
+def _declared(edit: Callable[[Recipe], Recipe], mutator: ModelMutator) -> Model:
+    return replace(mutator.model, recipe=edit(mutator.model.recipe))
 
 
-def _hidden(edit: Callable[[Recipe], Recipe], subject: ModelMutator) -> Model:
+def _undeclared(edit: Callable[[Recipe], Recipe], mutator: ModelMutator) -> Model:
     def render(image: Image.Image, view: View) -> Pixels:
         return images.render(image, replace(view, recipe=edit(view.recipe)))
 
-    return replace(subject.model, render=render)
+    return replace(mutator.model, render=render)
 
 
 def _other_statistics(recipe: Recipe) -> Recipe:
@@ -60,27 +60,27 @@ def _statistics(model: Model) -> Tensor:
     return torch.tensor(values, dtype=torch.float32, device=model.device)[..., None, None]
 
 
-def _inside(alter: Callable[[Tensor], Tensor], subject: ModelMutator) -> Model:
+def _before_normalising(alter: Callable[[Tensor], Tensor], mutator: ModelMutator) -> Model:
     """`alter` acts on the pixels in 0 to 1, just before they are normalised."""
-    mean, std = _statistics(subject.model)
-    return subject.fed(lambda batch: (alter(batch * std + mean) - mean) / std)
+    mean, std = _statistics(mutator.model)
+    return mutator.with_input(lambda batch: (alter(batch * std + mean) - mean) / std)
 
 
-def _normalised_twice(subject: ModelMutator) -> Model:
-    mean, std = _statistics(subject.model)
-    return subject.fed(lambda batch: (batch - mean) / std)
+def _normalised_twice(mutator: ModelMutator) -> Model:
+    mean, std = _statistics(mutator.model)
+    return mutator.with_input(lambda batch: (batch - mean) / std)
 
 
-def _decoded(alter: Callable[[Image.Image], Image.Image], subject: ModelMutator) -> Model:
-    return replace(subject.model, render=lambda image, view: images.render(alter(image), view))
+def _decoded(alter: Callable[[Image.Image], Image.Image], mutator: ModelMutator) -> Model:
+    return replace(mutator.model, render=lambda image, view: images.render(alter(image), view))
 
 
 def _saved_as_jpeg(image: Image.Image) -> Image.Image:
     return Image.open(io.BytesIO(images.encode(np.asarray(image), "JPEG", quality=75)))
 
 
-def resized_by_torch(subject: ModelMutator, *, antialias: bool) -> Model:
-    need(subject.model.recipe.interpolation in ("bilinear", "bicubic"), "filter that torch has too")
+def resized_by_torch(mutator: ModelMutator, *, antialias: bool) -> Model:
+    need(mutator.model.recipe.interpolation in ("bilinear", "bicubic"), "filter that torch has too")
 
     def resize(image: Image.Image, shape: Shape, recipe: Recipe) -> Image.Image:
         batch = torch.tensor(np.asarray(image)).permute(2, 0, 1)[None].float()
@@ -90,7 +90,7 @@ def resized_by_torch(subject: ModelMutator, *, antialias: bool) -> Model:
         levels = resized[0].permute(1, 2, 0).round().clamp(0, 255).byte()
         return Image.fromarray(levels.numpy())
 
-    return replace(subject.model, render=partial(images.render, resize=resize))
+    return replace(mutator.model, render=partial(images.render, resize=resize))
 
 
 CHANGES = (
@@ -105,19 +105,19 @@ CHANGES = (
         "scaled-by-256",
         "scaling",
         "The pixels are divided by 256 instead of 255",
-        partial(_inside, lambda pixels: pixels * (255 / 256)),
+        partial(_before_normalising, lambda pixels: pixels * (255 / 256)),
     ),
     Change(
         "scaled-twice",
         "scaling",
         "The pixels are divided by 255 twice",
-        partial(_inside, lambda pixels: pixels / 255),
+        partial(_before_normalising, lambda pixels: pixels / 255),
     ),
     Change(
         "not-scaled",
         "scaling",
         "The pixels stay in 0 to 255",
-        partial(_inside, lambda pixels: pixels * 255),
+        partial(_before_normalising, lambda pixels: pixels * 255),
     ),
     Change(
         "bgr-decoder",
@@ -129,7 +129,7 @@ CHANGES = (
         "bgr-model",
         "pixels",
         "The model reverses the channels",
-        partial(_inside, lambda pixels: pixels.flip(1)),
+        partial(_before_normalising, lambda pixels: pixels.flip(1)),
     ),
     Change(
         "jpeg-again",
@@ -147,7 +147,7 @@ CHANGES = (
         "filter-hidden",
         "resize",
         "The same change of filter, with the preprocessing settings unchanged",
-        partial(_hidden, _other_filter),
+        partial(_undeclared, _other_filter),
     ),
     Change(
         "no-antialiasing",
@@ -165,6 +165,6 @@ CHANGES = (
         "crop-hidden",
         "resize",
         "The crop is one pixel tighter on each side, with the preprocessing settings unchanged",
-        partial(_hidden, _tighter_crop),
+        partial(_undeclared, _tighter_crop),
     ),
 )

@@ -130,7 +130,9 @@ def _other_gelu(x: Tensor, approximate: str = "none") -> Tensor:
     return F.gelu(x, approximate="tanh" if approximate == "none" else "none")
 
 
-def _instead(replacements: dict[Function, Function], what: str, mutator: ModelMutator) -> Model:
+def _swap_activations(
+    replacements: dict[Function, Function], what: str, mutator: ModelMutator
+) -> Model:
     """Activations, each replaced by a function of the input alone."""
 
     def substitute(new: Function) -> Function:
@@ -213,19 +215,19 @@ CHANGES = (
         "gelu-quick",
         "layers",
         "QuickGELU for GELU",
-        partial(_instead, {F.gelu: lambda x: x * torch.sigmoid(1.702 * x)}, "GELU"),
+        partial(_swap_activations, {F.gelu: lambda x: x * torch.sigmoid(1.702 * x)}, "GELU"),
     ),
     Change(
         "relu-leaky",
         "layers",
         "Leaky ReLU, with a slope of 0.01, replaces ReLU",
-        partial(_instead, dict.fromkeys(_RELUS, F.leaky_relu), "ReLU"),
+        partial(_swap_activations, dict.fromkeys(_RELUS, F.leaky_relu), "ReLU"),
     ),
     Change(
         "activation-swapped",
         "layers",
         "ReLU replaces GELU, and GELU replaces ReLU or SiLU",
-        partial(_instead, _SWAPS, "GELU, ReLU or SiLU"),
+        partial(_swap_activations, _SWAPS, "GELU, ReLU or SiLU"),
     ),
     Change(
         "norm-eps-small",

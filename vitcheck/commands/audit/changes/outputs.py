@@ -38,7 +38,7 @@ def _one_patch_lost(features: Tensor) -> Tensor:
 
 def _constant(mutator: ModelMutator) -> Model:
     canary = mutator.model.canary_input(mutator.model.recipe)
-    return mutator.fed(lambda batch: canary.repeat(len(batch), 1, 1, 1))
+    return mutator.with_input(lambda batch: canary.repeat(len(batch), 1, 1, 1))
 
 
 def _mean_for_cls(mutator: ModelMutator) -> Model:

@@ -67,10 +67,13 @@ _PARTS: tuple[Part, ...] = ("neck", "head")
 CHANGES = (
     *(
         Change(
-            f"{part}-{name}", part, f"The {part}'s matrices {told}", partial(_in_part, part, alter)
+            f"{part}-{name}",
+            part,
+            f"The {part}'s matrices {what}",
+            partial(_in_part, part, alter),
         )
         for part in _PARTS
-        for name, (told, alter) in _IN_WEIGHTS.items()
+        for name, (what, alter) in _IN_WEIGHTS.items()
     ),
     Change(
         "outputs-scaled",
