@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Mapping, Sequence
 from tempfile import SpooledTemporaryFile
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import safetensors.numpy
@@ -14,11 +14,14 @@ from vitcheck.checks.base.golden import stacked
 from vitcheck.golden import Arrays
 from vitcheck.lazy import torch
 
-if TYPE_CHECKING:
-    from vitcheck.features.cache import DiskCache
-
 IN_MEMORY = 16 << 20
 """Bytes. Embeddings fit in that; patch grids go to the temporary folder."""
+
+
+class ByteStorage(Protocol):
+    def read(self, key: str) -> bytes | None: ...
+
+    def write(self, key: str, content: bytes) -> None: ...
 
 
 class _TemporaryStorage:
@@ -44,8 +47,8 @@ class _TemporaryStorage:
 class FeatureStore:
     """It lasts as long as the object or, in a `DiskCache`, from run to run."""
 
-    def __init__(self, disk: DiskCache | None = None) -> None:
-        self._storage = disk or _TemporaryStorage()
+    def __init__(self, storage: ByteStorage | None = None) -> None:
+        self._storage = storage or _TemporaryStorage()
 
     def add(self, keys: Sequence[str], batches: Mapping[str, torch.Tensor]) -> None:
         """Each batch has a row for each key."""
