@@ -116,15 +116,18 @@ def scores(work, file, check, options):
         models["teacher"] = {"source": "hf:facebook/dinov2-small", "size": 98, "reference": True}
     keys = {"size": SIZE, "images": str(data / "images/val"), "checks": {check: options}}
     (result,) = vitcheck.run(make_suite({"name": "boxes", "models": models} | keys)).results
-    assert result.per_image, result.message
-    return {"metrics": result.metrics, "per_image": result.per_image}
+    assert result.scores, result.message
+    per_image = {name: score.per_image for name, score in result.scores.items()}
+    return {"metrics": result.metrics, "per_image": per_image}
 
 
 def call(first, second, name):
     """1 if vitcheck calls `first` better, -1 if worse, and else 0."""
     noise = math.hypot(*(each["metrics"].get(f"{name}_noise", 0) for each in (first, second)))
-    lead = paired.by_image(first["per_image"][name], second["per_image"][name], noise=noise)
-    return 0 if abs(lead.mean) <= lead.reach else math.copysign(1, lead.mean)
+    own, other = first["per_image"][name], second["per_image"][name]
+    lead = paired.Mean.of([own[image] - other[image] for image in own], noise)
+    clear = abs(lead.value) > lead.half_width(paired.CONFIDENCE)
+    return math.copysign(1, lead.value) if clear else 0
 
 
 def report(real, ours, fidelity):

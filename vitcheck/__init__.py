@@ -14,11 +14,10 @@ if TYPE_CHECKING:
     from vitcheck.checks.base.check import Batch as Batch
     from vitcheck.checks.base.check import Check as Check
     from vitcheck.checks.base.golden import GoldenCheck as GoldenCheck
-    from vitcheck.checks.base.ratchet import RatchetCheck as RatchetCheck
     from vitcheck.commands.audit import audit as audit
+    from vitcheck.commands.grade.compare import compare as compare
     from vitcheck.commands.grade.grade import grade as grade
-    from vitcheck.commands.grade.ranking import compare as compare
-    from vitcheck.commands.grade.ranking import sweep as sweep
+    from vitcheck.commands.grade.sweep import sweep as sweep
     from vitcheck.commands.training.evaluator import Evaluator as Evaluator
     from vitcheck.data.images import View as View
     from vitcheck.errors import SuiteError as SuiteError
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from vitcheck.spec.options import Options as Options
     from vitcheck.suite import load_suite as load_suite
     from vitcheck.suite import make_suite as make_suite
+    from vitcheck.tasks.base.task import RatchetCheck as RatchetCheck
     from vitcheck.tasks.base.task import Task as Task
 
 _HOMES = {
@@ -41,15 +41,15 @@ _HOMES = {
     "commands.audit": ("audit",),
     "commands.grade.grade": ("grade",),
     "commands.training.evaluator": ("Evaluator",),
-    "commands.grade.ranking": ("compare", "sweep"),
+    "commands.grade.compare": ("compare",),
+    "commands.grade.sweep": ("sweep",),
     "suite": ("load_suite", "make_suite"),
     "results": ("Report", "Result", "Interrupted"),
     "errors": ("VitcheckError", "SuiteError"),
     "spec": ("Suite", "ModelSpec", "Recipe"),
     "checks.base.check": ("Check", "Batch"),
     "checks.base.golden": ("GoldenCheck",),
-    "checks.base.ratchet": ("RatchetCheck",),
-    "tasks.base.task": ("Task",),
+    "tasks.base.task": ("Task", "RatchetCheck"),
     "scoring.metric": ("Metric",),
     "spec.options": ("Options",),
     "data.images": ("View",),

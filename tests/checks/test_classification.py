@@ -68,7 +68,7 @@ def test_predictions_are_those_of_scikit_learn(project, check, train):
     result = run(project, check, {**(SPLITS if train else {"folder": "val"}), "min_accuracy": 0.5})
     hits = predicted == truth
     assert result.status == "pass" and 0.5 < hits.mean() < 1
-    assert list(result.per_image["accuracy"].values()) == hits.tolist()
+    assert list(result.scores["accuracy"].per_image.values()) == hits.tolist()
     interval = binomtest(int(hits.sum()), 30).proportion_ci(method="wilson")
     measured = [result.metrics[name] for name in ("accuracy", "accuracy_low", "accuracy_high")]
     assert measured == pytest.approx([hits.mean(), *interval])
@@ -87,8 +87,8 @@ def test_the_probe_learns_nothing_from_the_scored_images(project):
     data.classes(VAL, (0, 0, 20), seed=2, spread=80)
     after = run(project, "linear", options)
     assert after.metrics["c"] == before.metrics["c"]
-    kept = {k: v for k, v in before.per_image["accuracy"].items() if not k.startswith("cat")}
-    assert kept.items() < after.per_image["accuracy"].items()
+    kept = {k: v for k, v in before.scores["accuracy"].per_image.items() if not k.startswith("cat")}
+    assert kept.items() < after.scores["accuracy"].per_image.items()
 
 
 def test_the_probe_cross_validates_classes_of_two_images(project):
@@ -169,7 +169,7 @@ def test_scores_do_not_depend_on_the_other_checks_or_the_batch_size(project):
     alone = run(project, "linear", options)
     checks = {"health": {}, "linear": options}  # its ids put the images in another order
     among = vitcheck.run(data.suite(project, checks), batch_size=7).results[-1]
-    assert among.per_image == alone.per_image
+    assert among.scores == alone.scores
 
 
 def test_copies_count_once_and_are_named(project):
@@ -193,8 +193,8 @@ def test_a_copy_that_would_falsify_the_score_is_left_out_and_named(project, copy
     Image.open(VAL / "ant/00.png").save(copy)
     result = run(project, "knn", {**SPLITS, "min_accuracy": 0.5})
     assert result.status == "pass" and words in result.caveat
-    assert len(result.per_image["accuracy"]) == 29
-    assert not {"ant/00.png", "bee/copy.png"} & result.per_image["accuracy"].keys()
+    assert len(result.scores["accuracy"].per_image) == 29
+    assert not {"ant/00.png", "bee/copy.png"} & result.scores["accuracy"].per_image.keys()
 
 
 def frames(folder, shifts, photos=12):
@@ -213,7 +213,10 @@ def test_the_frames_of_one_photo_are_held_out_together_and_count_once(project, c
     frames(Path("frames"), range(4))
     result = run(project, check, {"folder": "frames", "min_accuracy": 0})
     metrics = result.metrics
-    assert len(result.per_image["accuracy"]) == 12 and "48 images as 12 pictures" in result.caveat
+    assert (
+        len(result.scores["accuracy"].per_image) == 12
+        and "48 images as 12 pictures" in result.caveat
+    )
     assert metrics["accuracy"] < 0.6 and metrics["accuracy_high"] - metrics["accuracy_low"] > 0.3
 
 
@@ -221,7 +224,7 @@ def test_near_copies_of_training_images_are_not_scored(project):
     frames(TRAIN, [0], photos=5)
     frames(VAL, [2])
     result = run(project, "knn", {**SPLITS, "min_accuracy": 0})
-    assert len(result.per_image["accuracy"]) == 30 + 7
+    assert len(result.scores["accuracy"].per_image) == 30 + 7
     assert "5 images, also in train" in result.caveat
     frames(Path("first"), [0])
     frames(Path("second"), [2])
@@ -233,7 +236,7 @@ def test_photos_that_differ_only_outside_the_crop_are_no_copies(project):
     for name, edge in (("ant", 0), ("bee", 255)):
         data.save(VAL / name / "wide.png", np.tile([edge] + [99] * 95, (32, 1)))
     result = run(project, "knn", {"folder": "val", "min_accuracy": 0}, preprocess={"fit": "crop"})
-    assert result.status == "pass" and len(result.per_image["accuracy"]) == 32
+    assert result.status == "pass" and len(result.scores["accuracy"].per_image) == 32
 
 
 def test_a_teacher_check_changes_neither_the_accuracy_nor_the_baseline(project):
@@ -241,7 +244,10 @@ def test_a_teacher_check_changes_neither_the_accuracy_nor_the_baseline(project):
     before = run(project, "knn", options, vitcheck.record)
     suite = data.suite(project, {"teacher": {"model": "big"}, "knn": options}, teacher={})
     after = vitcheck.run(suite, k="knn").results[0]
-    assert after.status == "pass" and after.per_image["accuracy"] == before.per_image["accuracy"]
+    assert (
+        after.status == "pass"
+        and after.scores["accuracy"].per_image == before.scores["accuracy"].per_image
+    )
 
 
 def test_a_class_of_one_photo_and_its_copy_has_one_image(project):
@@ -265,7 +271,7 @@ def test_a_flaw_in_the_data_is_named_and_removes_no_gate(project, extra, options
     data.classes(Path(), (1,), seed=5, names=[extra])
     report = vitcheck.run(suite)
     (after,) = report.results
-    assert after.status == "fail" and after.per_image == before.per_image
+    assert after.status == "fail" and after.scores == before.scores
     assert words in " ".join([after.caveat or "", *report.notes])
 
 

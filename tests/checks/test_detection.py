@@ -75,7 +75,9 @@ def test_a_network_that_sees_the_boxes_passes_and_a_blind_one_fails(project, dat
     seeing = run(suite(project, {"min_map50": 0.3}))
     assert seeing.status == "pass" and "strides of 8, 16, 32" in seeing.message
     assert [each.name for each in seeing.evidence.classes] == ["ant", "bee", "cat"]
-    assert np.mean([*seeing.per_image["map50"].values()]) == pytest.approx(seeing.metrics["map50"])
+    assert np.mean([*seeing.scores["map50"].per_image.values()]) == pytest.approx(
+        seeing.metrics["map50"]
+    )
     assert "map50_small" in seeing.metrics and "map50_large" not in seeing.metrics
     assert "finetuned_map50" not in seeing.metrics
     one_by_one = run(suite(project, {"min_map50": 0.3}), batch_size=1)
@@ -172,7 +174,7 @@ def test_backgrounds_count_and_a_class_missing_from_train_does_not(project, data
     Path("boxes/labels/val/00.txt").write_text("")
     result = run(suite(project))
     assert [each.value is None for each in result.evidence.classes] == [False, False, True]
-    assert len(result.per_image["map50"]) == 16 and "'cat'" in result.caveat
+    assert len(result.scores["map50"].per_image) == 16 and "'cat'" in result.caveat
 
 
 def test_a_vit_is_read_on_its_one_grid_and_fine_tuned(project, data):

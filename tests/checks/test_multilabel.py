@@ -87,7 +87,7 @@ def test_slices_name_where_the_student_loses_most(project):
     Path("val/labels.csv").write_text("\n".join(rows))
     options = {"folder": "val", "by": "camera", "teacher": "big", "min_accuracy": 0}
     result = run(project, "knn", options, student={"blind": 0.6}, teacher={})
-    hits = list(result.per_image["accuracy"].values())
+    hits = list(result.scores["accuracy"].per_image.values())
     for half, found in enumerate(result.slices):
         interval = binomtest(int(sum(hits[half::2])), 40).proportion_ci(method="wilson")
         expected = [np.mean(hits[half::2]), *interval]

@@ -185,10 +185,7 @@ def test_the_ratchet_rises_and_falls_only_by_force(project, ratchet):
     )
     assert only(vitcheck.run(ratchet, modules=hooked(jitter(0.003)))).status == "pass"
     refused = only(vitcheck.record(ratchet, modules=worse()))
-    assert (refused.status, refused.change) == (
-        "fail",
-        "refused",
-    ) and "Worse than the baseline" in refused.message
+    assert (refused.status, refused.reason, refused.change) == ("fail", "limit", "refused")
     assert project.files() == best
     assert vitcheck.record(ratchet, modules=worse(), force=True).ok
     assert vitcheck.run(ratchet, modules=worse()).ok

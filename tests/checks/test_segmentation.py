@@ -66,7 +66,7 @@ def test_scores_are_those_of_an_independent_implementation(project, train):
     metrics, expected = result.metrics, iou(truth, predicted)
     assert [each.value for each in result.evidence.classes] == pytest.approx(expected, abs=1e-3)
     assert 0.4 < metrics["miou"] == pytest.approx(expected.mean(), abs=1e-3)
-    assert np.mean(list(result.per_image["miou"].values())) == pytest.approx(metrics["miou"])
+    assert np.mean(list(result.scores["miou"].per_image.values())) == pytest.approx(metrics["miou"])
 
     near = sum(binary_dilation(truth == each, np.ones((1, 3, 3))) for each in range(3)) > 1
     assert metrics["boundary_miou"] == pytest.approx(iou(truth, predicted, near).mean(), abs=2e-3)
@@ -289,7 +289,7 @@ def test_an_image_that_cannot_be_scored_is_left_out_and_named(project, spoil, wo
     spoil()
     report = report_of(project)
     (result,) = report.results
-    assert result.status == "pass" and len(result.per_image["miou"]) == scored
+    assert result.status == "pass" and len(result.scores["miou"].per_image) == scored
     assert words in " ".join([result.caveat or "", *report.notes])
 
 

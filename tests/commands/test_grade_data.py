@@ -9,6 +9,7 @@ import pytest
 
 import vitcheck
 from vitcheck.commands.grade import labels
+from vitcheck.commands.grade.arguments import GivenModel
 from vitcheck.errors import UsageError
 
 MODEL = "python:model.py:{}"
@@ -72,7 +73,7 @@ def test_every_check_scores_the_same_sample_of_a_large_set(project):
     report = grade(max_images=24, save_suite="saved.yaml")
     assert any("24 of 48 images" in note and "--max-images" in note for note in report.notes)
     found = {result.check: result for result in report.results}
-    assert len(found["knn"].per_image["accuracy"]) == 24
+    assert len(found["knn"].scores["accuracy"].per_image) == 24
     checks = vitcheck.load_suite("saved.yaml").models["student"].checks
     assert len({frozenset(probe.path for probe in check.probes) for check in checks}) == 1
 
@@ -108,5 +109,6 @@ def test_scored_images_that_were_trained_on_are_counted(project):
     Path("pool").mkdir()
     shutil.copy("set/bee/03.png", "pool")
     trained_on = [Path("set/ant").absolute(), Path("pool").absolute()]
-    report = labels.with_findings(vitcheck.Report(), labels.request("set"), trained_on)
-    assert report.caveats == ("17 of the 48 scored images were in the training data",)
+    run = GivenModel({}, "run", trained_on=trained_on)
+    caveat, _ = labels.seen_in_training(labels.request("set"), [run])
+    assert caveat == "17 of the 48 scored images were in the training data"

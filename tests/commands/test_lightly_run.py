@@ -226,8 +226,8 @@ def test_an_earlier_runs_export_is_never_taken_for_the_new_ones(pretrain, tmp_pa
     edit_log(run, lambda log: log[: log.index("] Exporting model", log.rindex("] Args: {"))])
 
     given = read_models(str(run))[str(run)]
-    [entry] = given.entries.values()
-    assert Path(entry["checkpoint"]).name == "epoch=0-step=1.ckpt"
+    [model] = given.checkpoints.values()
+    assert model.checkpoint.name == "epoch=0-step=1.ckpt"
     assert "another run wrote" in given.notes[0] and "epoch=1-step=2.ckpt" in given.notes[0]
     student = read_run(run).student
     assert torch.equal(loaded(student, run), loaded(student, run / "checkpoints/last.ckpt"))
@@ -249,7 +249,7 @@ def test_an_export_that_lags_does_not_stand_for_the_run(project, tmp_path):
     shutil.copyfile(project / "start.pt", run / EXPORT)
     edit_log(run, lambda log: log[: log.index("\n", log.index("] Exporting model"))])
     given = read_models(str(run))[str(run)]
-    assert [Path(entry["checkpoint"]).name for entry in given.entries.values()] == ["last.ckpt"]
+    assert [model.checkpoint.name for model in given.checkpoints.values()] == ["last.ckpt"]
     assert "exported_last.pt" in given.notes[0]
 
 
@@ -321,7 +321,7 @@ def test_a_teacher_is_scored_as_training_fed_it_and_a_note_says_so(pretrain, tmp
         callbacks={"model_checkpoint": None},
     )
     given = read_models(str(run))[str(run)]
-    assert given.teacher["preprocess"] == normalize and "not made for" in given.notes[0]
+    assert given.teacher.preprocess["mean"] == (0.4, 0.4, 0.3) and "not made for" in given.notes[0]
     assert f"--baseline timm:{STUDENT}" in given.start_note
     with open_model(ModelSpec("m", f"timm:{STUDENT}", checkpoint=run), torch.device("cpu")) as it:
         assert it.recipe.mean == (0.4, 0.4, 0.3)
@@ -469,10 +469,14 @@ def test_a_watcher_beside_a_run_gives_a_row_for_each_epoch(pretrain, tmp_path):
     watcher = subprocess.Popen([sys.executable, "-m", "vitcheck", *command, *flags])
     try:
         pretrain(run, epochs=3, callbacks=EVERY_EPOCH)
-        assert watcher.wait(300) in (0, 1)  # it ends by itself, with a verdict
+        status = watcher.wait(300)  # it ends by itself
     finally:
         watcher.kill()
-    assert [entry.step for entry in history.read(tmp_path / "h.jsonl")] == [1, 2, 3]
+    entries = history.read(tmp_path / "h.jsonl")
+    assert [entry.step for entry in entries] == [1, 2, 3]
+    verdicts = {entry.verdict for entry in entries}
+    assert all(entry.scores for entry in entries)
+    assert status == (0 if "pass" in verdicts else 2 if "error" in verdicts else 1)
     scalars = EventAccumulator(str(board)).Reload().Scalars("vitcheck/student/teacher.content_cka")
     assert [event.step for event in scalars] == [1, 2, 3]
 
@@ -481,4 +485,4 @@ def test_a_glob_over_two_runs_gives_each_its_own_record(project, pretrain, tmp_p
     shutil.copytree(project / "out/run", tmp_path / "a")
     pretrain(tmp_path / "b", transform_args={"image_size": (56, 56)})
     given = read_models(f"{tmp_path}/*/exported_models/exported_last.pt")
-    assert [model.size for model in given.values()] == [[28, 42], [56, 56]]
+    assert [model.shape for model in given.values()] == [(28, 42), (56, 56)]

@@ -202,9 +202,9 @@ def test_knn_leaves_each_image_out():
 @given(seeds, st.integers(2, 100))
 def test_the_paired_interval_equals_scipys(seed, count):
     new, old = np.random.default_rng(seed).random((2, count))
-    found = paired.difference(new.tolist(), old.tolist())
+    found = paired.Mean.of(new - old)
     interval = stats.ttest_rel(new, old, alternative="less").confidence_interval(0.99)
-    assert found.mean + found.reach == pytest.approx(interval.high)
+    assert found.value + found.half_width(paired.CONFIDENCE) == pytest.approx(interval.high)
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 5), (3, 7), (40, 40), (131, 200)])

@@ -204,7 +204,11 @@ def test_a_teacher_failure_shows_the_photo_that_the_failing_score_finds_worst(
 ):
     report = teacher_failure(root, **{f"min_{score}": 0.999, "min_content_cka": 0.01})
     (result,) = report.results
-    worst = {name: min(values, key=values.get) for name, values in result.per_image.items()}
+    worst = {
+        name: min(values, key=values.get)
+        for name, score in result.scores.items()
+        if (values := score.per_image)
+    }
     assert result.status == "fail" and worst[score] != worst["content_cka"]
     problem = page_of(report).locator("#problems")
     expect(problem).to_contain_text(re.compile(rf"worst image by {score.replace('_', '.')}"))

@@ -15,7 +15,7 @@ from safetensors.numpy import load
 from safetensors.torch import save_file
 
 import vitcheck
-from vitcheck.checks.base.ratchet import RatchetCheck
+from vitcheck import RatchetCheck
 from vitcheck.data import probes
 from vitcheck.golden import GoldenStore
 from vitcheck.reports import summary
@@ -251,18 +251,19 @@ def scripted(project, monkeypatch):
     return run
 
 
-def test_a_drop_that_is_sure_but_not_surely_beyond_the_margin_is_called_that(scripted):
+def test_a_drop_fails_once_it_is_over_the_margin_and_clearly_no_chance(scripted):
     scripted(vitcheck.record, [1] * 72)
-    report = scripted(vitcheck.run, [0] * 7 + [1] * 65)
-    # 7/72, and t(0.99, 71) = 2.380 times the standard error sqrt(7/72 * 65/72 / 71)
-    assert only(report).finding == (
-        "lower than the baseline, though not surely by more than 0.02: "
-        "hits 0.903 (-0.097 ± 0.084); ± is a one-sided 99% bound"
+    # 7/72, and t(0.975, 71) = 1.994 times the standard error sqrt(7/72 * 65/72 / 71)
+    failure = only(scripted(vitcheck.run, [0] * 7 + [1] * 65))
+    assert (
+        failure.finding == "it is worse than the baseline: hits 0.903, from 1.000 (-0.097 ±0.070)"
     )
+    assert (failure.status, failure.metrics["drop"]) == ("fail", pytest.approx(7 / 72))
+    report = scripted(vitcheck.run, [0] * 4 + [1] * 68)  # t is 2.04, under t(0.995, 71) = 2.647
     assert summary.verdict(report) == "Passed with caveats"
-    failure = only(scripted(vitcheck.run, [0] * 36 + [1] * 36))
-    assert failure.finding == "drop 0.359, limit 0.02"
-    assert "(-0.500 ± 0.141, a drop of at least 0.359)" in failure.message
+    error = (4 / 72 * 68 / 72 / 71) ** 0.5
+    assert only(report).metrics["unseen_drop"] == pytest.approx(4 / 72 + 2.647 * error, abs=1e-4)
+    assert only(scripted(vitcheck.run, [0.99] * 72)).status == "pass"
 
 
 def test_a_floor_fails_where_there_is_no_baseline_yet(scripted):

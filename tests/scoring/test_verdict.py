@@ -1,4 +1,4 @@
-"""The default verdict: which score gives it, and what it says where it cannot be given."""
+"""The default verdict on real networks, and what it says where it cannot be given."""
 
 import json
 import shutil
@@ -11,137 +11,15 @@ import timm
 import tiny
 import torch
 from PIL import Image
-from scipy import stats
 
 import vitcheck
 from vitcheck.commands.grade import timing
 from vitcheck.reports import junit, summary
-from vitcheck.results import Card, Result, Score
-from vitcheck.scoring import conclusion, gain, verdict
+from vitcheck.results import Card
+from vitcheck.scoring import conclusion
+from vitcheck.spec import ModelSpec
 
 RESNET = "timm:resnet18.a1_in1k"
-IMAGES = [str(index) for index in range(100)]
-
-
-def hits(share):
-    """Right on the first `share` of 100 images."""
-    return {image: float(int(image) < 100 * share) for image in IMAGES}
-
-
-def around(mean, seed=0):
-    values = np.random.default_rng(seed).normal(0, 0.1, len(IMAGES))
-    return dict(zip(IMAGES, values - values.mean() + mean, strict=True))
-
-
-def score(per_image):
-    return Score(value=np.mean([*per_image.values()]), per_image=per_image)
-
-
-def result(check, per_image, **metrics):
-    means = {name: score(values).value for name, values in per_image.items()}
-    names = {"suite": "s", "model": "m", "image": None, "kind": "absolute", "status": "pass"}
-    return Result(check=check, per_image=per_image, metrics=means | metrics, **names)
-
-
-def model(fidelity, cka, seed, *, knn=None, linear=None, gains=None, pixel_share=0.1):
-    scores = {"image_fidelity": around(fidelity, seed), "content_cka": around(cka, seed)}
-    found = {"teacher": result("teacher", scores, distinct_images=100, pixel_share=pixel_share)}
-    for check, share in {"knn": knn, "linear": linear}.items():
-        if share is not None:
-            found[check] = result(check, {"accuracy": hits(share)}, **(gains or {}).get(check, {}))
-    return found
-
-
-def judged(fidelity, *, knn=None, linear=None, stated=(), pixel_share=0.1):
-    """`knn` and `linear` are the accuracies of the student, the teacher and untrained."""
-    labelled = {k: v for k, v in {"knn": knn, "linear": linear}.items() if v}
-    gains = {k: {"gain": (s - u) / (t - u)} for k, (s, t, u) in labelled.items() if t > u}
-    own, teacher, untrained = ({k: v[who] for k, v in labelled.items()} for who in range(3))
-    beside = verdict.References(model(1, 1, 1, **teacher), model(0, 0.1, 2, **untrained))
-    mine = model(fidelity, 0.5, 3, **own, gains=gains, pixel_share=pixel_share)
-    results = verdict.judge(mine, beside, stated).values()
-    main = [(r.check, r.main_score) for r in results if r.main_score]
-    return *main, next((r.reason for r in results if not r.ok), "pass")
-
-
-KNN, LINEAR = ("knn", "accuracy"), ("linear", "accuracy")
-
-
-@pytest.mark.parametrize(
-    ("fidelity", "labelled", "expected"),
-    [
-        (0.05, {"knn": (0.9, 0.95, 0.5)}, (KNN, "pass")),
-        (0.9, {"knn": (0.65, 0.98, 0.55)}, (KNN, "limit")),
-        (0.9, {"knn": (0.6, 0.98, 0.6)}, (KNN, "no_better_than_untrained")),
-        (
-            0.9,
-            {"knn": (0.9, 0.55, 0.6), "linear": (0.5, 0.8, 0.5)},
-            (LINEAR, "no_better_than_untrained"),
-        ),
-        (0.9, {"knn": (0.1, 0.62, 0.6)}, (("teacher", "image_fidelity"), "pass")),
-        (0.2, {}, (("teacher", "image_fidelity"), "limit")),
-    ],
-)
-def test_the_first_score_that_tells_trained_from_untrained_decides(fidelity, labelled, expected):
-    assert judged(fidelity, **labelled) == expected
-
-
-def test_it_says_when_labels_were_given_and_could_not_decide():
-    beside = verdict.References(model(1, 1, 1, knn=0.55), model(0, 0.1, 2, knn=0.55))
-    found = verdict.judge(model(0.9, 0.5, 3, knn=0.55), beside, ())["teacher"]
-    assert found.ok and "the labels cannot tell" in found.caveat
-
-
-def test_a_broken_model_fails_however_few_the_images():
-    own = {"teacher": result("teacher", {"content_cka": around(0.1)}, distinct_images=9)}
-    assert verdict.judge(own, verdict.References(), ())["teacher"].status == "error"
-    own["health"] = result("health", {}).overruled("fail", "collapse", "collapsed")
-    found = verdict.judge(own, verdict.References(), ())
-    assert [each.status for each in found.values()] == ["skip", "fail"]
-
-
-def test_where_pixels_are_strong_a_high_fidelity_passes_and_a_low_one_is_no_verdict():
-    main = ("teacher", "image_fidelity")
-    assert judged(0.6, pixel_share=0.6) == (main, "pass")
-    assert judged(0.2, pixel_share=0.6) == (main, "too_few_images")
-    beside = verdict.References(untrained=model(0, 0.3, 2))
-    (wreck,) = verdict.judge(model(0, 0.3, 3, pixel_share=0.6), beside, ()).values()
-    assert (wreck.status, wreck.reason) == ("fail", "no_better_than_untrained")
-
-
-@pytest.mark.parametrize(("share", "status"), [(0.3, "fail"), (0.7, "pass")])
-def test_a_head_is_held_to_the_teachers_linear_probe(share, status):
-    def with_head(share, **scores):
-        return model(0.5, 0.5, 0, **scores) | {
-            "accuracy": result("accuracy", {"accuracy": hits(share)})
-        }
-
-    beside = verdict.References(model(1, 1, 1, linear=0.8), with_head(0.1))
-    head = verdict.judge(with_head(share), beside, ())["accuracy"]
-    assert (head.status, head.main_score) == (status, "accuracy")
-    assert head.metrics["gain"] == pytest.approx((share - 0.1) / 0.7)
-
-
-def test_a_stated_floor_replaces_the_default_but_never_lets_an_untrained_student_pass():
-    stated = [("knn", "min_gain")]
-    assert judged(0.9, knn=(0.65, 0.98, 0.55), stated=stated) == (KNN, "pass")
-    assert judged(0.9, knn=(0.55, 0.98, 0.55), stated=stated)[1] == "no_better_than_untrained"
-
-
-def test_gain_and_its_interval_agree_with_a_bootstrap():
-    rows = [around(mean, seed) for seed, mean in enumerate((0.7, 0.9, 0.4))]
-    found = gain.gain(*map(score, rows))
-    expected = stats.bootstrap(
-        [[*row.values()] for row in rows],
-        lambda s, t, u, axis: (s - u).mean(axis) / (t - u).mean(axis),
-        paired=True,
-        n_resamples=4000,
-        random_state=0,
-    ).confidence_interval
-    assert (found.low, found.value, found.high) == pytest.approx(
-        (expected[0], 0.6, expected[1]), abs=0.005
-    )
-    assert gain.gain(score(rows[0]), score(around(0.41)), score(rows[2])) is None
 
 
 @pytest.fixture(scope="module")
@@ -204,7 +82,7 @@ def test_a_teacher_that_did_not_load_shows_no_score(project, weights):
 @pytest.mark.hub
 def test_a_checkpoint_that_is_the_teacher_or_its_own_start_is_named(project, weights):
     copy = grade(weights["published"])
-    assert copy.ok and "has the teacher's own weights" in copy.graded[0].caveat
+    assert copy.ok and "is the teacher's" in copy.graded[0].caveat
     unmoved = grade(weights["sound"], start=weights["sound"])
     assert unmoved.exit_code == 1 and "it has learnt nothing" in unmoved.conclusion[0]
 
@@ -234,6 +112,55 @@ def test_a_run_exits_as_its_export_does(project, weights, epoch, export, code):
     assert report.exit_code == code
     assert f"{1 - code} of 1 export passed" in summary.headline(report)
     assert ("<failure" in junit.render(report)) == bool(code)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("student", ["sound", "wreck"])
+@pytest.mark.parametrize("as_run", [True, False])
+def test_grade_its_saved_suite_and_sweep_agree(project, weights, student, as_run):
+    files = {name: text.partition("=")[2] for name, text in weights.items()}
+    path = files[student]
+    if as_run:  # its first epoch is the opposite of its export
+        path, early = "run", torch.load(files["wreck" if student == "sound" else "sound"])
+        for folder in ("checkpoints", "exported_models"):
+            Path("run", folder).mkdir(parents=True)
+        torch.save({"state_dict": early, "global_step": 1}, "run/checkpoints/epoch=0.ckpt")
+        shutil.copy(files[student], "run/exported_models/exported_last.pt")
+    graded = grade(f"{RESNET}={path}", start=weights["published"], save_suite="s.yaml")
+    swept, ran = vitcheck.sweep("s.yaml", "student", path), vitcheck.run("s.yaml")
+    expected = ("pass", 0) if student == "sound" else ("fail", 1)
+    assert (graded.graded[-1].verdict, graded.exit_code) == expected
+    assert (swept.graded[-1].verdict, swept.exit_code) == expected
+    assert ran.exit_code == expected[1]
+    reasons = [[r.reason for r in each.results[-2:]] for each in (graded, swept, ran)]
+    assert reasons[0] == reasons[1] == reasons[2]
+
+
+@pytest.mark.hub
+def test_a_stated_floor_does_not_hide_a_student_that_is_its_start(project, weights):
+    same = {"source": RESNET, "checkpoint": weights["sound"].partition("=")[2]}
+    models = {
+        "teacher": {"source": RESNET, "reference": True},
+        "start": same | {"reference": True},
+        "student": same | {"started_from": "start"},
+    }
+    suite = project.write(models=models, checks={"teacher": {"model": "teacher", "min_cka": 0.1}})
+    assert [result.reason for result in vitcheck.run(suite).results] == ["same_as_start"]
+
+
+@pytest.mark.hub
+def test_starting_weights_that_did_not_load_are_an_error(project, weights):
+    Path("damaged.pt").write_text("no weights")
+    report = grade(weights["sound"], start=f"{RESNET}=damaged.pt")
+    assert (report.exit_code, report.graded[0].verdict) == (2, "error")
+
+
+@pytest.mark.hub
+def test_an_infinite_variance_fails_health_and_is_named(project):
+    network = timm.create_model(RESNET.removeprefix("timm:"), pretrained=True)
+    network.layer2[0].bn1.running_var[:8] = torch.inf
+    (found,) = vitcheck.run(project.write(checks={"health": {}}), modules={"tiny": network}).results
+    assert found.status == "fail" and "layer2.0.bn1.running_var" in found.message
 
 
 def taught(project, teacher=None):
@@ -330,4 +257,4 @@ def test_a_difference_in_speed_is_stated_only_beyond_the_noise(seconds, noise, w
         Card(model="s", verdict="pass", seconds_per_image=seconds, timing_noise=noise),
     ]
     expected = f"s passes. It {words}." if words else "s passes."
-    assert list(conclusion.sentences(cards, {"s": None})) == [expected]
+    assert list(conclusion.sentences(cards, [ModelSpec("s", "timm:resnet18")])) == [expected]

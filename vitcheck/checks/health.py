@@ -37,6 +37,19 @@ DEFAULTS = {
     "max_non_finite_weights": 0,
 }
 
+WHOLE_MODEL_DEFAULTS = {
+    "max_patch_cosine": 0.999,
+    "max_image_cosine": 0.999,
+    "min_effective_rank": 2.0,
+}
+"""A detector's backbone keeps only what its few classes need: sound ones measured a rank of 3."""
+
+_HEURISTICS = {
+    *("max_patch_cosine", "max_image_cosine", "min_effective_rank", "max_colour_cka"),
+    *("max_cls_cosine", "min_cls_rank", "max_untrained_blocks"),
+}
+"""They only guess that a network has learnt nothing, so labels that show it has outrank them."""
+
 COLLAPSE = {
     "patch_cosine",
     "image_cosine",
@@ -143,6 +156,11 @@ class HealthCheck(Check[HealthOptions]):
             )
             if min(rows, columns) < 6:  # centring alone makes so few patches disagree
                 del limits["min_coherence"]
+        if self.model.fact("whole", lambda: bool(self.model.network.parts)):
+            rank = min(limits["min_effective_rank"], WHOLE_MODEL_DEFAULTS["min_effective_rank"])
+            limits |= WHOLE_MODEL_DEFAULTS | {"min_effective_rank": rank}
+        if self.context.shown_trained_by == "labels":
+            return {name: limit for name, limit in limits.items() if name not in _HEURISTICS}
         return limits
 
     def _on_sample_photos(self) -> dict[str, float]:
@@ -196,6 +214,9 @@ class HealthCheck(Check[HealthOptions]):
         metrics |= {"non_finite_images": self.non_finite, "non_finite_weights": len(damaged)}
         if blocks:
             metrics["untrained_blocks"] = len(untrained)
+        # Brief training can teach a network much, and hardly move its weights' spectra.
+        if self.context.shown_trained_by and all(blocks.values()):
+            defaults.pop("max_untrained_blocks", None)
         limits = {k: v for k, v in defaults.items() if k not in waived} | self.options.limits()
 
         meanings = MEANINGS | {
@@ -217,9 +238,8 @@ class HealthCheck(Check[HealthOptions]):
             causes.append(
                 f"One image is too few for {', '.join(others)}: the sample photos gave that."
             )
-        result = self.judge(None, metrics, limits, summary, causes=causes)
-        collapsed = COLLAPSE.intersection(name[4:] for name in breaches(metrics, limits))
-        return [result.model_copy(update={"reason": "collapse"}) if collapsed else result]
+        reason = {"reason": "collapse"} if COLLAPSE & {name[4:] for name in found} else {}
+        return [self.judge(None, metrics, limits, summary, causes=causes, **reason)]
 
 
 def _untrained(blocks: list[int], count: int) -> str:

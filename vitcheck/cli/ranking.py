@@ -88,7 +88,7 @@ def grade(
         Option(
             metavar="SOURCE",
             help="The weights that training began from; a checkpoint that is worse than them "
-            "fails. By default those that the training run recorded.",
+            "fails. By default those that the training run recorded; `none` leaves them out.",
         ),
     ] = None,
     finetune: Annotated[

@@ -16,7 +16,7 @@ from vitcheck.errors import UsageError
 from vitcheck.files import outputs
 
 if TYPE_CHECKING:
-    from vitcheck.results import HistoryEntry
+    from vitcheck.results import HistoryEntry, exit_status
 
 
 @dataclass
@@ -109,10 +109,11 @@ class WatchFlags(FlagGroup):
             said += _closing_sentences(entries, watcher.kept.path if watcher.kept else None)
         if interrupted and waiting:
             status = 130
-        elif watcher.failed or all(entry.verdict == "error" for entry in entries):
+        elif watcher.failed:
             status = 2
         else:
-            status = int(not any(e.passed for e in entries) or bool(alarm and self.stop_on_decline))
+            status = exit_status([entry.verdict for entry in entries], any_will_do=True)
+            status = 1 if alarm and self.stop_on_decline else status
         if watcher.failed:
             said.append("Not every file could be written: see the errors above.")
         console.out(printable(" ".join(said)), style="bold red" if status or alarm else "bold")

@@ -9,7 +9,7 @@ from typing import Literal, TypedDict, Unpack
 
 from vitcheck.commands.grade.profile import ModelProfiler
 from vitcheck.errors import UsageError, suggest
-from vitcheck.results import Card, ModelInfo, Report, Result, Role, Score
+from vitcheck.results import Card, ModelInfo, Report, Role, Score
 from vitcheck.runner import Progress, Runner, Settings, SharedInputs, plan
 from vitcheck.scoring import cards, conclusion, flips, ranking
 from vitcheck.scoring.metric import of_score
@@ -50,9 +50,11 @@ def score(
     suite: Suite,
     students: Sequence[ModelSpec],
     baselines: Sequence[ModelSpec] = (),
+    earlier: Collection[str] = (),
+    notes: Sequence[str] = (),
+    caveats: Sequence[str] = (),
     *,
     inputs: SharedInputs | None = None,
-    earlier: Collection[str] = (),
     **conditions: Unpack[Conditions],
 ) -> Report:
     """A card for each student, for the models that they are set beside, and for `baselines`.
@@ -74,7 +76,7 @@ def score(
             log.warning("%s is left out, and the others go on: %s", name, why)
         settings = replace(settings, opener=profiler.open, unfit=unfit)
     with Runner([suite], plan(suite), settings, inputs) as runner:
-        report = runner.run()
+        report = runner.run(notes=notes, caveats=caveats)
     infos = profiler.with_costs(runner.models.values())
     others: dict[str, Role] = {s.started_from: "baseline" for s in students if s.started_from}
     others |= {spec.name: "baseline" for spec in baselines}
@@ -84,21 +86,25 @@ def score(
     graded = [card for card in scorecard if card.role == "student"]
     main, best = ranking.main_score(graded), ranking.best(graded)
     order = [card.model for card in scorecard]
-    start_of = {spec.name: spec.started_from for spec in students}
     panels = [panel for panel in profiler.panels if panel.model in order]
-    report = report.model_copy(
+    results, flipped = flips.among(graded, report.results)
+    unscored = [c for c in scorecard if c.role == "baseline" and c.problem and not c.scores]
+    return report.model_copy(
         update={
             "command": command,
+            "results": results,
             "models": tuple(infos[info.name] for info in report.models),
             "scorecard": tuple(scorecard),
             "main_score": main and main.key,
             "best": best and best.model,
-            "conclusion": tuple(conclusion.sentences(scorecard, start_of)),
+            "conclusion": (*conclusion.sentences(scorecard, students, results), *flipped),
             "panels": tuple(sorted(panels, key=lambda panel: order.index(panel.model))),
-            "notes": (*report.notes, *_unscored(scorecard, report.reference_results)),
+            "notes": (
+                *report.notes,
+                *(f"{card.model} could not be scored: {card.problem}" for card in unscored),
+            ),
         }
     )
-    return flips.with_flips(report)
 
 
 def _scorecard(
@@ -108,34 +114,19 @@ def _scorecard(
     references: Mapping[str, Role],
     earlier: Collection[str],
 ) -> list[Card]:
-    def card(name: str, role: Role) -> Card:
+    names = {name for spec in students for name in spec.teachers} - {s.name for s in students}
+
+    def card(name: str, role: Role, ones: Collection[str] = ()) -> Card:
         results = [r for r in (*report.results, *report.reference_results) if r.model == name]
-        return cards.card(name, results, infos.get(name), role)
+        scores = dict.fromkeys(ones, Score(value=1, low=1, high=1)) | cards.scores(results)
+        # A student may stand in for a teacher, only to say how far the two agree.
+        shown = {key: s for key, s in scores.items() if names or not of_score(key).relative}
+        return cards.card(name, results, infos.get(name), role, shown, earlier=name in earlier)
 
-    def without(card: Card, keys: Collection[str]) -> Card:
-        scores = {key: score for key, score in card.scores.items() if key not in keys}
-        return card.model_copy(update={"scores": scores})
-
-    graded = [
-        card(spec.name, "student").model_copy(update={"earlier": spec.name in earlier})
-        for spec in students
-    ]
+    graded = [card(spec.name, "student") for spec in students]
     others = [card(name, role) for name, role in references.items()]
     others = [each for each in others if each.scores or each.role == "baseline"]
     relative = [key for each in graded for key in each.scores if of_score(key).relative]
-    teachers = {name for spec in students for name in spec.teachers} - {s.name for s in students}
-    if not teachers:  # a student may stand in for one, to say how far the two agree
-        return [*ranking.placed([without(each, relative) for each in graded]), *others]
-    teacher = card(min(teachers), "teacher")
-    ones = dict.fromkeys(relative, Score(value=1, low=1, high=1))
-    teacher = teacher.model_copy(update={"scores": ones | teacher.scores})
-    return [without(teacher, ["mean_patch_fidelity"]), *ranking.placed(graded), *others]
-
-
-def _unscored(scorecard: Sequence[Card], results: Sequence[Result]) -> list[str]:
-    why = {result.model: result.finding for result in reversed(results)}
-    return [
-        f"{card.model} could not be scored: {why[card.model]}"
-        for card in scorecard
-        if card.role == "baseline" and not card.scores and card.model in why
-    ]
+    ones = [key for key in relative if key != "mean_patch_fidelity"]
+    teachers = [card(name, "teacher", ones) for name in sorted(names)]
+    return [*teachers, *ranking.placed(graded), *others]

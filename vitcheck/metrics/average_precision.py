@@ -150,8 +150,8 @@ def mean_average_precision(images: Sequence[Matches], confusion: Counts) -> Task
     scores, without = per_class(images, len(confusion))
     value = float(np.nanmean(scores))
     per_image = value + (len(images) - 1) * (without.mean() - without)
-    reach = paired.reach(per_image.tolist())
-    overall = Score(value=value, low=max(0, value - reach), high=min(1, value + reach))
+    half_width = paired.half_width(per_image.tolist())
+    overall = Score(value=value, low=max(0, value - half_width), high=min(1, value + half_width))
     return TaskScore(overall, per_image, scores, confusion, chance=0)
 
 
@@ -165,6 +165,6 @@ def over_seeds(runs: Sequence[Score], least_noise: float) -> Score:
     per_image = {
         name: statistics.fmean(run.per_image[name] for run in runs) for name in runs[0].per_image
     }
-    value, reach = statistics.fmean(values), paired.reach(per_image.values(), noise=noise)
-    low, high = max(0, value - reach), min(1, value + reach)
-    return Score(value=value, low=low, high=high, per_image=per_image, noise=noise)
+    value, half_width = statistics.fmean(values), paired.half_width(per_image.values(), noise=noise)
+    low, high = max(0, value - half_width), min(1, value + half_width)
+    return Score(value=value, low=low, high=high, per_image=per_image, noise=noise, chance=0)

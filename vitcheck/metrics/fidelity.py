@@ -152,8 +152,13 @@ def score(
     loss = (teacher - student) / scale
     # The delta method for a ratio: the pixels' score comes from the same images.
     residuals = loss - loss.mean() * (teacher - pixels) / scale
-    reach, mean = INTERVAL_WIDENING * paired.reach(residuals.tolist()), 1 - float(loss.mean())
-    value, low, high = (min(max(each, 0.0), 1.0) for each in (mean, mean - reach, mean + reach))
+    half_width, mean = (
+        INTERVAL_WIDENING * paired.half_width(residuals.tolist()),
+        1 - float(loss.mean()),
+    )
+    value, low, high = (
+        min(max(each, 0.0), 1.0) for each in (mean, mean - half_width, mean + half_width)
+    )
     # Spread as widely as the interval assumes, so that a paired test is no surer than it.
     spread = (mean - INTERVAL_WIDENING * (loss - loss.mean())).tolist()
     return Score(value=value, low=low, high=high, per_image=dict(zip(ids, spread, strict=True)))

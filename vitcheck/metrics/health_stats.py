@@ -95,7 +95,10 @@ class HealthStats:
 
 
 def non_finite_weights(model: Model) -> list[str]:
-    weights = {name: w for name, w in model.network.module.named_parameters() if w.numel()}
+    """With a norm's running statistics. Other buffers, such as masks, may hold infinity."""
+    module = model.network.module
+    statistics = (each for each in module.named_buffers() if ".running_" in f".{each[0]}")
+    weights = {name: w for name, w in (*module.named_parameters(), *statistics) if w.numel()}
     if not weights:
         return []
     # A sum is finite only if every term is, and needs no copy of the weights.

@@ -1,4 +1,4 @@
-"""Accuracy and mIoU from predictions, their 95% intervals over images, and retention."""
+"""Accuracy and mIoU from predictions, with their 95% intervals over images."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitcheck.results import Score
+from vitcheck.scoring import paired
 
 Counts: TypeAlias = NDArray[np.int64]
 Values: TypeAlias = NDArray[np.float64]
@@ -36,7 +37,7 @@ class TaskScore:
 
     def by_image(self, ids: Sequence[str]) -> Score:
         per_image = dict(zip(ids, self.per_image.tolist(), strict=True))
-        return self.overall.model_copy(update={"per_image": per_image})
+        return self.overall.model_copy(update={"per_image": per_image, "chance": self.chance})
 
 
 def confusion_of(truth: Classes, predicted: Classes, classes: int) -> Counts:
@@ -45,19 +46,21 @@ def confusion_of(truth: Classes, predicted: Classes, classes: int) -> Counts:
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
-def mean(values: Mapping[str, float], *, hits: bool) -> Score:
+def mean(values: Mapping[str, float], *, hits: bool, chance: float | None = None) -> Score:
     """A score from 0 to 1. Its interval is Wilson's for hits and misses, and else Student's."""
     each, count = np.array([*values.values()]), len(values)
     value = float(each.mean())
     if hits:  # scipy.stats has this, and takes longer to import than a probe takes to fit
         z2 = NormalDist().inv_cdf(0.975) ** 2
-        reach = math.sqrt(z2 * (count * value * (1 - value) + z2 / 4))
-        low, high = ((count * value + z2 / 2 + side * reach) / (count + z2) for side in (-1, 1))
+        half_width = math.sqrt(z2 * (count * value * (1 - value) + z2 / 4))
+        low, high = (
+            (count * value + z2 / 2 + side * half_width) / (count + z2) for side in (-1, 1)
+        )
     else:
-        reach = _reach(float(np.square(each - value).sum()), count) if count > 1 else 1
-        low, high = value - reach, value + reach
+        half_width = paired.half_width(each) if count > 1 else 1
+        low, high = value - half_width, value + half_width
     low, value, high = np.clip([min(low, value), value, max(high, value)], 0, 1).tolist()
-    return Score(value=value, low=low, high=high, per_image=dict(values))
+    return Score(value=value, low=low, high=high, per_image=dict(values), chance=chance)
 
 
 def accuracy(
@@ -93,11 +96,11 @@ def miou(confusion: Counts, by_image: Counts) -> TaskScore:
     without = _ratio(others[:, 0], others[:, 1])
     without = np.where(np.isnan(without), per_class, without)[:, present].mean(1)
     per_image = value + (count - 1) * (without.mean() - without)
-    reach = _reach(float(np.square(per_image - value).sum()), count)
+    half_width = paired.half_width(per_image)
     # The better of always naming the largest class, and naming each as often as it occurs.
     shares = confusion.sum(1) / confusion.sum()
     chance = float(max(shares.max(), (shares / (2 - shares)).sum()) / present.sum())
-    overall = Score(value=value, low=max(0, value - reach), high=min(1, value + reach))
+    overall = Score(value=value, low=max(0, value - half_width), high=min(1, value + half_width))
     return TaskScore(overall, per_image, per_class, confusion, chance)
 
 
@@ -109,32 +112,6 @@ def near_borders(labels: Classes) -> NDArray[np.bool_]:
     lowest = minimum_filter(np.where(labels < 0, labels.max() + 1, labels), window)
     near: NDArray[np.bool_] = maximum_filter(labels, window) > lowest
     return near
-
-
-def retention(student: TaskScore, teacher: TaskScore, *, hits: bool) -> Score | None:
-    """`(student - chance) / (teacher - chance)`; None if the teacher may be no better than chance.
-
-    The interval is the delta method's, on paired images. `hits` says that those score 0 or 1.
-    """
-    chance = student.chance
-    if (teacher.overall.low or 0) <= chance:
-        return None
-    margin = teacher.overall.value - chance
-    value = (student.overall.value - chance) / margin
-    residuals = (student.per_image - chance) - value * (teacher.per_image - chance)
-    squares = float(np.square(residuals).sum())
-    if hits:  # half an image more of each outcome, or two models that agree would leave no doubt
-        outcomes = (-chance, 1 - chance)
-        squares += sum((own - value * other) ** 2 for own in outcomes for other in outcomes) / 2
-    reach = _reach(squares, len(residuals)) / margin
-    return Score(value=value, low=value - reach, high=value + reach)
-
-
-def _reach(squares: float, count: int) -> float:
-    """Half of Student's 95% interval for a mean, from the sum of squared deviations."""
-    from scipy.special import stdtrit
-
-    return float(stdtrit(count - 1, 0.975)) * math.sqrt(squares / (count - 1) / count)
 
 
 def _ratio(part: Counts, whole: Counts) -> Values:

@@ -78,7 +78,7 @@ class Model:
         whole = file.parent if is_index(file) else file
         return shortest(whole), recorded_step(whole)
 
-    def info(self, suite: str, *more: Note) -> ModelInfo:
+    def info(self, suite: str, *more: Note, **fields: Any) -> ModelInfo:
         return ModelInfo(
             suite=suite,
             name=self.spec.name,
@@ -88,10 +88,11 @@ class Model:
             width=self.recipe.width,
             checkpoint=self.checkpoint[0],
             checkpoint_of=self.spec.checkpoint_of,
-            step=self.checkpoint[1],
+            step=self.checkpoint[1] if self.spec.step is None else self.spec.step,
             golden_of=self.spec.golden_of,
             notes=(*self.notes, *(note.text for note in more)),
             note_details=(*self.note_details, *more),
+            **fields,
         )
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from vitcheck.data import built_in, images
-from vitcheck.errors import ModelError
+from vitcheck.errors import NotTrainableError
 from vitcheck.inference import devices
 from vitcheck.models.model import Model
 
@@ -20,7 +20,7 @@ _BATCH_NORMS = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.SyncBatchNor
 def randomise(model: Model) -> None:
     """Each layer's own initialisation, or else a usual one, from a fixed seed on any device."""
     if not model.parameters:
-        raise ModelError("it has no weights that could be drawn again")
+        raise NotTrainableError("it has no weights that could be drawn again")
     module = model.network.module.cpu()
     with torch.random.fork_rng([]), torch.no_grad():
         torch.default_generator.manual_seed(0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from typing import Literal, get_args
 
 from pydantic import Field, computed_field, field_validator
@@ -18,10 +19,11 @@ Reason = Literal[
     "limit", "not_finite", "input_changed", "outputs_changed", "strict",  # fail
     "collapse", "unused_golden",  # fail
     "no_better_than_untrained", "worse_than_start", "same_as_start",  # a student fails
+    "worse_than_original", "finds_nothing",  # a whole model fails
     "absolute_check_failed", "not_recorded",  # `record` did not write it
     "no_golden", "image_changed", "settings_changed", "conditions_lost",  # missing or stale
     "corrected_reading",  # only in stored reports
-    "unavailable", "unsupported", "no_images", "too_few_images",  # skip or error
+    "unavailable", "unsupported", "no_images", "too_few_images", "inconclusive",  # skip or error
     "unreadable_image", "damaged_golden", "model_error", "teacher_error", "check_error",  # error
 ]  # fmt: skip
 NoteReason = Literal[
@@ -31,6 +33,20 @@ NoteReason = Literal[
 
 Role = Literal["student", "teacher", "baseline", "untrained"]
 GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")
+
+
+def exit_status(statuses: Collection[str | None], *, any_will_do: bool = False) -> int:
+    """0 for pass, 1 for fail, and 2 for could not be judged, or for nothing to judge.
+
+    Where the job is to choose among candidates, such as a run's checkpoints, `any_will_do`.
+    """
+    if any_will_do and "pass" in statuses:
+        return 0
+    if "error" in statuses:
+        return 2
+    if not {"fail", "missing", "stale"}.isdisjoint(statuses):
+        return 1
+    return 0 if "pass" in statuses else 2
 
 
 class Prediction(FrozenModel):
@@ -181,8 +197,8 @@ class Result(FrozenModel):
     """The metric that gave the model its verdict as a student, if that is one of this result's."""
     needs_force: bool = False
     """The baseline is stale, and only `record --force` may replace it."""
-    per_image: dict[str, dict[str, float]] = Field(default={}, exclude=True, repr=False)
-    """For paired tests: each score's value by image id. Their mean is the score, or near it."""
+    scores: dict[str, Score] = Field(default={}, exclude=True, repr=False)
+    """A task's, with their values for each image."""
 
     @field_validator("metrics")
     @classmethod
@@ -202,15 +218,6 @@ class Result(FrozenModel):
     @property
     def ok(self) -> bool:
         return self.status in ("pass", "skip")
-
-    def overruled(self, status: Status, reason: Reason, finding: str, *causes: str) -> Result:
-        """With another verdict, which leads. A failure that it had stays among the causes."""
-        also = [f"Also, {self.finding}."] if self.status == "fail" else []
-        update = {"status": status, "reason": reason, "finding": finding, "caveat": None}
-        return self.model_copy(update=update | {"causes": (*causes, *also, *self.causes)})
-
-    def with_caveat(self, caveat: str) -> Result:
-        return self.model_copy(update={"caveat": "; ".join(filter(None, (self.caveat, caveat)))})
 
 
 class Note(FrozenModel):
@@ -306,6 +313,8 @@ class Card(FrozenModel):
     images_sha256: str | None = None
     teacher_sha256: str | None = None
     architecture: tuple[object, ...] | None = Field(default=None, exclude=True, repr=False)
+    figures: dict[str, float] = Field(default={}, exclude=True, repr=False)
+    """Numbers besides its scores that the verdict reads, such as how many images are distinct."""
 
     @property
     def name(self) -> str:
@@ -394,20 +403,16 @@ class Report(FrozenModel):
     @property
     def exit_code(self) -> int:
         """0: all that ran passed; 1: a check failed; 2: unreadable input, or nothing ran."""
-        counts = self.counts
         if self.interrupted:
             return 130
-        if self.earlier:
-            verdicts = {card.verdict for card in self.graded if not card.earlier}
-            return 2 if "error" in verdicts else int("fail" in verdicts)
-        if counts["error"]:
-            return 2
-        if self.ranking:  # early checkpoints are expected to fail; the best one must not
-            return 0 if any(card.passed for card in self.ranking) else 1
-        if counts["fail"] or counts["missing"] or counts["stale"]:
-            return 1
+        if self.scorecard:
+            deciding = [card for card in self.graded if not card.earlier]
+            # Early checkpoints are expected to fall short, but each must load.
+            choosing = bool(self.ranking) and all(card.scores for card in deciding)
+            return exit_status([card.verdict for card in deciding], any_will_do=choosing)
+        statuses = {result.status for result in self.results}
         # A shard may draw nothing but skips; `merge` then judges the whole.
-        return 0 if counts["pass"] or (self.shard and self.shard.count > 1) else 2
+        return exit_status(statuses | {"pass"} if self.shard and self.shard.count > 1 else statuses)
 
     @property
     def ok(self) -> bool:

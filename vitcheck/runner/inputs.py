@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Hashable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vitcheck.checks.base.check import Scored
 from vitcheck.data import images
 from vitcheck.data.loader import RenderedImage
 from vitcheck.features.cache import DiskCache
 from vitcheck.features.teacher import TeacherFeatures
+from vitcheck.results import Result
 from vitcheck.runner import rendering
+from vitcheck.tasks.base.task import Measurement
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
 
 ModelKey = tuple[str, str]
 """The names of a suite and of one of its models."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What one check found for one model, for other models to be set beside."""
+
+    result: Result
+    measurement: Measurement | None = None
 
 
 class SharedInputs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,15 +17,18 @@ from vitcheck.data.images import View
 from vitcheck.errors import ImageError, describe
 from vitcheck.features.cache import OutputCache
 from vitcheck.features.teacher import Request, TeacherFeatures
+from vitcheck.gates import judging
+from vitcheck.gates.gate import Gate
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs
-from vitcheck.results import Note
+from vitcheck.results import Note, Result
 from vitcheck.runner.collector import ResultCollector
 from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.panels import panels
 from vitcheck.runner.plan import PlannedCheck
-from vitcheck.runner.references import References
+from vitcheck.runner.references import ReferencePlan, teacher_check
 from vitcheck.spec import Probe
+from vitcheck.tasks.base.task import Task
 from vitcheck.text import counted, listed
 
 MAX_PANELS = 200
@@ -39,13 +42,15 @@ _OUTPUT_WORDS = {
 
 @dataclass
 class _RunningCheck:
-    check: Check[Any]
+    check: Check[Any] | Task[Any]
     collector: ResultCollector
     items: list[PlannedCheck]
     views: Sequence[View]
     probes: dict[Path, list[Probe]]
     teacher: TeacherFeatures | None
     copies: CopyFilter | None
+    gate: Gate | None
+    """Of a task."""
     unread: list[ImageError] = field(default_factory=list)
     fed: bool = False
 
@@ -56,7 +61,7 @@ class EvaluationLoop:
         context: CheckContext,
         collectors: Sequence[ResultCollector],
         teachers: Mapping[str, TeacherFeatures],
-        references: References,
+        references: ReferencePlan,
         inputs: SharedInputs,
     ) -> None:
         """The first collector is the one that is reported."""
@@ -65,7 +70,7 @@ class EvaluationLoop:
         if self.model.spec.golden_of:
             origins = context.goldens.manifest.origins.values()
             self.model.original_shapes = next((origin.outputs for origin in origins), {})
-        self.tasks: list[_RunningCheck] = []
+        self.running: list[_RunningCheck] = []
         self.digests: set[str] = set()
         self._said: list[str] = []
         self.warnings: dict[str, list[str]] = {}
@@ -95,15 +100,18 @@ class EvaluationLoop:
             copies = self.copies[spec.name] = CopyFilter(spec.probes)
             distinct = tuple(probe for probe in spec.probes if probe not in copies.originals)
             spec = replace(spec, probes=distinct, copies=copies.originals)
-        check = spec.implementation(spec, self.context, teacher and teacher.info)
-        if teacher or not check.scores_teacher:  # else its teacher did not load
-            check.references = self.references.of(items[0])
+        arguments, gate = (spec, self.context, teacher and teacher.info), None
+        if issubclass(spec.implementation, Task):
+            check = spec.implementation(*arguments, self.references.measurements(items[0]))
+            gate = Gate(check)
+        else:
+            check = spec.implementation(*arguments)
         probes: dict[Path, list[Probe]] = {}
         for probe in (probe for item in items for probe in item.probes):
             probes.setdefault(probe.path, []).append(probe)
         features = None if check.scores_teacher else teacher
-        self.tasks.append(
-            _RunningCheck(check, collector, items, check.views(), probes, features, copies)
+        self.running.append(
+            _RunningCheck(check, collector, items, check.views(), probes, features, copies, gate)
         )
 
     @contextmanager
@@ -126,7 +134,7 @@ class EvaluationLoop:
         self._end(items)
 
     def _end(self, items: list[PlannedCheck]) -> None:
-        self.tasks = [task for task in self.tasks if task.items is not items]
+        self.running = [running for running in self.running if running.items is not items]
 
     def run(
         self,
@@ -140,11 +148,11 @@ class EvaluationLoop:
         wanted: dict[Path, set[View]] = {}
         for request in sorted(for_students):
             wanted.setdefault(request.path, set()).add(views[request.whole])
-        for task in self.tasks:
-            for path in task.probes:
-                wanted.setdefault(path, set()).update(task.views)
+        for running in self.running:
+            for path in running.probes:
+                wanted.setdefault(path, set()).update(running.views)
         # By id, so that no verdict depends on the selection or on where the files lie.
-        checks = (*self.model.spec.checks, *(task.items[0].check for task in self.tasks))
+        checks = (*self.model.spec.checks, *(running.items[0].check for running in self.running))
         ids = {probe.path: probe.id for check in reversed(checks) for probe in check.probes}
         wanted = {path: wanted[path] for path in sorted(wanted, key=lambda path: ids.get(path, ""))}
         done = 0
@@ -158,9 +166,8 @@ class EvaluationLoop:
                 self._step(decoded, teacher, for_students)
                 done += len(decoded.images) + len(decoded.failures)
                 progress(done, len(wanted))
-        for task in self.tasks:
-            with self._guard(task.collector, task.items):
-                self._finish(task)
+        for collector in dict.fromkeys(running.collector for running in self.running):
+            self._finish(collector)
         if teacher:
             teacher.covered |= for_students
         if disk.written or self.model.spec.reference:
@@ -195,9 +202,9 @@ class EvaluationLoop:
         seen: dict[View, ViewBatch] = {}
         for view, stack in decoded.stacks.items():
             readers = [
-                task.check
-                for task in self.tasks
-                if view in task.views and not stack.rows.keys().isdisjoint(task.probes)
+                running.check
+                for running in self.running
+                if view in running.views and not stack.rows.keys().isdisjoint(running.probes)
             ]
             requests = [
                 request
@@ -218,64 +225,66 @@ class EvaluationLoop:
                 teacher.add(requests, outputs.take([stack.rows[each.path] for each in requests]))
         if self.context.pictures:
             self._draw(decoded, seen)
-        for task in self.tasks:
-            with self._guard(task.collector, task.items):
-                self._feed(task, decoded, seen)
+        for running in self.running:
+            with self._guard(running.collector, running.items):
+                self._feed(running, decoded, seen)
 
     def _feed(
-        self, task: _RunningCheck, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]
+        self, running: _RunningCheck, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]
     ) -> None:
         for path, error in decoded.failures.items():
-            for probe in task.probes.get(path, ()):
-                task.unread.append(error)
-                task.collector.add(
-                    task.check.result(probe, "error", str(error), reason="unreadable_image")
+            for probe in running.probes.get(path, ()):
+                running.unread.append(error)
+                running.collector.add(
+                    running.check.result(probe, "error", str(error), reason="unreadable_image")
                 )
-        probes = [probe for path in decoded.images for probe in task.probes.get(path, ())]
-        task.check.files |= {probe.id: decoded.images[probe.path].digest for probe in probes}
-        if copies := task.copies:
+        probes = [probe for path in decoded.images for probe in running.probes.get(path, ())]
+        running.check.files |= {probe.id: decoded.images[probe.path].digest for probe in probes}
+        if copies := running.copies:
             probes = [p for p in probes if copies.keeps(p, decoded.images[p.path].fingerprint)]
         if not probes:
             return
         paths = [probe.path for probe in probes]
         views = [
             seen[view].take([decoded.stacks[view].rows[path] for path in paths])
-            for view in task.views
+            for view in running.views
         ]
-        if not self._supported(task, views[0].outputs):
+        if not self._supported(running, views[0].outputs):
             return
-        if views[0].outputs.others and task.check.spec.kind == "golden":
-            self._miss_new_outputs(task)
-        requests = [Request(path, task.check.whole_image) for path in paths]
-        teacher = task.teacher.get(requests, self.model.device) if task.teacher else None
-        task.fed = True
-        for result in task.check.feed(
-            Batch(probes, [decoded.images[path] for path in paths], views, teacher)
-        ):
-            task.collector.add(result)
+        if views[0].outputs.others and running.check.spec.kind == "golden":
+            self._miss_new_outputs(running)
+        requests = [Request(path, running.check.whole_image) for path in paths]
+        teacher = running.teacher.get(requests, self.model.device) if running.teacher else None
+        running.fed = True
+        batch = Batch(probes, [decoded.images[path] for path in paths], views, teacher)
+        if isinstance(running.check, Check):
+            for result in running.check.feed(batch):
+                running.collector.add(result)
+        elif running.gate:
+            running.gate.feed(batch)
 
-    def _miss_new_outputs(self, task: _RunningCheck) -> None:
+    def _miss_new_outputs(self, running: _RunningCheck) -> None:
         """The plan leaves `outputs` out where the goldens show none, yet the model now has some."""
         spec, manifest = self.model.spec, self.context.goldens.manifest
         if self.context.mode != "run" or spec.golden_of or not manifest.kinds:
             return
         for check in spec.checks:
             if check.needs == "outputs" and check.implied and check.name not in manifest.checks:
-                item = replace(task.items[0], check=check, probe=None)
+                item = replace(running.items[0], check=check, probe=None)
                 why = "no golden has been recorded for the outputs besides its features and logits"
-                task.collector.items[item.key] = task.collector.pending[item.key] = item
-                task.collector.add(item.result("missing", why, reason="no_golden"))
+                running.collector.items[item.key] = running.collector.pending[item.key] = item
+                running.collector.add(item.result("missing", why, reason="no_golden"))
 
-    def _supported(self, task: _RunningCheck, outputs: Outputs) -> bool:
-        spec, manifest = task.check.spec, self.context.goldens.manifest
+    def _supported(self, running: _RunningCheck, outputs: Outputs) -> bool:
+        spec, manifest = running.check.spec, self.context.goldens.manifest
         original = self.model.spec.golden_of if spec.kind == "golden" else None
         recorded = spec.name in manifest.checks
         # A copy may give more than its original, as well as less.
-        surplus = original and manifest.kinds and not task.check.applies_to(manifest.kinds)
-        if task.check.applies_to(outputs.kinds) and not (surplus and spec.implied):
+        surplus = original and manifest.kinds and not running.check.applies_to(manifest.kinds)
+        if running.check.applies_to(outputs.kinds) and not (surplus and spec.implied):
             return True
         lacks = f"this model has no {_OUTPUT_WORDS.get(spec.needs or '', spec.needs)}"
-        verdict = functools.partial(task.collector.add_all, task.items)
+        verdict = functools.partial(running.collector.add_all, running.items)
         if original and recorded:
             judged = any(
                 check.kind == "golden"
@@ -297,36 +306,74 @@ class EvaluationLoop:
         elif recorded and self.context.mode == "run" and not self.model.spec.golden_of:
             why = f"{lacks}, but it had one when its golden was recorded"
             verdict("fail", "outputs_changed", why)
-        self._drop(task.collector, task.items)
+        self._drop(running.collector, running.items)
         return False
 
-    def _finish(self, task: _RunningCheck) -> None:
-        results = list(task.check.finish()) if task.fed else []
-        self._said += task.check.notes
-        if task.unread and not task.check.per_image:
-            more = f" (and {len(task.unread) - 1} more)" if task.unread[1:] else ""
+    def _finish(self, collector: ResultCollector) -> None:
+        """Tasks are measured and judged first, since their scores outrank a check's heuristics."""
+
+        def still_running() -> list[_RunningCheck]:
+            return [each for each in self.running if each.collector is collector]
+
+        measured: dict[Gate, _RunningCheck] = {}
+        for running in still_running():
+            with self._guard(collector, running.items):
+                if running.gate and running.fed and running.gate.measure():
+                    measured[running.gate] = running
+        spec, card = self.model.spec, judging.card_of(self.model.spec.name, measured)
+        beside = {gate: self.references.cards(each.items) for gate, each in measured.items()}
+        references = self.references.cards(each.items[0] for each in measured.values())
+        for gate, running in measured.items():
+            with self._guard(collector, running.items):
+                gate.hold(card, references)
+
+        is_student, verdicts = teacher_check(spec) is not None, {}
+        if collector is self.collector and not spec.reference:
+            if is_student and "teacher.content_cka" in card.scores:
+                verdicts = judging.as_student(measured, card, references)
+            else:
+                verdicts = judging.task_by_task(spec.name, beside)
+        self.context.shown_trained_by = judging.shown_trained_by(card, references, verdicts)
+
+        for running in sorted(still_running(), key=lambda each: each.gate is not None):
+            with self._guard(collector, running.items):
+                if not running.fed:
+                    self._add(running, ())
+                elif isinstance(running.check, Check):
+                    self._add(running, running.check.finish())
+                elif own := running.gate:
+                    statuses = [result.status for result in collector.verdicts.values()]
+                    statuses += [gate.finding.status for gate in measured]
+                    broken = is_student and "fail" in statuses
+                    collector.measurements[own.task.spec.name] = own.measured
+                    self._add(running, [own.result(verdicts.get(own), broken=broken)])
+
+    def _add(self, running: _RunningCheck, found: Iterable[Result]) -> None:
+        results, collector = list(found), running.collector
+        self._said += running.check.notes
+        if running.unread and not running.check.per_image:
+            more = f" (and {len(running.unread) - 1} more)" if running.unread[1:] else ""
             # A failure on the other images still stands in the way of `record`.
             failed = any(result.status == "fail" for result in results)
-            why = f"{task.unread[0]}{more}"
-            task.collector.add_all(
-                task.items, "error", "limit" if failed else "unreadable_image", why
+            why = f"{running.unread[0]}{more}"
+            collector.add_all(
+                running.items, "error", "limit" if failed else "unreadable_image", why
             )
-        task.collector.measurements[task.check.spec.name] = task.check.measurement
         for result in results:
-            task.collector.add(result)
-        task.collector.add_all(task.items, "error", "check_error", "the check gave no verdict")
+            collector.add(result)
+        collector.add_all(running.items, "error", "check_error", "the check gave no verdict")
 
     def _draw(self, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]) -> None:
         drawn = {panel.image for panel in self.collector.panels}
-        for task in (task for task in self.tasks if task.collector is self.collector):
+        for running in (running for running in self.running if running.collector is self.collector):
             probes = [
                 probe
                 for path in decoded.images
-                for probe in task.probes.get(path, ())
+                for probe in running.probes.get(path, ())
                 if probe.id not in drawn
             ]
             if probes := probes[: max(0, MAX_PANELS - len(drawn))]:
-                view = task.views[0]
+                view = running.views[0]
                 shown = seen[view].take([decoded.stacks[view].rows[probe.path] for probe in probes])
                 sizes = {probe.id: decoded.images[probe.path].size for probe in probes}
                 name = self.model.spec.name

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from vitcheck.checks.base.check import Reference, Scored
 from vitcheck.checks.health import HealthCheck, HealthOptions
 from vitcheck.data import images
-from vitcheck.results import Result
-from vitcheck.runner.inputs import ModelKey
+from vitcheck.results import Card, Result, Role
+from vitcheck.runner.inputs import ModelKey, Scored
 from vitcheck.runner.plan import PlannedCheck
-from vitcheck.scoring import verdict
+from vitcheck.scoring import cards, verdict
 from vitcheck.spec import CheckSpec, ModelSpec, Probe
+from vitcheck.tasks.base.task import Measurement, Reference, Task
 
 _TEACHERS_HEALTH = {
     "max_outlier_share": 1,
@@ -23,13 +24,16 @@ _TEACHERS_HEALTH = {
 """A teacher is refused only where it is untrained, collapsed, not finite or not repeatable."""
 
 
-def gate_of(model: ModelSpec) -> CheckSpec | None:
+_ROLES: dict[Reference, Role] = {"teacher": "teacher", "untrained": "untrained"}
+
+
+def teacher_check(model: ModelSpec) -> CheckSpec | None:
     """The `teacher` check that makes a model a student, with a verdict from its main score."""
     found = next((check for check in model.checks if check.name == "teacher"), None)
     return found if found and not (model.reference or found.options.report_only) else None
 
 
-class References:
+class ReferencePlan:
     """For some planned checks: each model that they need, and each way in which it is scored."""
 
     def __init__(
@@ -62,12 +66,14 @@ class References:
         found: dict[Reference, ModelSpec] = {}
         if kind.scores_teacher and check.teacher:
             found["teacher"] = replace(models[check.teacher], started_from=None, checks=())
-        if kind.per_image or not kind.ranks_by:
+        if not (issubclass(kind, Task) and kind.ranks_by):
             return found
+        if item.model.original and any(metric.gates for metric in kind.metrics):
+            found["original"] = replace(models[item.model.original], started_from=None)
         if item.model.started_from:
             found["start"] = replace(models[item.model.started_from], started_from=None)
         labelled = any(metric.labelled for metric in kind.metrics)
-        gated = gate_of(item.model) and (labelled or check.name == "teacher")
+        gated = teacher_check(item.model) and (labelled or check.name == "teacher")
         if not item.model.untrained and (gated or "teacher" in found):
             found["untrained"] = self._untrained_twin(item)
         return found
@@ -96,12 +102,13 @@ class References:
             checks=(),
             golden_of=None,
             started_from=None,
+            original=None,
             checkpoint_of=None,
         )
 
     def _teachers_health(self, item: PlannedCheck) -> PlannedCheck | None:
         """On the sample photos, where a sound model cannot look collapsed."""
-        if item.check.name != "teacher" or not gate_of(item.model):
+        if item.check.name != "teacher" or not teacher_check(item.model):
             return None
         teacher = item.suite.models[item.check.options.model]
         if teacher.health is None:
@@ -120,29 +127,30 @@ class References:
         needed = self.needed.get(key, {}).items()
         return {scoring: item for scoring, item in needed if (key, scoring) not in self.scored}
 
-    def of(self, item: PlannedCheck) -> dict[Reference, Scored]:
-        found = {
-            role: self.scored.get(((item.suite.name, model.name), item.check.scoring))
-            for role, model in self.models_of(item).items()
-        }
-        return {role: scored for role, scored in found.items() if scored}
+    def _found(self, item: PlannedCheck) -> Iterator[tuple[Reference, Scored]]:
+        for role, model in self.models_of(item).items():
+            if scored := self.scored.get(((item.suite.name, model.name), item.check.scoring)):
+                yield role, scored
 
-    def judge(self, items: Sequence[PlannedCheck], own: verdict.Results) -> dict[str, Result]:
-        """One model's results over all images, by check, once set beside its references."""
-        beside: dict[Reference, dict[str, Result]] = {"teacher": {}, "untrained": {}, "start": {}}
+    def measurements(self, item: PlannedCheck) -> dict[Reference, Measurement]:
+        return {role: each.measurement for role, each in self._found(item) if each.measurement}
+
+    def cards(self, items: Iterable[PlannedCheck]) -> verdict.References:
+        """The references of one model's tasks, each with its scores on those."""
+        results: dict[Reference, list[Result]] = defaultdict(list)
         for item in items:
-            for role, scored in self.of(item).items():
-                beside[role][item.check.name] = scored.result
-            health = self._teachers_health(item)
-            key = health and ((health.suite.name, health.model.name), health.check.scoring)
-            if key and key in self.scored:
-                beside["teacher"]["health"] = self.scored[key].result
-        if "teacher" in own and gate_of(items[0].model):
-            stated = [(i.check.name, limit) for i in items for limit in i.check.options.limits()]
-            return verdict.judge(own, verdict.References(**beside), stated)
-        return {
-            check: verdict.against_start(result, beside["start"][check])
-            if check in beside["start"]
-            else result
-            for check, result in own.items()
+            for role, scored in self._found(item):
+                # Two exports have no untrained network, and a teacher may be optional.
+                if scored.result.reason != "unsupported" and not (
+                    role == "teacher" and scored.result.reason in ("unavailable", "model_error")
+                ):
+                    results[role].append(scored.result)
+            if health := self._teachers_health(item):
+                key = (health.suite.name, health.model.name), health.check.scoring
+                results["teacher"] += [self.scored[key].result] if key in self.scored else []
+        found: dict[str, Card] = {
+            role: cards.card(own[0].model, own, None, _ROLES.get(role, "baseline"))
+            for role, own in results.items()
+            if own
         }
+        return verdict.References(**found)

@@ -13,19 +13,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from vitcheck.checks.base.check import CheckContext, Scored
+from vitcheck.checks.base.check import CheckContext
 from vitcheck.data import images
-from vitcheck.errors import GoldenError, ModelError, UnavailableError, describe
+from vitcheck.errors import GoldenError, ModelError, NotTrainableError, UnavailableError, describe
 from vitcheck.features.teacher import Request, TeacherFeatures
 from vitcheck.files.names import shortest
 from vitcheck.golden import GoldenStore
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.inference import devices
 from vitcheck.lazy import torch
-from vitcheck.results import Interrupted, ModelInfo, Report, Result, Status
+from vitcheck.results import Interrupted, ModelInfo, Reason, Report, Result, Status
 from vitcheck.runner import conditions, references, unused
 from vitcheck.runner.collector import Key, ResultCollector
-from vitcheck.runner.inputs import ModelKey, SharedInputs
+from vitcheck.runner.inputs import ModelKey, Scored, SharedInputs
 from vitcheck.runner.loop import EvaluationLoop
 from vitcheck.runner.plan import PlannedCheck, plan
 from vitcheck.runner.settings import Settings
@@ -77,7 +77,7 @@ class Runner(ExitStack):
             for item in self._chosen
             if not (_awaited(item.model) or item.model.name in settings.unfit)
         )
-        self.references = references.References(present, self.inputs.scored)
+        self.references = references.ReferencePlan(present, self.inputs.scored)
         self.untrained: dict[ModelKey, ModelSpec] = {}
         self.models: dict[ModelKey, ModelInfo] = {}
         self._libraries: dict[str, str] = {}
@@ -103,7 +103,7 @@ class Runner(ExitStack):
     def _add_labelled_tasks(self) -> None:
         """Labels outrank fidelity, so no selection lets fidelity judge in their place."""
         for key, chosen in self.items.items():
-            if any(item.check is references.gate_of(item.model) for item in chosen):
+            if any(item.check is references.teacher_check(item.model) for item in chosen):
                 keys = {item.key for item in chosen}
                 self.items[key] = [
                     item
@@ -197,48 +197,79 @@ class Runner(ExitStack):
 
     def check(self, suite: str, model: str) -> dict[Key, Result]:
         """One model's results by check and image. A default check that cannot apply has none."""
-        if (key := (suite, model)) not in self._collectors:
-            spec, device = self.untrained.get(key) or self.suites[suite].models[model], self.device
-            found = self._collectors[key] = ResultCollector(self.items.get(key, ()))
-            own = {item.check.scoring: found for item in found.pending.values() if not item.probe}
-            asked = {
-                scoring: own.get(scoring) or ResultCollector([item])
-                for scoring, item in self.references.unscored(key).items()
-            }
-            collectors = list(dict.fromkeys([found, *asked.values()]))
-            try:
-                self._check(self.suites[suite], spec, collectors)
-            except BaseException as error:
-                absent, stopped = (
-                    isinstance(error, UnavailableError),
-                    not isinstance(error, Exception),
-                )
-                # Only its words are kept: the traceback would hold the model in memory.
-                why = "interrupted" if stopped else describe(error)
-                if found.recording:
-                    found.recording.refuse("error", "not_recorded", why)
-                if stopped or (os.environ.get("VITCHECK_DEBUG") and not absent):
-                    raise
-                excused = absent and spec.optional and not spec.required
-                self._failures[key] = why, excused
-                for each in collectors:
-                    each.add_all(
-                        each.pending.values(),
-                        "skip" if excused else "error",
-                        "unavailable" if absent else "model_error",
-                        why,
-                    )
-            for scoring, each in asked.items():
-                name = self.references.needed[key][scoring].check.name
-                if result := each.verdicts.get((name, None)):
-                    self.inputs.scored[key, scoring] = Scored(result, each.measurements.get(name))
-            found.measurements.clear()
-            # The next model needs the memory, and a module in a cycle waits for the collector.
-            if self._last() is not None:
-                gc.collect()
-            if device.type == "cuda":
-                torch.cuda.empty_cache()
-        return self._collectors[key].results(strict=self.settings.strict)
+        for key in self._in_order((suite, model)):
+            self._run(key)
+        return self._collectors[suite, model].results(strict=self.settings.strict)
+
+    def _spec(self, key: ModelKey) -> ModelSpec:
+        return self.untrained.get(key) or self.suites[key[0]].models[key[1]]
+
+    def _in_order(self, key: ModelKey) -> Iterator[ModelKey]:
+        """The models that have yet to run for this one's sake, each after those that it needs."""
+        if key in self._collectors:
+            return
+        suite, spec = key[0], self._spec(key)
+        if not (_awaited(spec) or spec.name in self.settings.unfit):
+            if self.settings.mode == "record" and (suite, spec.golden_of) in self.items:
+                yield from self._in_order((suite, spec.golden_owner))
+            items = [*self.items.get(key, ()), *self.references.unscored(key).values()]
+            items = [item for item in items if not item.check.problem]
+            for name in sorted({item.check.teacher for item in items if item.check.teacher}):
+                if self._lacking((suite, name)) or self.references.unscored((suite, name)):
+                    yield from self._in_order((suite, name))
+            for item in (item for item in items if item.probe is None):
+                for other in self.references.models_of(item).values():
+                    if other.untrained:
+                        self._plan_untrained((suite, other.name), other)
+                    if self.references.unscored((suite, other.name)):
+                        yield from self._in_order((suite, other.name))
+        yield key
+
+    def _plan_untrained(self, key: ModelKey, spec: ModelSpec) -> None:
+        if key in self._failures and self.untrained[key] != spec:
+            # It was built from another student's checkpoint, which may be the damaged one.
+            del self._failures[key], self._collectors[key]
+            for scoring in self.references.needed[key]:
+                self.inputs.scored.pop((key, scoring), None)
+        if key not in self._collectors and self.references.unscored(key):
+            self.untrained[key] = spec
+
+    def _run(self, key: ModelKey) -> None:
+        spec, device = self._spec(key), self.device
+        found = self._collectors[key] = ResultCollector(self.items.get(key, ()))
+        own = {item.check.scoring: found for item in found.pending.values() if not item.probe}
+        asked = {
+            scoring: own.get(scoring) or ResultCollector([item])
+            for scoring, item in self.references.unscored(key).items()
+        }
+        collectors = list(dict.fromkeys([found, *asked.values()]))
+        try:
+            self._check(self.suites[key[0]], spec, collectors)
+        except BaseException as error:
+            absent, stopped = isinstance(error, UnavailableError), not isinstance(error, Exception)
+            # Only its words are kept: the traceback would hold the model in memory.
+            why = "interrupted" if stopped else describe(error)
+            if found.recording:
+                found.recording.refuse("error", "not_recorded", why)
+            reason: Reason = "unavailable" if absent else "model_error"
+            if spec.untrained and isinstance(error, NotTrainableError):
+                reason = "unsupported"
+            if stopped or (os.environ.get("VITCHECK_DEBUG") and reason == "model_error"):
+                raise
+            excused = absent and spec.optional and not spec.required
+            self._failures[key] = why, excused
+            for each in collectors:
+                each.add_all(each.pending.values(), "skip" if excused else "error", reason, why)
+        for scoring, each in asked.items():
+            name = self.references.needed[key][scoring].check.name
+            if result := each.verdicts.get((name, None)):
+                self.inputs.scored[key, scoring] = Scored(result, each.measurements.get(name))
+        found.measurements.clear()
+        # The next model needs the memory, and a module in a cycle waits for the collector.
+        if self._last() is not None:
+            gc.collect()
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
 
     def _check(self, suite: Suite, spec: ModelSpec, collectors: list[ResultCollector]) -> None:
         """The first collector holds the model's own checks, and the others those that it owes."""
@@ -251,11 +282,7 @@ class Runner(ExitStack):
             )
         if spec.name in settings.unfit:
             raise ModelError(settings.unfit[spec.name])
-        if settings.mode == "record" and (suite.name, spec.golden_of) in self.items:
-            self.check(suite.name, spec.golden_owner)
         teachers, for_students = self._teachers(suite.name, spec, collectors), self._lacking(key)
-        for item in [item for each in collectors for item in each.pending.values()]:
-            self._score_references(item)
         goldens = GoldenStore(suite, spec.golden_owner)
         mode = "score" if spec.reference else settings.mode
         with ExitStack() as held:
@@ -286,20 +313,15 @@ class Runner(ExitStack):
                 self.inputs.teachers.setdefault(key, TeacherFeatures(model))
             loop = EvaluationLoop(context, collectors, teachers, self.references, self.inputs)
             loop.run(for_students, settings.batch_size, progress)
-            self.models[key] = model.info(suite.name, *loop.notes()).model_copy(
-                update={
-                    "step": model.checkpoint[1] if spec.step is None else spec.step,
-                    "images_sha256": _digest(loop.digests),
-                    "teacher_sha256": _digest(t.info.weights_sha256 for t in teachers.values()),
-                }
+            self.models[key] = model.info(
+                suite.name,
+                *loop.notes(),
+                images_sha256=_digest(loop.digests),
+                teacher_sha256=_digest(each.info.weights_sha256 for each in teachers.values()),
             )
-            over_all = {check: r for (check, image), r in found.verdicts.items() if image is None}
-            items = [found.items[check, None] for check in over_all]
-            found.verdicts |= {
-                (c, None): r for c, r in self.references.judge(items, over_all).items()
-            }
+            over_all = [result for result in found.verdicts.values() if result.image is None]
             policy = found.recording
-            if policy and not settings.force and (why := unused.renamed(suite, over_all.values())):
+            if policy and not settings.force and (why := unused.renamed(suite, over_all)):
                 policy.refuse("stale", "not_recorded", why, needs_force=True)
             if policy and goldens.staged and policy.approves(found.verdicts.values()):
                 try:
@@ -323,19 +345,6 @@ class Runner(ExitStack):
         self._libraries |= model.libraries
         return model
 
-    def _score_references(self, item: PlannedCheck) -> None:
-        for model in self.references.models_of(item).values():
-            key = item.suite.name, model.name
-            if model.untrained and key in self._failures and self.untrained[key] != model:
-                # It was built from another student's checkpoint, which may be the damaged one.
-                del self._failures[key], self._collectors[key]
-                for scoring in self.references.needed[key]:
-                    self.inputs.scored.pop((key, scoring), None)
-            if self.references.unscored(key):
-                if model.untrained:
-                    self.untrained[key] = model
-                self.check(*key)
-
     def _lacking(self, teacher: ModelKey) -> set[Request]:
         """The images on which other models' checks still need this one's features."""
         owed = [
@@ -356,14 +365,12 @@ class Runner(ExitStack):
     def _teachers(
         self, suite: str, spec: ModelSpec, collectors: list[ResultCollector]
     ) -> dict[str, TeacherFeatures]:
-        """Run the teachers of a model's checks, and end the checks that lack theirs."""
+        """The teachers of a model's checks, which have run. A check that lacks its own ends."""
         pending = [(each, item) for each in collectors for item in each.pending.values()]
         names = {i.check.teacher for _, i in pending if i.check.teacher and not i.check.problem}
         teachers = {}
         for name in sorted(names):
-            if self._lacking(key := (suite, name)) or self.references.unscored(key):
-                self.check(suite, name)
-            if key not in self._failures:
+            if (key := (suite, name)) not in self._failures:
                 teachers[name] = self.inputs.teachers[key]
                 continue
             why, excused = self._failures[key]

@@ -1,82 +1,96 @@
-"""From one model's results to its card."""
+"""A model's card: its scores under their keys and, once it is judged, its verdict."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from vitcheck.results import GRAVEST_FIRST, Card, ModelInfo, Result, Role, Score
 from vitcheck.scoring import metric as metrics
 from vitcheck.scoring import paired
 
 
-def score_of(results: Sequence[Result], name: str) -> Score | None:
-    """One metric of one check: of its result for all the images, or the mean over those of each."""
-    measured = [(r, value) for r in results if (value := r.metrics.get(name)) is not None]
-    if not measured:
-        return None
-    first, value = measured[0]
-    per_image = first.per_image.get(name, {})
-    if first.image is not None:
-        per_image = {result.image or "": each for result, each in measured}
-        value = fmean(per_image.values())
-    low, high = (first.metrics.get(f"{name}_{end}") for end in ("low", "high"))
-    if low is None and len(per_image) > 1 and all(map(math.isfinite, per_image.values())):
-        reach = paired.reach(per_image.values())
-        low, high = value - reach, value + reach
-    noise = first.metrics.get(f"{name}_noise") or 0
-    return Score(value=value, low=low, high=high, per_image=per_image, noise=noise)
+def keyed(
+    check: str, scores: Mapping[str, Score], figures: Mapping[str, float | None]
+) -> dict[str, Score]:
+    """A task's scores that have a title, under their keys on a card."""
+    plain = {name: Score(value=value) for name, value in figures.items() if value is not None}
+    found = {**plain, **scores}
+    declared = metrics.of_check(check).items()
+    return {metric.key: found[name] for name, metric in declared if metric.title and name in found}
+
+
+def _of_check(check: str, results: Sequence[Result]) -> dict[str, Score]:
+    """A check with a result for each image scores their mean."""
+    if results[0].image is None:
+        return keyed(check, results[0].scores, results[0].metrics)
+    means = {}
+    for name in metrics.of_check(check):
+        values = {r.image or "": v for r in results if (v := r.metrics.get(name)) is not None}
+        if values:
+            value = fmean(values.values())
+            half_width = paired.half_width(values.values()) if len(values) > 1 else 0
+            low, high = value - half_width, value + half_width
+            means[name] = Score(value=value, low=low, high=high, per_image=values)
+    return keyed(check, means, {})
+
+
+def scores(results: Sequence[Result]) -> dict[str, Score]:
+    """One model's."""
+    found: dict[str, Score] = {}
+    for check in dict.fromkeys(result.check for result in results):
+        found |= _of_check(check, [result for result in results if result.check == check])
+    return found
 
 
 def card(
-    model: str, results: Sequence[Result], info: ModelInfo | None, role: Role = "student"
+    model: str,
+    results: Sequence[Result],
+    info: ModelInfo | None = None,
+    role: Role = "student",
+    shown: Mapping[str, Score] | None = None,
+    **fields: Any,
 ) -> Card:
     """`info` is None where the model did not load. Only a student gets a verdict."""
-    scores, limits, baseline = {}, {}, {}
-    for check in dict.fromkeys(result.check for result in results):
-        own = [result for result in results if result.check == check]
-        for name, metric in metrics.of_check(check).items():
-            if not (metric.title and (score := score_of(own, name))):
+    shown, limits, baseline = scores(results) if shown is None else shown, {}, {}
+    for result in {result.check: result for result in reversed(results)}.values():
+        for name, metric in metrics.of_check(result.check).items():
+            if metric.key not in shown:
                 continue
-            scores[metric.key] = score
-            side = "min" if metric.higher_is_better else "max"
-            if role == "student" and (limit := own[0].thresholds.get(f"{side}_{name}")):
+            if role == "student" and (limit := result.thresholds.get(metric.limit)):
                 limits[metric.key] = limit
-            if (change := own[0].metrics.get(f"{name}_change")) is not None:
-                baseline[metric.key] = score.value - change
-    fields = {
-        "model": model,
-        "role": role,
-        "scores": scores,
-        "limits": limits,
-        "baseline": baseline,
-    }
+            if (change := result.metrics.get(f"{name}_change")) is not None:
+                baseline[metric.key] = shown[metric.key].value - change
+    known = {"model": model, "role": role, "scores": shown, "limits": limits, "baseline": baseline}
     facts = {}
     if info:
         facts = info.model_dump(include=ModelInfo.model_fields.keys() & Card.model_fields.keys())
         facts["architecture"] = info.source, info.parameters, info.size, info.width
-    return Card.model_validate(fields | facts | (_verdict(results) if role == "student" else {}))
+    outcome = _outcome(results) if role == "student" else {"problem": _unscored(results)}
+    return Card.model_validate(known | facts | outcome | fields)
 
 
-def _verdict(results: Sequence[Result]) -> dict[str, object]:
-    # Of two failures, a user can act on that beside the start, and then on the main score's.
-    at_start = "worse_than_start", "same_as_start"
-    worst = min(
-        results,
-        key=lambda r: (GRAVEST_FIRST.index(r.status), r.reason not in at_start, not r.main_score),
-    )
+def _unscored(results: Sequence[Result]) -> str | None:
+    for result in results:
+        if result.check == "health" and not result.ok:
+            return " ".join(result.causes) or result.finding
+        if result.status != "pass" and not result.scores:
+            return result.finding
+    return None
+
+
+def _outcome(results: Sequence[Result]) -> dict[str, object]:
+    # Of two failures, a user can act on that of the main score.
+    worst = min(results, key=lambda r: (GRAVEST_FIRST.index(r.status), not r.main_score))
     decided = [metrics.of_check(r.check)[r.main_score].key for r in results if r.main_score]
     collapsed = next((r for r in results if r.reason in ("collapse", "not_finite")), None)
+    problem = worst.finding if worst.main_score else f"{worst.check}: {worst.finding}"
     return {
         "suite": worst.suite,
         "verdict": "pass" if worst.ok else "error" if worst.status == "error" else "fail",
         "main_score": decided[0] if decided else None,
-        "problem": None
-        if worst.ok
-        else worst.finding
-        if worst.main_score
-        else f"{worst.check}: {worst.finding}",
+        "problem": None if worst.ok else problem,
         "caveat": "; ".join(dict.fromkeys(r.caveat for r in results if r.caveat and r.ok)) or None,
         "collapse": (" ".join(collapsed.causes) or collapsed.finding) if collapsed else None,
         "untrained": any(r.metrics.get("untrained_blocks") for r in results)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from vitcheck.results import Card
-from vitcheck.scoring import ranking
-from vitcheck.scoring.metric import of_check, of_score
+from vitcheck.results import Card, Result
+from vitcheck.scoring import ranking, slices
+from vitcheck.scoring.metric import Metric, of_check, of_score
+from vitcheck.spec import ModelSpec
 
 _LEAST_SPEED_RATIO = 1.2
 """Three rounds can agree by chance."""
@@ -14,32 +15,55 @@ _IN_FULL = 3
 """With more students, only the best is described."""
 
 
-def sentences(scorecard: Sequence[Card], start_of: Mapping[str, str | None]) -> Iterator[str]:
-    """`start_of` names each student's starting weights."""
+def sentences(
+    scorecard: Sequence[Card], specs: Sequence[ModelSpec], results: Sequence[Result] = ()
+) -> Iterator[str]:
+    """`specs` are the students'."""
+    spec_of = {spec.name: spec for spec in specs}
     students = [card for card in scorecard if card.role == "student"]
-    teacher = next((card for card in scorecard if card.role == "teacher"), None)
+    teachers = [card for card in scorecard if card.role == "teacher"]
     ordered = ranking.order(students)
     if len(students) > 1 and ordered:
-        yield _order(ordered, teacher)
+        yield _order(ordered, taught=bool(teachers))
     several = len(students) > _IN_FULL or ranking.one_architecture(students)
     described = (ordered or students)[:1] if several else students
     if any(card.earlier for card in students):  # a run's verdict is that of its export
         described = [card for card in students if not card.earlier]
     for card in described:
-        yield _verdict(card, teacher)
+        spec = spec_of[card.model]
+        own = (
+            teacher for teacher in teachers if teacher.model in spec.teachers or not teachers[1:]
+        )
+        yield _verdict(card, next(own, None))
         for other in scorecard:
             if other.role == "baseline":
-                yield from _against(card, other, own_start=other.model == start_of[card.model])
+                yield from _against(card, other, own_start=other.model == spec.started_from)
     if (main := ranking.main_score(students)) and main.scope:
         yield main.scope
+    for card in students if len(students) < 3 else (ordered or students)[:1]:
+        sliced = [each for each in results if each.model == card.model and each.slices]
+        if sliced:
+            result = min(sliced, key=lambda each: (not each.main_score, _first(each).priority))
+            whose = f" of {card.model}" if len(students) > 1 else ""
+            yield from slices.sentences(result.slices, _first(result).title + whose)
+    for result in results:
+        if result.check == "teacher" and (cka := result.metrics.get("cka")) and not teachers:
+            yield (
+                f"Their patch features agree with a CKA of {cka:.2f}, where 1 is the same features "
+                "up to a rotation."
+            )
 
 
-def _order(ordered: Sequence[Card], teacher: Card | None) -> str:
+def _first(result: Result) -> Metric:
+    return next(each for each in of_check(result.check).values() if each.name in result.scores)
+
+
+def _order(ordered: Sequence[Card], *, taught: bool) -> str:
     first, main = ordered[0], ranking.main_score(ordered)
     tied = [card.model for card in ordered[1:] if card.tied]
     if [card for card in ordered if card.passed] == [first]:
         return f"Only {first.model} passes."
-    if main is None and teacher:
+    if main is None and taught:
         return "There is no winner: these images are too few to rank different architectures."
     if main is None:
         return "There is no winner: ranking different architectures needs a teacher, or labels."
@@ -58,7 +82,7 @@ def _verdict(card: Card, teacher: Card | None) -> str:
     if not card.passed:
         return f"{card.model} fails: {problem}."
     facts = []
-    if main := ranking.main_score([card]):
+    if main := _main(card):
         facts.append(f"scores {card.scores[main.key].value:.2f} in {main.title}")
         gain = of_check(main.check).get("gain")
         if gain and main.has_gain and gain.key in card.scores:
@@ -74,6 +98,10 @@ def _verdict(card: Card, teacher: Card | None) -> str:
     return f"{card.model} passes. It {_joined(facts)}." if facts else f"{card.model} passes."
 
 
+def _main(card: Card) -> Metric | None:
+    return of_score(card.main_score) if card.main_score else ranking.main_score([card])
+
+
 def _joined(parts: list[str]) -> str:
     return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
 
@@ -87,7 +115,7 @@ def _against(card: Card, other: Card, *, own_start: bool) -> Iterator[str]:
         if metric.column and not metric.percent and (metric.any_architecture or alike)
         if (lead := ranking.lead(card, other, metric)) is not None
     }
-    main = ranking.main_score([card])
+    main = _main(card)
     decided = leads.get(main.title) if main else None
     tolerated = own_start and card.passed and decided == -1
     words = {

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from vitcheck.results import Answer, Card, Evidence, Flips, Report
+from collections.abc import Sequence
+
+from vitcheck.results import Answer, Card, Evidence, Flips, Result
 
 
-def with_flips(report: Report) -> Report:
+def among(
+    graded: Sequence[Card], results: tuple[Result, ...]
+) -> tuple[tuple[Result, ...], list[str]]:
     """The last student's flips against the best of those before it, as a release's would be."""
-    judged = {r.model: r for r in report.results if r.evidence and r.evidence.mistakes is not None}
-    cards: list[Card] = [card for card in report.graded if card.model in judged]
+    judged = {r.model: r for r in results if r.evidence and r.evidence.mistakes is not None}
+    cards: list[Card] = [card for card in graded if card.model in judged]
     if len(cards) < 2:
-        return report
+        return results, []
     wrong = {
         card.model: {each.image: each for each in judged[card.model].evidence.mistakes or ()}  # type: ignore[union-attr]
         for card in cards
@@ -28,11 +32,10 @@ def with_flips(report: Report) -> Report:
         ),
     )
     if not (flips.broken or flips.fixed):
-        return report
+        return results, []
     evidence = Evidence.model_validate(dict(judged[last].evidence or ()) | {"flips": flips})
     results = tuple(
         result.model_copy(update={"evidence": evidence}) if result is judged[last] else result
-        for result in report.results
+        for result in results
     )
-    conclusion = (*report.conclusion, f"In {last}, {flips}.")
-    return report.model_copy(update={"results": results, "conclusion": conclusion})
+    return results, [f"In {last}, {flips}."]

@@ -36,8 +36,14 @@ class Metric:
     """Of the scores that rank, the lowest decides. Those on labels lie below 30."""
     standard: str = ""
     """Where the teacher has no such score, the key of one that its gain is measured against."""
-    has_gain: bool = True
-    """False: the check's `gain` is another score's, and sets this one no floor."""
+    own_head: bool = False
+    """It scores the model's own predictions, and so needs no teacher."""
+    gates: bool = False
+    """It must not fall from an original's: the last release, or the source of an export."""
+    fine_tuned: bool = False
+    """It scores a fine-tuned copy. The teacher has none, and random weights may do as well."""
+    can_fail: bool = True
+    """False: a model that is sound for its job may score low, so that gives no verdict."""
     scope: str = ""
     """What it does and does not show. A scorecard says that where it is the main score."""
     ranks: bool = False
@@ -49,6 +55,15 @@ class Metric:
     def labelled(self) -> bool:
         """Whether it ranks models by the user's labels, and so outranks fidelity."""
         return self.priority < 30
+
+    @property
+    def has_gain(self) -> bool:
+        return self.labelled and not self.fine_tuned and bool(self.standard or not self.own_head)
+
+    @property
+    def limit(self) -> str:
+        """The name of its floor, or of its ceiling."""
+        return f"{'min' if self.higher_is_better else 'max'}_{self.name}"
 
     @property
     def sign(self) -> int:

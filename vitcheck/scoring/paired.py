@@ -3,54 +3,64 @@
 from __future__ import annotations
 
 import math
-import statistics
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+
+import numpy as np
 
 from vitcheck.results import Score
 
 CONFIDENCE = 0.99
-"""One-sided. Several scores are tested at once, so 95% would raise false alarms."""
+"""One-sided, for "clearly better". Several scores are tested, so 95% would raise false alarms."""
 
 
 @dataclass(frozen=True)
-class PairedDifference:
-    mean: float
-    reach: float
-    """How far each one-sided confidence bound lies from the mean."""
+class Mean:
+    """A mean over images, such as that of the differences between two models."""
+
+    value: float
+    error: float
+    """Its standard error."""
+    images: int
+
+    @classmethod
+    def of(cls, values: Collection[float], noise: float = 0) -> Mean:
+        """`noise` is a standard error of the mean that the values' spread does not show."""
+        each = np.fromiter(values, float)
+        error = math.hypot(each.std(ddof=1) / math.sqrt(len(each)), noise)
+        return cls(float(each.mean()), error, len(each))
+
+    def half_width(self, confidence: float = 0.975) -> float:
+        """From the mean to Student's one-sided bound; by default half of the 95% interval."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.images - 1, confidence)) * self.error
+
+    def exceeds(self, level: float = 0) -> bool:
+        """Whether it is clearly above `level`, and not by rounding alone."""
+        return self.value - self.half_width(CONFIDENCE) > level + 1e-6
+
+    def score(self) -> Score:
+        half_width = self.half_width()
+        return Score(value=self.value, low=self.value - half_width, high=self.value + half_width)
 
 
-def reach(values: Collection[float], confidence: float = 0.975, noise: float = 0) -> float:
-    """From the mean to Student's one-sided bound; by default half of the 95% interval.
-
-    `noise` is a standard error of the mean that the values' spread does not show.
-    """
-    from scipy.special import stdtrit
-
-    error = math.hypot(statistics.stdev(values) / len(values) ** 0.5, noise)
-    return float(stdtrit(len(values) - 1, confidence)) * error
+def half_width(values: Collection[float], noise: float = 0) -> float:
+    """Of the 95% interval of their mean."""
+    return Mean.of(values, noise).half_width()
 
 
-def difference(
-    new: Sequence[float], old: Sequence[float], sign: int = 1, noise: float = 0
-) -> PairedDifference:
-    """The mean of `sign * (new - old)` with its paired Student's t interval."""
-    changes = [sign * (a - b) for a, b in zip(new, old, strict=True)]
-    return PairedDifference(statistics.fmean(changes), reach(changes, CONFIDENCE, noise))
-
-
-def by_image(
-    new: Mapping[str, float], old: Mapping[str, float], sign: int = 1, noise: float = 0
-) -> PairedDifference | None:
-    """The same over the images that both have; None if those are fewer than two."""
-    both = [image for image in new if image in old]
-    if len(both) < 2:
-        return None
-    return difference([new[i] for i in both], [old[i] for i in both], sign, noise)
-
-
-def between(new: Score | None, old: Score | None, sign: int = 1) -> PairedDifference | None:
-    """`by_image` of two scores, with the noise of both."""
+def between(new: Score | None, old: Score | None) -> Mean | None:
+    """`new - old` on the images that both have; None if those are fewer than two."""
     if new is None or old is None:
         return None
-    return by_image(new.per_image, old.per_image, sign, math.hypot(new.noise, old.noise))
+    both = [image for image in new.per_image if image in old.per_image]
+    if len(both) < 2:
+        return None
+    changes = [new.per_image[image] - old.per_image[image] for image in both]
+    return Mean.of(changes, math.hypot(new.noise, old.noise))
+
+
+def lead(new: Score | None, old: Score | None, sign: int = 1) -> Mean | None:
+    """How much better `new` is. `sign` is -1 where lower is better."""
+    return between(new, old) if sign > 0 else between(old, new)

@@ -34,10 +34,8 @@ def main_score(cards: Sequence[Card]) -> Metric | None:
 def lead(first: Card, second: Card, metric: Metric) -> int | None:
     """1 if `first` is better by a paired test, -1 if worse, 0 if the images cannot tell."""
     own, other = first.scores.get(metric.key), second.scores.get(metric.key)
-    change = paired.between(own, other, metric.sign)
-    if change is None:
-        return None
-    return 0 if abs(change.mean) <= change.reach + 1e-6 else 1 if change.mean > 0 else -1
+    ahead, behind = paired.lead(own, other, metric.sign), paired.lead(other, own, metric.sign)
+    return ahead.exceeds() - behind.exceeds() if ahead and behind else None
 
 
 def order(cards: Sequence[C]) -> list[C]:

@@ -1,271 +1,250 @@
-"""A student's verdict: one main score, beside its untrained network, its teacher and its start."""
+"""The verdict: a pure function of a model's card and its references' cards.
+
+docs/grade.md states the rule as a table. Its sentences are in `wording.py`.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
-from vitcheck.results import Result, Score
-from vitcheck.scoring import gain, paired
-from vitcheck.scoring.cards import score_of
-from vitcheck.scoring.metric import Metric, of_check, of_score
+from vitcheck.results import Card, Score
+from vitcheck.scoring import change, gain, paired
+from vitcheck.scoring import wording as say
+from vitcheck.scoring.change import Change
+from vitcheck.scoring.finding import Finding, together
+from vitcheck.scoring.metric import Metric, of_score
 
-Results = Mapping[str, Result]
-"""One model's results over all its images, by check."""
-
-# Measured by benchmarks/fidelity.py; see docs/evidence.md.
+# Measured by benchmarks/fidelity.py and benchmarks/verdicts.py; see docs/evidence.md.
+POOR, MIN_GAIN, SOUND = 0.25, 0.45, 0.75
+"""The floor of a gain. A pass must also rule out a poor student, and a failure a sound one."""
 MIN_SEPARATION = 1.5
-"""A score can tell where the teacher leads untrained by this many times the least clear lead."""
-MIN_GAIN = 0.45
-"""The default floor of a labelled score."""
-MIN_IMAGE_FIDELITY = 0.4
-MIN_BUILT_IN_FIDELITY = 0.7
-MIN_CONTENT_CKA = 0.55
-"""A student that reaches it passes. Below it, sound and poor students lie side by side."""
-MAX_PIXEL_SHARE = 0.4
-"""Where raw pixels get this far towards the teacher, as on video, sound students score low too."""
-MIN_LABELLED = 16
-"""Distinct images that a labelled score needs. On fewer, a wreck can clear the floor by luck."""
+"""Labels decide where the teacher leads by this many times the paired test's half-width."""
+MIN_IMAGE_FIDELITY, MIN_BUILT_IN_FIDELITY, MIN_CONTENT_CKA = 0.4, 0.7, 0.55
 MIN_IMAGES = 40
 """Distinct images that a verdict without labels needs."""
-
-_NEXT = "See 'When a student fails' in docs/grade.md."
 
 
 @dataclass(frozen=True)
 class References:
-    teacher: Results = field(default_factory=dict)
-    """With its `health`."""
-    untrained: Results = field(default_factory=dict)
-    start: Results = field(default_factory=dict)
+    """The cards that a model is set beside. One that could not be scored has a `problem`."""
+
+    teacher: Card | None = None
+    """With a teacher, the model is judged as a student."""
+    untrained: Card | None = None
+    start: Card | None = None
+    original: Card | None = None
+    """Any model that it must not be worse than: the last release, or the source of an export."""
 
 
-def judge(
-    own: Results, beside: References, stated: Collection[tuple[str, str]]
-) -> dict[str, Result]:
-    """The results of a model with a `teacher` check, of which the main score's holds the verdict.
+@dataclass(frozen=True)
+class Limits:
+    """What a suite states for one check."""
 
-    `stated` has each check and limit that the suite states, and so replaces a default.
-    """
-    results = _by_main_score(own, beside, stated)
-    if not any(result.status == "fail" for result in results.values()):
-        return results
-    # A model that is known to be broken needs no more images.
-    return {
-        check: result.model_copy(update={"status": "skip"})
-        if result.reason == "too_few_images"
-        else result
-        for check, result in results.items()
-    }
+    floors: Collection[str] = ()
+    """Each replaces the default floor of that metric."""
+    max_drop: float = change.MAX_DROP
+    max_unseen_drop: float = change.MAX_UNSEEN_DROP
 
 
-def _by_main_score(
-    own: Results, beside: References, stated: Collection[tuple[str, str]]
-) -> dict[str, Result]:
-    results, taught = dict(own), own["teacher"]
-    if not taught.per_image:  # it was not measured, and says why
-        return results
-    if why := _unsound(beside.teacher.get("health")):
-        unusable = {check for check, result in own.items() if result.per_image}
-        return results | {c: own[c].overruled("error", "teacher_error", why) for c in unusable}
-    if (main := main_score(own, beside)) is None:
-        if taught.status not in ("fail", "error"):
-            results["teacher"] = taught.overruled("error", "too_few_images", _wanted(own))
-        return results
-    result = own[main.check].model_copy(update={"main_score": main.name})
-    result = _against_untrained(_with_gain(result, main, beside), main, beside, stated)
-    # No student can be as like the teacher as a start that is the teacher.
-    if (start := beside.start.get(main.check)) and not (main.relative and _is_teacher(start)):
-        result = against_start(result, start, main)
-    if (start := beside.start.get("teacher")) and _same_features(taught, start):
-        why = "it has learnt nothing: its features are those of its starting weights"
-        result = result.overruled("fail", "same_as_start", why)
-    elif result.ok and _is_teacher(taught):
-        result = result.with_caveat(f"{result.model} has the teacher's own weights")
-    labelled = (m.labelled for c, r in own.items() if r.per_image for m in of_check(c).values())
-    if not main.labelled and any(labelled):
-        why = "on these images the labels cannot tell a trained network from an untrained one"
-        result = result.with_caveat(f"{main.title} decided, as {why}")
-    return results | {main.check: result}
+@dataclass(frozen=True)
+class Verdict:
+    main: Metric | None = None
+    """The score that decided."""
+    finding: Finding = field(default_factory=Finding)
 
 
-def _unsound(health: Result | None) -> str | None:
-    if health is None or health.ok:
-        return None
-    causes = " ".join(health.causes) or health.finding
-    return f"the teacher ({health.model}) cannot be a standard. {causes}"
+def judge(card: Card, references: References, limits: Mapping[str, Limits] = {}) -> Verdict:
+    """`limits` are by check."""
+    cards = (each for each in vars(references).values() if each)
+    if unscored := [say.unscored(each) for each in cards if each.problem]:
+        return Verdict(None, together(unscored))
+    main = main_score(card, references)
+    findings = [*_against_start(card, references, main, limits)]
+    if references.original:
+        compared = [metric for metric in _metrics(card) if metric.gates]
+        findings += _change(card, references.original, compared, limits)
+    floors = limits.get(main.check, Limits()).floors if main else ()
+    if main and (references.teacher or not floors):
+        rule = _by_labels if main.labelled else _by_fidelity
+        findings.append(rule(card, references, main, floors))
+    elif references.teacher:
+        findings.append(say.no_score_can_tell(card, MIN_IMAGES))
+    return Verdict(main, together([*findings, *say.caveats(card, references, main)]))
 
 
-def _is_teacher(taught: Result) -> bool:
-    return (taught.metrics.get("cka") or 0) > 0.99999
+def _by_labels(
+    card: Card, references: References, main: Metric, floors: Collection[str]
+) -> Finding:
+    own, zero = card.scores[main.key], zero_of(card, references, main)
+    assert zero is not None
+    lead = paired.lead(own, zero, main.sign)
+    assert lead is not None
+    if lead.images < change.MIN_IMAGES:
+        return change.too_few(lead.images)
+    towards_teacher = gain_of(card, references, main)
+    found = towards_teacher or gain.gain(own, gain.constant(1, own), zero)
+    if towards_teacher and "min_gain" not in floors:
+        floor = MIN_GAIN
+        reaches_floor = towards_teacher.value >= floor
+        surely = (towards_teacher.low or 0) >= POOR
+    else:  # it must only beat knowing nothing
+        floor = None
+        reaches_floor, surely = lead.value > main.margin, lead.exceeds()
+    case = say.Case(main, own, zero, towards_teacher, floor, beats_zero=lead.exceeds())
+    if reaches_floor and surely:
+        return say.passes(case)
+    if main.fine_tuned and not replace(lead, value=-lead.value).exceeds(main.margin):
+        return say.start_makes_no_difference(case)
+    if reaches_floor or found is None or (found.high or 0) > SOUND:
+        return say.cannot_tell(case)
+    return say.fails(case) if main.can_fail else say.frozen_is_low(case)
 
 
-def _same_features(own: Result, other: Result) -> bool:
-    """Whatever the files' layouts: no training leaves every score as it was."""
-    return own.per_image.keys() == other.per_image.keys() and all(
-        math.isclose(own.metrics.get(name) or 0, other.metrics.get(name) or 0, abs_tol=1e-6)
-        for name in (*own.per_image, "cka")
-    )
+def _by_fidelity(
+    card: Card, references: References, main: Metric, floors: Collection[str]
+) -> Finding:
+    own, zero = card.scores[main.key], zero_of(card, references, main)
+    assert zero is not None
+    floor: float | None = MIN_CONTENT_CKA
+    if main.name != "content_cka":
+        floor = MIN_BUILT_IN_FIDELITY if card.figures.get("built_in_images") else MIN_IMAGE_FIDELITY
+    if f"min_{main.name.replace('mean_patch', 'image')}" in floors:
+        floor = None
+    case = say.Case(main, own, zero, None, floor, beats_zero=_beats_zero(card, references, main))
+    if own.value >= (floor or 0) and case.beats_zero:
+        return say.passes(case)
+    if own.value >= (floor or math.inf):
+        return say.cannot_tell(case)
+    learnt = case.beats_zero or _beats_zero(card, references, of_score("teacher.content_cka"))
+    if learnt or labels_show_trained(card, references):
+        return say.only_fidelity_is_low(case, labelled=any(m.labelled for m in _metrics(card)))
+    return say.fails(case)
 
 
-def main_score(own: Results, beside: References) -> Metric | None:
+def _against_start(
+    card: Card, references: References, main: Metric | None, limits: Mapping[str, Limits]
+) -> Iterator[Finding]:
+    if (start := references.start) is None:
+        return
+    if _same_features(card, start):
+        yield say.same_as_start()
+    elif not references.teacher:
+        ranking = [metric for metric in _metrics(card) if metric.ranks]
+        if start.scores:  # else its head is for other classes
+            yield from _change(card, start, ranking[:1], limits, from_start=True)
+    elif main:
+        # A start may lack the main score, as where its head is for other classes.
+        others = (each for each in _metrics(card) if _separates(card, references, each))
+        shared = next((each for each in (main, *others) if _score(start, each)), main)
+        # Skip this where the start is the teacher: its fidelity is 1.
+        if not (shared.relative and say.is_teacher(start)):
+            yield from _change(card, start, [shared], limits, from_start=True)
+
+
+def _change(
+    card: Card,
+    other: Card,
+    metrics: Collection[Metric],
+    limits: Mapping[str, Limits],
+    *,
+    from_start: bool = False,
+) -> Iterator[Finding]:
+    changes = []
+    for metric in metrics:
+        before, stated = _score(other, metric), limits.get(metric.check, Limits())
+        if before and (lead := paired.lead(card.scores[metric.key], before, metric.sign)):
+            changes.append(
+                Change(metric, before.value, lead, stated.max_drop, stated.max_unseen_drop)
+            )
+    if not changes:
+        yield say.not_comparable(other)
+    elif not from_start:
+        yield change.judge(changes, other.model, "worse_than_original")
+    else:
+        found = change.judge(changes, "its starting weights", "worse_than_start")
+        yield say.beside_start(found, can_fail=any(each.metric.can_fail for each in changes))
+
+
+def main_score(card: Card, references: References) -> Metric | None:
     """The one nearest to the user's task that can tell a trained network from an untrained one.
 
     Only the teacher, the untrained network and the images choose it, and never the student.
     """
-    measured = (
-        metric
-        for check, result in own.items()
-        for metric in of_check(check).values()
-        if metric.ranks and result.per_image.get(metric.name)
-    )
-    ordered = sorted(measured, key=lambda metric: metric.priority)
-    return next((metric for metric in ordered if _can_tell(metric, own, beside)), None)
+    for metric in _metrics(card):
+        if _separates(card, references, metric) if references.teacher else metric.own_head:
+            by_mean = metric.name == "image_fidelity" and "mean_patch_fidelity" in card.scores
+            return of_score("mean_patch_fidelity") if by_mean else metric
+    return None
 
 
-def _can_tell(metric: Metric, own: Results, beside: References) -> bool:
-    zero = _score(beside.untrained, metric)
-    if metric.check == "teacher":
-        found = own["teacher"].metrics
-        if (
-            metric.name not in ("image_fidelity", "content_cka")
-            or (found["distinct_images"] or 0) < MIN_IMAGES
-        ):
-            return False
-        return zero is None or (zero.high or 0) < 1
-    if zero is None or not metric.labelled or len(zero.per_image) < MIN_LABELLED:
-        return False
-    best = _score(beside.teacher, metric)
-    return best is None or gain.separation(best, zero) >= MIN_SEPARATION
-
-
-def _score(results: Results, metric: Metric) -> Score | None:
-    return score_of([results[metric.check]], metric.name) if metric.check in results else None
-
-
-def _wanted(own: Results) -> str:
-    """Why nothing can tell, and what to bring."""
-    count = int(own["teacher"].metrics["distinct_images"] or 0)
-    if count < MIN_IMAGES:
+def _separates(card: Card, references: References, metric: Metric) -> bool:
+    zero = zero_of(card, references, metric)
+    if metric.key in ("image_fidelity", "teacher.content_cka"):
         return (
-            f"{count} distinct images are too few to tell a trained network from an untrained one "
-            f"(near-copies count once); give at least {MIN_IMAGES}, and better 100"
+            card.figures.get("distinct_images", 0) >= MIN_IMAGES
+            and zero is not None
+            and ((zero.high or 0) < 1)
         )
-    return (
-        "on these images no score can tell a trained network from an untrained one; give more of "
-        "them, or more varied ones, with labels if you have any"
+    if not (metric.labelled and metric.ranks and zero and len(zero.per_image) >= change.MIN_IMAGES):
+        return False
+    best = _score(references.teacher, metric)
+    if best is None:  # the teacher has no head of its own, and is not fine-tuned
+        return metric.own_head or _score(references.untrained, metric) is not None
+    return gain.separation(best, zero, metric.sign) >= MIN_SEPARATION
+
+
+def zero_of(card: Card, references: References, metric: Metric) -> Score | None:
+    own, untrained = card.scores[metric.key], _score(references.untrained, metric)
+    # With no untrained network, as for two exports, a fidelity must beat raw pixels.
+    return gain.zero(own, untrained, metric.sign) or (
+        gain.constant(0, own) if metric.relative else None
     )
 
 
-def _judged(result: Result, main: Metric) -> str:
-    """A model whose CLS token is poor, but whose patches are good, is judged by their mean."""
-    by_mean = main.name == "image_fidelity" and "mean_patch_fidelity" in result.per_image
-    return "mean_patch_fidelity" if by_mean else main.name
+def gain_of(card: Card, references: References, metric: Metric) -> Score | None:
+    teachers = references.teacher.scores if references.teacher and metric.has_gain else {}
+    best, zero = teachers.get(metric.standard or metric.key), zero_of(card, references, metric)
+    return gain.gain(card.scores[metric.key], best, zero, metric.sign) if best and zero else None
 
 
-def _floor(result: Result, main: Metric) -> tuple[str, float]:
-    """The metric that the default floor holds, and that floor."""
-    if main.labelled:
-        return "gain", MIN_GAIN
-    if main.name == "content_cka":
-        return main.name, MIN_CONTENT_CKA
-    built_in = "built_in_images" in result.metrics
-    return _judged(result, main), MIN_BUILT_IN_FIDELITY if built_in else MIN_IMAGE_FIDELITY
-
-
-def _beats_untrained(result: Result, name: str, zero: Score | None, sign: int = 1) -> bool:
-    """With no untrained network, as for two exports, a fidelity must beat raw pixels."""
-    own = score_of([result], name)
-    nothing = Score(value=0, per_image=dict.fromkeys(result.per_image[name], 0))
-    lead = paired.between(own, zero or nothing, sign)
-    return lead is not None and lead.mean > lead.reach
-
-
-def _with_gain(result: Result, main: Metric, beside: References) -> Result:
-    """For a score that the teacher lacks, such as a head's accuracy: another stands in for it."""
-    own, zero = score_of([result], main.name), _score(beside.untrained, main)
-    best = _score(beside.teacher, of_score(main.standard)) if main.standard else None
-    if own and best and zero and (found := gain.gain(own, best, zero)):
-        return result.model_copy(update={"metrics": result.metrics | found.metrics("gain")})
-    return result
-
-
-def _cannot_condemn(result: Result, main: Metric, beside: References) -> bool:
-    """Whether sound students score low on these images too, and this one has learnt something."""
-    if main.labelled:  # in a fine-tune that is too short, no network learns anything
-        zero = _score(beside.untrained, main)
-        return not main.has_gain and zero is not None and not zero.low
-    pixels_lead = (result.metrics["pixel_share"] or 0) > MAX_PIXEL_SHARE
-    zero = _score(beside.untrained, of_check("teacher")["content_cka"])
-    learnt = _beats_untrained(result, "content_cka", zero)
-    built_in = main.name == "image_fidelity" and "built_in_images" in result.metrics
-    return pixels_lead and learnt and not built_in
-
-
-def _against_untrained(
-    result: Result, main: Metric, beside: References, stated: Collection[tuple[str, str]]
-) -> Result:
-    name, zero = _judged(result, main), _score(beside.untrained, main)
-    value, clearly_better = (
-        result.metrics[name] or 0,
-        _beats_untrained(result, name, zero, main.sign),
+def labels_show_trained(card: Card, references: References) -> bool:
+    """Labels outrank heuristics: such a model fails on neither fidelity nor a sign of collapse."""
+    return any(
+        _beats_zero(card, references, metric)
+        or ((found := gain_of(card, references, metric)) is not None and found.value >= MIN_GAIN)
+        for metric in _metrics(card)
+        if metric.labelled and (metric.own_head or _score(references.untrained, metric))
     )
-    limited, floor = _floor(result, main)
-    reached = result.metrics.get(limited)
-    replaced = (main.check, f"min_{'gain' if main.labelled else main.name}") in stated
-    if reached is None or replaced or not main.has_gain:
-        if clearly_better:
-            return result
-    else:
-        thresholds = result.thresholds | {f"min_{limited}": floor}
-        result = result.model_copy(update={"thresholds": thresholds})
-    both = f"{main.title} {value:.2f}, untrained {zero.value if zero else 0:.2f}"
-    over_floor = reached is not None and reached >= floor
-    if over_floor and clearly_better:
-        return result
-    if over_floor or _cannot_condemn(result, main, beside):
-        why = f"these images cannot show whether it is sound ({both}); give more of them"
-        why += "" if main.labelled else ", more varied ones, or labels"
-        why += "" if main.has_gain else ", or fine-tune for more steps"
-        return result.overruled("error", "too_few_images", why) if result.ok else result
-    if not clearly_better:
-        why = f"it is not clearly better than an untrained network ({both})"
-        advice = (
-            "A short run from random weights gives this: train for longer, or start from published "
-            "weights. Else check that the right file was loaded, and that training did not diverge."
-        )
-        return result.overruled("fail", "no_better_than_untrained", why, f"{advice} {_NEXT}")
-    if main.labelled:
-        why = (
-            f"it has learnt too little: its {main.title} of {value:.2f} is {reached:.0%} of the "
-            f"way from an untrained network to the teacher, and {floor:.0%} is needed"
-        )
-        advice = "Train for longer or on more images, or start from published weights."
-    else:
-        why = f"it does not follow its teacher: its {main.title} is {value:.2f}, under {floor:g}"
-        advice = "That says nothing of its accuracy, which labelled images would show."
-    return result.overruled("fail", "limit", why, f"{advice} {_NEXT}")
 
 
-def against_start(verdict: Result, start: Result, main: Metric | None = None) -> Result:
-    """`verdict` and `start` come from one check on the same images; by default its first score."""
-    if not verdict.per_image:
-        return verdict
-    if start.status == "error" and not start.per_image:
-        why = f"its starting weights could not be scored: {start.finding}"
-        return verdict.overruled("error", "teacher_error", why) if verdict.ok else verdict
-    ranking = (each for each in of_check(verdict.check).values() if each.ranks)
-    main = main or min(ranking, key=lambda m: (m.name not in verdict.per_image, m.priority))
-    name, theirs = _judged(verdict, main), _judged(start, main)
-    now, then = score_of([verdict], name), score_of([start], theirs)
-    if (change := paired.between(now, then, main.sign)) is None:
-        return verdict.with_caveat(f"{verdict.model} was not compared with its starting weights")
-    if -change.mean - change.reach <= main.margin:
-        return verdict
-    why = (
-        f"it is worse than its starting weights: {main.title} went from "
-        f"{start.metrics[theirs]:.2f} to {verdict.metrics[name]:.2f}"
+def _beats_zero(card: Card, references: References, metric: Metric) -> bool:
+    lead = paired.lead(card.scores[metric.key], zero_of(card, references, metric), metric.sign)
+    return lead is not None and lead.images >= change.MIN_IMAGES and lead.exceeds()
+
+
+def _metrics(card: Card) -> list[Metric]:
+    """Those that have a value for each image, the nearest to the user's task first."""
+    found = (of_score(key) for key, score in card.scores.items() if len(score.per_image) > 1)
+    return sorted(found, key=lambda metric: metric.priority)
+
+
+def _score(card: Card | None, metric: Metric) -> Score | None:
+    """A model is judged by its mean patch only where its CLS token is poor, so either may serve."""
+    scores = card.scores if card else {}
+    if metric.key in ("image_fidelity", "mean_patch_fidelity"):
+        return scores.get("mean_patch_fidelity") or scores.get("image_fidelity")
+    return scores.get(metric.key)
+
+
+def _same_features(card: Card, other: Card) -> bool:
+    """Whatever the files' layouts: no training leaves every image's score as it was."""
+    key = "teacher.content_cka"
+    own, theirs = (
+        each.scores[key].per_image if key in each.scores else {} for each in (card, other)
     )
-    advice = f"Try a lower learning rate or a longer run, or keep the starting weights. {_NEXT}"
-    return verdict.overruled("fail", "worse_than_start", why, advice)
+    return bool(own) and all(
+        math.isclose(value, theirs.get(image, math.nan), abs_tol=1e-5)
+        for image, value in own.items()
+    )

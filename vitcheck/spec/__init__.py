@@ -161,6 +161,8 @@ class ModelSpec:
     """The model that it stands in for, as one checkpoint of several."""
     started_from: str | None = None
     """A reference model with the weights that training began with. It must not be clearly worse."""
+    original: str | None = None
+    """A model whose own predictions this one's must not be worse than."""
     step: int | None = None
     """Of training, where the caller gives it."""
     health: Mapping[str, Any] | None = field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,13 @@ from vitcheck.data import datasets, labels
 from vitcheck.data.probes import resolve
 from vitcheck.errors import SuiteError, UsageError
 from vitcheck.files.names import file_name, normal
-from vitcheck.spec import ModelSpec, StrPath, Suite
+from vitcheck.spec import CheckSpec, ModelSpec, StrPath, Suite
+from vitcheck.spec.options import ImageEntry
 from vitcheck.spec.registry import SOURCES
 from vitcheck.suite import references
 from vitcheck.suite.check_resolver import CheckResolver
 from vitcheck.suite.document import SuiteDocument, read
-from vitcheck.suite.schema import ModelEntry, SuiteSchema, validate
+from vitcheck.suite.schema import ModelEntry, SuiteSchema, T, validate
 
 _SOURCES_WITH = {"revision": ("hf", "timm"), "weights": ("torchvision",)}
 
@@ -55,6 +56,35 @@ def named_model(text: str) -> ModelSpec:
     except SuiteError as error:
         raise UsageError("; ".join(error.problems)) from error
     return replace(suite.models["model"], name=text)
+
+
+def named_options(schema: type[T], given: Mapping[str, Any]) -> T:
+    """Options from a command line."""
+    document = SuiteDocument("", dict(given))
+    options = validate(schema, given, document, ())
+    _raise_without_keys(document)
+    assert options is not None
+    return options
+
+
+def named_checks(
+    checks: Mapping[str, Mapping[str, Any]], images: Sequence[ImageEntry]
+) -> tuple[CheckSpec, ...]:
+    """Checks that a command chose, with their options, on those images."""
+    if not checks:
+        return ()
+    document = SuiteDocument("", {})
+    file = SuiteSchema.model_construct(images=list(images), checks=dict(checks), models={})
+    found = CheckResolver(document, file, Path.cwd()).of("", ModelEntry.model_construct(source=""))
+    _raise_without_keys(document)
+    return found
+
+
+def _raise_without_keys(document: SuiteDocument) -> None:
+    try:
+        document.raise_problems()
+    except SuiteError as error:  # the user wrote no suite, so its keys would only confuse
+        raise UsageError("\n".join(dict.fromkeys(error.problems))) from error
 
 
 @datasets.reading_once()

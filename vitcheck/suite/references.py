@@ -21,6 +21,7 @@ def verify(models: Mapping[str, ModelSpec], document: SuiteDocument) -> None:
                 "goldens; rename one",
             )
         _verify_names(model, models, document)
+        _verify_judged(model, document)
     if not document.problems:
         _verify_order(models, document)
 
@@ -54,6 +55,17 @@ def _verify_names(
     original = models.get(model.golden_of or "")
     if original and original is not model and (original.golden_of or original.reference):
         document.complain((*key, "golden_of"), f"{original.name!r} has no goldens of its own")
+
+
+def _verify_judged(model: ModelSpec, document: SuiteDocument) -> None:
+    """A probe with no floor and no baseline could not fail, but for a student's verdict."""
+    student = any(check.name == "teacher" for check in model.checks)
+    for check in model.checks:
+        unjudged = getattr(check.options, "ratchet", None) is False and not check.options.floors()
+        own_head = any(metric.own_head for metric in check.implementation.metrics)
+        if unjudged and not (student or own_head or model.started_from):
+            problem = f"nothing would judge {check.name}; give it a floor, or drop `ratchet: false`"
+            document.complain(("models", model.name), problem)
 
 
 def _verify_order(models: Mapping[str, ModelSpec], document: SuiteDocument) -> None:

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vitcheck.checks.base.ratchet import MIN_IMAGES
 from vitcheck.data import datasets, duplicates, probes
 from vitcheck.data.datasets import Request, files
 from vitcheck.data.datasets.usable import NoScoreError
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
 from vitcheck.files import outputs
+from vitcheck.scoring.change import MIN_IMAGES
 from vitcheck.suite import labelled_checks
 from vitcheck.suite.build import model_entry, named_model
 

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from vitcheck.checks.base.check import Batch, NotApplicableError
-from vitcheck.data import datasets, labels
+from vitcheck.data import labels
 from vitcheck.data.datasets import Sample
-from vitcheck.data.datasets.usable import Usable, usable
 from vitcheck.errors import UsageError
 from vitcheck.golden import ALL_IMAGES
 from vitcheck.lazy import torch
 from vitcheck.metrics import task_scores
 from vitcheck.metrics.task_scores import TaskScore
 from vitcheck.pictures import thumbnails
-from vitcheck.results import Answer, Evidence, Example, Flips, Kind, Result
+from vitcheck.results import Answer, Evidence, Example, Flips, Kind
 from vitcheck.scoring.metric import Metric
-from vitcheck.spec import Probe
 from vitcheck.spec.options import Fraction
 from vitcheck.tasks import _head_classes
 from vitcheck.tasks._head_classes import CURE, HeadClasses
 from vitcheck.tasks.base.classification import ClassificationOptions, ClassificationTask
-from vitcheck.tasks.base.labelled import Measurement
+from vitcheck.tasks.base.labelled import Evaluation
 from vitcheck.text import counted
 
 MOST_DRAWN = 120
@@ -58,7 +54,7 @@ class AccuracyOptions(ClassificationOptions):
 class AccuracyTask(ClassificationTask[AccuracyOptions]):
     Settings = AccuracyOptions
     order = 7
-    scores_teacher = False
+    scores_teacher = learns = False
     score_name = "head accuracy"
     class_score_name = "recall"
     metrics = (
@@ -67,7 +63,9 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
             "How often the top class of the model's own head is the image's label.",
             title="head accuracy",
             key="head_accuracy",
-            priority=10,
+            priority=5,
+            own_head=True,
+            gates=True,
             standard="linear_accuracy",
         ),
         Metric(
@@ -93,31 +91,9 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
     def teacher_of(cls, options: AccuracyOptions, checks: Mapping[str, Any]) -> None:
         return None
 
-    @classmethod
-    def choose(
-        cls, options: AccuracyOptions, given: tuple[Probe, ...], base: Path
-    ) -> tuple[Probe, ...]:
-        """The head has learnt already, so a training split is not read."""
-        samples = datasets.read(options.request(), base, cls.targets).samples
-        scored = tuple(sample for sample in samples if sample.split == "val")
-        cls.verify_labels(scored)
-        return scored
-
-    @functools.cached_property
-    def usable(self) -> Usable:
-        return usable(
-            [self.samples[name] for name in sorted(self.digests)],
-            self.targets,
-            one_class=True,
-            learns=False,
-            copies={self.samples[a.id]: self.samples[b.id] for a, b in self.spec.copies.items()},
-            fingerprints=self._fingerprints,
-        )
-
     def start(self) -> None:
         super().start()
         self.head: HeadClasses | None = None
-        self.misread = False
         self.tops: dict[str, list[int]] = {}
         """By id, the head's k likeliest outputs."""
         self.flipped: tuple[list[str], list[str]] | None = None
@@ -159,7 +135,7 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
         assert self.head
         return {"outputs": {name: list(outputs) for name, outputs in self.head.outputs.items()}}
 
-    def measure(self) -> Measurement:
+    def evaluate(self) -> Evaluation:
         assert self.head
         of_output = {i: name for name, outputs in self.head.outputs.items() for i in outputs}
         own = self.model.labels(self.outputs)
@@ -182,7 +158,7 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
         )
         if self.head.assumed:
             self._doubt_the_order(score, self.head.assumed)
-        return Measurement(score, None, figures)
+        return Evaluation(score, None, figures)
 
     def _doubt_the_order(self, score: TaskScore, assumed: str) -> None:
         """A head that is sure of itself and mostly wrong is likelier misread than broken."""
@@ -199,35 +175,26 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
             f"in another order its classes would score {at_best:.2f}, not {score.overall.value:.2f}"
         )
         if self.options.optional:
-            self.misread = True
+            raise NotApplicableError(f"its own head was not scored: {assumed}, but {why}; {CURE}")
         self.notes.append(f"{assumed}, but {why}; {CURE}")
 
-    def finish(self) -> Iterable[Result]:
-        results = super().finish()
-        why = "the order of its head's classes is not known"
-        return [self.result(None, "skip", why, reason="unsupported")] if self.misread else results
-
-    def changes(self, before: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-        now = dict(zip(self.scored["accuracy"], self.scores["accuracy"], strict=True))
+    def since(self, before: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+        now = self.whole["accuracy"].per_image
         moves = {image: now[image] - then for image, then in before["accuracy"].items()}
         broken = [image for image, move in moves.items() if move < -1e-6]
         self.flipped = broken, [image for image, move in moves.items() if move > 1e-6]
         return {"broken": len(broken), "fixed": len(self.flipped[1])}
 
-    def summary(self, means: Mapping[str, float]) -> str:
-        found = f"head accuracy {means['accuracy']:.3f}"
+    def summary(self, values: Mapping[str, float]) -> str:
+        found = f"head accuracy {values['accuracy']:.3f}"
         if self.options.k < self.outputs:
-            found += f", top-{self.options.k} {means['top_k_accuracy']:.3f}"
-        return f"{found}, lowest recall {means['recall']:.2f}"
+            found += f", top-{self.options.k} {values['top_k_accuracy']:.3f}"
+        return f"{found}, lowest recall {values['recall']:.2f}"
 
-    def _scores(self, own: TaskScore) -> Iterator[str]:
-        images = counted(len(own.per_image), "image")
-        yield f"Its head accuracy is {own.overall} on {images}; chance is {own.chance:.3f}."
-
-    def examples(self, own: Measurement, teachers: Measurement | None) -> Iterable[Example]:
+    def examples(self, own: Evaluation, teachers: Evaluation | None) -> Iterable[Example]:
         return ()
 
-    def _evidence(self, verdict: Result, own: TaskScore) -> Evidence:
+    def _evidence(self, own: TaskScore, examples: Iterable[Example]) -> Evidence:
         broken, fixed = self.flipped or ([], [])
         wrong = [s.id for s in self.queries if self.said[s.id] != self.label_of(s)]
         draws = self.context.pictures and not self.model.spec.reference
@@ -242,7 +209,7 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
             fixed=tuple(answers[image] for image in fixed),
         )
         return Evidence.model_validate(
-            dict(super()._evidence(verdict, own))
+            dict(super()._evidence(own, examples))
             | {"mistakes": tuple(answers[image] for image in wrong)}
             | {"flips": flips if broken or fixed else None}
         )

@@ -31,7 +31,7 @@ from vitcheck.spec import Probe, size_text
 from vitcheck.spec.options import Fraction
 from vitcheck.tasks import _pyramid
 from vitcheck.tasks.base import labelled
-from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement
+from vitcheck.tasks.base.labelled import Evaluation, LabelledOptions, LabelledTask
 from vitcheck.text import counted, listed
 
 PROBE_FOLDS, FINETUNE_FOLDS = 5, 2
@@ -77,6 +77,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             title="frozen mAP50",
             key="map50",
             priority=19,
+            can_fail=False,  # see docs/evidence.md
             scope="Frozen mAP50 judges the backbone alone, with its features frozen. Fine-tuning "
             "can close or reverse such a gap: --finetune measures that.",
         ),
@@ -88,7 +89,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             title="fine-tuned mAP50",
             key="finetuned_map50",
             priority=10,
-            has_gain=False,
+            fine_tuned=True,
             scope="Fine-tuned mAP50 judges the backbone alone, after a short fine-tune on these "
             "boxes. A published detector also brings a trained neck and head.",
         ),
@@ -139,7 +140,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
     def update(self, batch: Batch) -> None:
         """Training images go into the probe's sums at once. Only those to score wait."""
         pixels, grids = batch.views[0].pixels, batch.outputs.to_maps()["features"]
-        if self.seen == len(batch.probes):
+        if len(self.digests) == len(batch.probes):
             self.one_grid = len(self.model.strides) == 1
             first = next(_levels(grids[:1]) if self.one_grid else self.model.levels(pixels[:1]))
             self.probe = BoxProbe(first, len(self.names))
@@ -224,7 +225,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
     def _over_pictures(self, score: TaskScore) -> Score:
         return self._by_picture(score.by_image([sample.id for sample in self.queries]))
 
-    def measure(self) -> Measurement:
+    def evaluate(self) -> Evaluation:
         found, figures = self._frozen(), dict[str, float]()
         confusion = self._confusion(found)
         for name, size in SIZES.items():
@@ -232,17 +233,17 @@ class DetectionTask(LabelledTask[DetectionOptions]):
                 figures |= self._over_pictures(of_size).metrics(f"map50_{name}")
         score = self._score(found, confusion)
         assert score is not None
-        return Measurement(score, found, figures)
+        return Evaluation(score, found, figures)
 
     def compute(self) -> None:
         _pyramid.verify_comparable(self)
         super().compute()
         theirs = self.teachers.figures if self.teachers else {}
         by_size = (
-            f"{size} {self.exact[key]:.2f}"
+            f"{size} {self.figures[key]:.2f}"
             + (f" (teacher {theirs[key]:.2f})" if key in theirs else "")
             for size in SIZES
-            if (key := f"map50_{size}") in self.exact
+            if (key := f"map50_{size}") in self.figures
         )
         self.remarks.append(f"By object size: {', '.join(by_size)}.")
         strides = listed(map(str, self.model.strides))
@@ -274,9 +275,9 @@ class DetectionTask(LabelledTask[DetectionOptions]):
         scores = [self._over_pictures(score) for score in by_seed if score]
         score = average_precision.over_seeds(scores, SEED_NOISE)
         self.put("finetuned_map50", score)
-        self.exact["finetuned_map50_noise"] = score.noise
+        self.figures["finetuned_map50_noise"] = score.noise
         for seed, each in zip(SEEDS, scores, strict=True):
-            self.exact[f"finetuned_map50_seed_{seed}"] = each.value
+            self.figures[f"finetuned_map50_seed_{seed}"] = each.value
         self.remarks.append(
             f"Fine-tuned for {counted(self.options.finetune_steps, 'step')} of {BATCH} images, it "
             f"scores {score}: {' and '.join(f'{each.value:.3f}' for each in scores)} by seed."
@@ -304,7 +305,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             del detector  # the next one needs the memory
         return runs
 
-    def examples(self, own: Measurement, teachers: Measurement | None) -> Iterator[Example]:
+    def examples(self, own: Evaluation, teachers: Evaluation | None) -> Iterator[Example]:
         """The images with the most boxes missed, beyond those that the teacher misses."""
         models: dict[str, Found] = {"teacher": teachers.predictions} if teachers else {}
         models["student" if teachers else "prediction"] = own.predictions

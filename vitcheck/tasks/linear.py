@@ -43,5 +43,5 @@ class LinearTask(ClassificationTask[ClassificationOptions]):
 
         parts = (b"-" if each is None else each.cpu().numpy().tobytes() for each in given)
         digest = hashlib.sha256(b"|".join(parts)).hexdigest()
-        predicted, self.exact["c"] = self.model.fact(f"linear {digest}", fit)
+        predicted, self.figures["c"] = self.model.fact(f"linear {digest}", fit)
         return torch.tensor(predicted)

@@ -17,7 +17,7 @@ from vitcheck.scoring.metric import Metric
 from vitcheck.spec.options import Fraction
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.embeddings import EmbeddingTask
-from vitcheck.tasks.base.labelled import LabelledOptions, Measurement
+from vitcheck.tasks.base.labelled import Evaluation, LabelledOptions
 
 
 class MultilabelOptions(LabelledOptions):
@@ -51,7 +51,7 @@ class MultilabelTask(EmbeddingTask[MultilabelOptions]):
     def _truth(self, samples: Sequence[Sample]) -> NDArray[np.bool_]:
         return np.array([[name in each.target.classes for name in self.names] for each in samples])
 
-    def measure(self) -> Measurement:
+    def evaluate(self) -> Evaluation:
         named = {name for sample in self.queries for name in sample.target.classes}
         self.names = sorted(named - self.usable.rare)
         train = [*filter(self.learns_from, self.kept)]
@@ -62,16 +62,16 @@ class MultilabelTask(EmbeddingTask[MultilabelOptions]):
         else:
             scores = multilabel.predictions(features, truth, self._embeddings(self.queries))
         score = multilabel.mean_average_precision(self._truth(self.queries), scores)
-        return Measurement(score, scores, {})
+        return Evaluation(score, scores, {})
 
-    def score_of_slice(self, measured: Measurement, rows: Sequence[int]) -> Score | None:
+    def score_of_slice(self, measured: Evaluation, rows: Sequence[int]) -> Score | None:
         samples = [self.queries[row] for row in rows]
         if not (truth := self._truth(samples)).any():
             return None
         score = multilabel.mean_average_precision(truth, measured.predictions[rows])
         return score.by_image([sample.id for sample in samples])
 
-    def examples(self, own: Measurement, teachers: Measurement | None) -> Iterable[Example]:
+    def examples(self, own: Evaluation, teachers: Evaluation | None) -> Iterable[Example]:
         """The images that lower the score most, beyond what they do to the teacher's."""
         losses = own.score.per_image - (teachers.score.per_image if teachers else 0)
         for row in np.argsort(losses, kind="stable")[: labelled.EXAMPLES].tolist():

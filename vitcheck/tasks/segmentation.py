@@ -29,7 +29,7 @@ from vitcheck.spec import Probe
 from vitcheck.spec.options import Fraction
 from vitcheck.tasks import _pyramid
 from vitcheck.tasks.base import labelled
-from vitcheck.tasks.base.labelled import LabelledOptions, LabelledTask, Measurement
+from vitcheck.tasks.base.labelled import Evaluation, LabelledOptions, LabelledTask
 
 MAX_SCORED_PIXELS = 2048 * 1024
 """A larger mask is sampled evenly."""
@@ -122,7 +122,7 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
             levels = self.model.levels(batch.views[0].pixels)
             maps = torch.stack([*map(_pyramid.hypercolumns, levels)])
         patches = maps.flatten(1, 2)
-        if self.seen == len(batch.probes):
+        if len(self.digests) == len(batch.probes):
             self.grid = maps.shape[1], maps.shape[2]
             size, images = self.options.bank_size, len(self.places)
             self.bank = patch_knn.MemoryBank(size, images, patches[0], classes)
@@ -142,7 +142,7 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
                     zlib.compress(truth.astype(np.int16).tobytes(), 1),
                 )
 
-    def measure(self) -> Measurement:
+    def evaluate(self) -> Evaluation:
         classes, small = len(self.names), FeatureStore()
         whole, at_borders = np.zeros((2, classes, classes), np.int64)
         overlaps, right = [], {}
@@ -168,7 +168,7 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
         figures = {"bank_patches": float(self.bank.size)}
         if at_borders.any():
             figures["boundary_miou"] = float(np.nanmean(task_scores.class_iou(at_borders)))
-        return Measurement(task_scores.miou(whole, np.stack(overlaps)), (right, small), figures)
+        return Evaluation(task_scores.miou(whole, np.stack(overlaps)), (right, small), figures)
 
     def compute(self) -> None:
         _pyramid.verify_comparable(self)
@@ -181,13 +181,13 @@ class SegmentationTask(LabelledTask[SegmentationOptions]):
             )
         if self.teachers:
             if (near := self.teachers.figures.get("boundary_miou")) is not None:
-                self.exact["teacher_boundary_miou"] = near
-            if (self.measurement.score.confusion - self.teachers.score.confusion).sum(1).any():
+                self.figures["teacher_boundary_miou"] = near
+            if (self.detail.score.confusion - self.teachers.score.confusion).sum(1).any():
                 self.remarks.append(
                     "The teacher crops the images differently; each is scored on what it sees."
                 )
 
-    def examples(self, own: Measurement, teachers: Measurement | None) -> Iterator[Example]:
+    def examples(self, own: Evaluation, teachers: Evaluation | None) -> Iterator[Example]:
         """The images with the most wrong pixels, beyond those that the teacher gets wrong."""
         models = {"teacher": teachers, "student": own} if teachers else {"prediction": own}
         theirs = teachers.predictions[0] if teachers else {}

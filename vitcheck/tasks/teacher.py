@@ -19,13 +19,13 @@ from vitcheck.metrics import fidelity, pca, similarity
 from vitcheck.metrics.basics import resample
 from vitcheck.metrics.ssim import ssim
 from vitcheck.pictures import maps, thumbnails
-from vitcheck.results import Evidence, Example, Kind, Result, Thumbnail
+from vitcheck.results import Evidence, Example, Kind, Score, Thumbnail
 from vitcheck.scoring.metric import Metric
 from vitcheck.scoring.verdict import MIN_IMAGES
 from vitcheck.spec import Probe
 from vitcheck.spec.options import Fraction, Text
 from vitcheck.tasks import _patch_pairs as pairs
-from vitcheck.tasks.base.task import Task, TaskOptions
+from vitcheck.tasks.base.task import Description, Task, TaskOptions
 
 BUILT_IN = f"fidelity rests on built-in images, and {MIN_IMAGES} or more of your own tell more"
 SAMPLED_IMAGES = 32
@@ -149,7 +149,6 @@ class TeacherTask(Task[TeacherOptions]):
         self.worst: dict[str, WorstPatches] = {}
         self.store = FeatureStore()
         self.probes: list[Probe] = []
-        self.fingerprints: list[duplicates.Fingerprint] = []
 
     def views(self) -> Sequence[View]:
         assert self.teacher is not None
@@ -161,7 +160,6 @@ class TeacherTask(Task[TeacherOptions]):
         kept = fidelity.sample(batch.outputs, batch.teacher, pixels, first=first, total=total)
         self.store.add([probe.id for probe in batch.probes], kept._asdict())
         self.probes += batch.probes
-        self.fingerprints += [image.fingerprint for image in batch.images]
         pair = pairs.StudentTeacherPatches.of(batch.views[0], batch.teacher)
         rows = rows_of(pair.scores(self.model.canary))
         for name in rows[0]:
@@ -210,10 +208,10 @@ class TeacherTask(Task[TeacherOptions]):
         return {"teacher": f"{self.teacher.weights_sha256}, {self.teacher.recipe}"}
 
     def compute(self) -> None:
-        self.exact |= {"cka": self.pooled.value(), "ssim": fmean(torch.cat(self.ssims).tolist())}
+        self.figures |= {"cka": self.pooled.value(), "ssim": fmean(torch.cat(self.ssims).tolist())}
         if overlaps := self.overlap.scores():
-            self.exact["neighbour_overlap"] = fmean(overlaps)
-        firsts = duplicates.near_copies(tuple(self.fingerprints))
+            self.figures["neighbour_overlap"] = fmean(overlaps)
+        firsts = duplicates.near_copies(tuple(self.fingerprints.values()))
         self.distinct = [self.probes[position] for position in sorted(set(firsts))]
         ids = [probe.id for probe in self.distinct]
         kept = fidelity.FidelitySample(**self.store.get(ids, self.model.device))
@@ -226,55 +224,33 @@ class TeacherTask(Task[TeacherOptions]):
         self.fidelities = {name: s for name, s in named.items() if s and len(ids) >= MIN_IMAGES}
         for name, score in self.fidelities.items():
             self.put(name, score)
-        self.exact |= {"distinct_images": len(ids), "pixel_share": self.found.pixel_share}
+        self.figures |= {"distinct_images": len(ids), "pixel_share": self.found.pixel_share}
         if added := sum(map(built_in.holds, self.distinct)):
-            self.exact["built_in_images"] = added
+            self.figures["built_in_images"] = added
 
-    def summary(self, means: Mapping[str, float]) -> str:
+    def summary(self, values: Mapping[str, float]) -> str:
         parts = [
             f"{name.replace('_', ' ')} {score.value:.2f} ({score.low:.2f} to {score.high:.2f})"
             for name, score in self.fidelities.items()
         ]
-        parts.append(f"content_cka {means['content_cka']:.2f}")
+        parts.append(f"content_cka {values['content_cka']:.2f}")
         return f"compared with {self.options.model}: {', '.join(parts)}"
 
-    def explain(self, verdict: Result) -> Result:
-        name = self._in_question(verdict)
-        image, evidence = self._worst_image(name, verdict)
+    def why_unmeasured(self, name: str) -> str:
+        if len(self.distinct) < MIN_IMAGES:
+            return f"it needs {MIN_IMAGES} distinct images, and has {len(self.distinct)}"
+        return "raw pixels find alike images here nearly as well as the teacher; add varied ones"
+
+    def describe(self, scores: Mapping[str, Score], in_question: Collection[str]) -> Description:
+        usual = "mean_patch_fidelity", "image_fidelity", "content_cka"
+        measured = {*scores, *self.worst, "neighbour_overlap"}
+        name = next(name for name in (*in_question, *usual) if name in measured)
+        image, evidence = self._worst_image(name, scores)
         called = name if name in self.worst else name.replace("_", " ")
-        causes = (*verdict.causes, f"Its worst image by {called} is {image}.")
-        verdict = verdict.model_copy(update={"evidence": evidence, "causes": causes})
-        if "built_in_images" in self.exact:
-            verdict = verdict.with_caveat(BUILT_IN)
-        stated = [name for name, floor in self.options.floors().items() if floor]
-        if verdict.ok and (absent := [name for name in stated if name[4:] not in verdict.metrics]):
-            why = "raw pixels find alike images here nearly as well as the teacher; add varied ones"
-            if len(self.distinct) < MIN_IMAGES:
-                why = f"it needs {MIN_IMAGES} distinct images, and has {len(self.distinct)}"
-            return verdict.overruled(
-                "error", "too_few_images", f"{absent[0]} cannot be checked: {why}"
-            )
-        return verdict
+        caveat = BUILT_IN if "built_in_images" in self.figures else None
+        return Description((f"Its worst image by {called} is {image}.",), evidence, caveat=caveat)
 
-    def _in_question(self, verdict: Result) -> str:
-        """The score that failed, or else the one that a default verdict would judge."""
-        values = {name: value for name, value in verdict.metrics.items() if value is not None}
-        below = {
-            name: value - floor
-            for name, value in values.items()
-            if (floor := verdict.thresholds.get(f"min_{name}")) is not None and value < floor
-        }
-        if not below and values.get("drop", 0) > self.options.max_drop:
-            below = {name: values.get(f"{name}_change", 0) for name in self.gates()}
-        if below:
-            return min(below, key=below.__getitem__)
-        if "image_fidelity" not in self.fidelities:
-            return "content_cka"
-        return (
-            "mean_patch_fidelity" if "mean_patch_fidelity" in self.fidelities else "image_fidelity"
-        )
-
-    def _worst_image(self, name: str, verdict: Result) -> tuple[str, Evidence]:
+    def _worst_image(self, name: str, scores: Mapping[str, Score]) -> tuple[str, Evidence]:
         """Its id, and its photo: with its maps, its nearest images, or alone, as the score goes."""
         drawn = self.context.pictures and not self.model.spec.reference
         if worst := self.worst.get(name):
@@ -285,10 +261,10 @@ class TeacherTask(Task[TeacherOptions]):
         if name == "image_fidelity":
             examples = [*map(self._example, self.found.worst)] if drawn else []
             return self.distinct[self.found.worst[0].image].id, Evidence(examples=tuple(examples))
-        values = verdict.per_image.get(name)
         if name == "neighbour_overlap":  # it has a floor, so every image was scored
             values = dict(zip((p.id for p in self.probes), self.overlap.scores(), strict=False))
-        assert values
+        else:
+            values = scores[name].per_image
         probe = min((p for p in self.probes if p.id in values), key=lambda p: values[p.id])
         if not drawn:
             return probe.id, Evidence()

@@ -17,6 +17,7 @@ from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs, take
 from vitcheck.lazy import torch
 from vitcheck.results import Kind, Result, Status
+from vitcheck.scoring.finding import Finding
 from vitcheck.scoring.metric import Metric
 from vitcheck.spec import CheckSpec, Probe, Recipe
 from vitcheck.spec.options import Options
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=Options)
 Mode = Literal["run", "record", "score"]
 """In `score`, as for `sweep`, ratchets give their scores and compare with no baseline."""
+NOT_FINITE = Finding("fail", "not_finite", "the output is not finite (NaN or infinity)")
 
 
 class NotApplicableError(Exception):
@@ -75,17 +77,6 @@ class TeacherInfo:
     weights_sha256: str
 
 
-@dataclass(frozen=True)
-class Scored:
-    """What one check found for one model, for another model's same check to be set beside."""
-
-    result: Result
-    measurement: Any = None
-
-
-Reference = Literal["teacher", "start", "untrained"]
-
-
 @dataclass(eq=False)
 class CheckContext:
     """What all the checks of one model share."""
@@ -102,6 +93,8 @@ class CheckContext:
     """For work that several checks of this model would repeat."""
     is_teacher: bool = False
     """The model is there only to teach, so a check may spare it what only students need."""
+    shown_trained_by: Literal["labels", "fidelity"] | None = None
+    """Its tasks are judged before any check finishes, since they outrank a heuristic."""
     progress: Callable[[str, int, int], None] = lambda *_: None
     """Shows a bar for long work of a check's own: its label, the steps done, and their total."""
 
@@ -121,8 +114,8 @@ class CheckContext:
         )
 
 
-class Check(Generic[S]):
-    """A check takes batches as they come, sorted by image id, and keeps only what it must.
+class BatchReader(Generic[S]):
+    """A check or a task. It takes batches as they come, sorted by id, and keeps only what it must.
 
     Its module must import without torch: use `vitcheck.lazy.torch`.
     """
@@ -152,10 +145,6 @@ class Check(Generic[S]):
         self.model = context.model
         self.files: dict[str, str] = {}
         """The SHA-256 of each file so far by its image's id, including the copies left out."""
-        self.references: Mapping[Reference, Scored] = {}
-        """The same check on the models that this one is set beside. `finish` may read it."""
-        self.measurement: Any = None
-        """What it leaves for the checks that have it among their `references`."""
         self.notes: list[str] = []
         """What the report should say of the model whatever the verdict, such as an assumption."""
         self.start()
@@ -190,12 +179,6 @@ class Check(Generic[S]):
     def views(self) -> Sequence[View]:
         return [self.model.whole_view if self.whole_image else self.model.view]
 
-    def feed(self, batch: Batch) -> Iterable[Result]:
-        raise NotImplementedError
-
-    def finish(self) -> Iterable[Result]:
-        return ()
-
     def called(self, name: str) -> str:
         """A metric in a sentence. A head and each probe have an `accuracy`, so it says whose."""
         titles = (each.title for each in self.metrics if each.name == name == "accuracy")
@@ -215,6 +198,42 @@ class Check(Generic[S]):
             **fields,
         )
 
+    def by_limits(self, metrics: Mapping[str, float], limits: Mapping[str, float]) -> Finding:
+        """Pass or fail by those `limits` whose metric was measured."""
+        applied = {name: limit for name, limit in limits.items() if name[4:] in metrics}
+        broken = "; ".join(
+            describe_breach(name[:4] + self.called(name[4:]), metrics[name[4:]], applied[name])
+            for name in breaches(metrics, applied)
+        )
+        return (
+            Finding("fail", "limit", broken, limits=applied) if broken else Finding(limits=applied)
+        )
+
+    def incomplete_golden(self) -> Finding:
+        """For an entry that parses but lacks a part, as after a merge resolved by hand."""
+        manifest = self.context.goldens.folder / NAME
+        why = f"the golden {manifest} lacks data that {self.spec.name} needs. {CURE}"
+        return Finding("error", "damaged_golden", why)
+
+    def no_golden(self) -> Finding:
+        if self.model.spec.optional and not self.context.goldens.manifest.checks:
+            why = "this optional model has no golden yet; `vitcheck record` stores one"
+            return Finding("skip", "no_golden", why)
+        why = "no golden has been recorded"
+        if self.spec.kind == "ratchet":
+            why = "no baseline has been recorded; run `vitcheck record` on weights that you trust"
+        return Finding("missing", "no_golden", why)
+
+
+class Check(BatchReader[S]):
+    """It gives its own results: one for each image, or one for all."""
+
+    def feed(self, batch: Batch) -> Iterable[Result]:
+        raise NotImplementedError
+
+    def finish(self) -> Iterable[Result]:
+        return ()
+
     def judge(
         self,
         probe: Probe | None,
@@ -224,39 +243,15 @@ class Check(Generic[S]):
         **fields: Any,
     ) -> Result:
         """Pass or fail by those `limits` whose metric was measured."""
-        applied = {name: limit for name, limit in limits.items() if name[4:] in metrics}
-        broken = [
-            describe_breach(name[:4] + self.called(name[4:]), metrics[name[4:]], applied[name])
-            for name in breaches(metrics, applied)
-        ]
-        return self.result(
-            probe,
-            "fail" if broken else "pass",
-            "; ".join(broken) or summary,
-            reason="limit" if broken else None,
-            metrics=metrics,
-            thresholds=applied,
-            **fields,
-        )
+        found = self.by_limits(metrics, limits)
+        fields = {"reason": found.reason, "metrics": metrics, "thresholds": found.limits} | fields
+        return self.result(probe, found.status, found.text or summary, **fields)
 
-    def incomplete(self, probe: Probe | None, **fields: Any) -> Result:
-        """For an entry that parses but lacks a part, as after a merge resolved by hand."""
-        manifest = self.context.goldens.folder / NAME
-        why = f"the golden {manifest} lacks data that {self.spec.name} needs. {CURE}"
-        return self.result(probe, "error", why, reason="damaged_golden", **fields)
-
-    def without_golden(self, probe: Probe | None, **fields: Any) -> Result:
-        if self.model.spec.optional and not self.context.goldens.manifest.checks:
-            why = "this optional model has no golden yet; `vitcheck record` stores one"
-            return self.result(probe, "skip", why, reason="no_golden", **fields)
-        why = "no golden has been recorded"
-        if self.spec.kind == "ratchet":
-            why = "no baseline has been recorded; run `vitcheck record` on weights that you trust"
-        return self.result(probe, "missing", why, reason="no_golden", **fields)
+    def result_of(self, probe: Probe | None, found: Finding) -> Result:
+        return self.result(probe, found.status, found.text, reason=found.reason)
 
     def not_finite(self, probe: Probe | None, where: str = "") -> Result:
-        finding = f"{where}the output is not finite (NaN or infinity)"
-        return self.result(probe, "fail", finding, reason="not_finite")
+        return self.result(probe, "fail", where + NOT_FINITE.text, reason="not_finite")
 
 
 def breaches(metrics: Mapping[str, float], limits: Mapping[str, float]) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, NoReturn, get_args
 
 import numpy as np
 
@@ -44,6 +44,17 @@ _PIXELS = {
     ),
     "changed": ("changed pixels", "the input differs from the golden's"),
 }
+
+
+class _MissingPartError(Exception):
+    """A golden lacks something that its check reads."""
+
+
+class _Stored(dict[str, Any]):
+    """What a golden holds. Only a key that is missing here means that the golden is damaged."""
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise _MissingPartError(key)
 
 
 @dataclass(frozen=True)
@@ -121,8 +132,9 @@ class GoldenCheck(Check[S]):
         if cases:
             try:
                 measured = self.measure(batch.outputs.take(list(cases)), list(cases.values()))
-            except (KeyError, TypeError):
-                results |= {row: self.incomplete(case.probe) for row, case in cases.items()}
+            except _MissingPartError:
+                damaged = self.incomplete_golden()
+                results |= {row: self.result_of(case.probe, damaged) for row, case in cases.items()}
             else:
                 for (row, case), metrics in zip(cases.items(), measured, strict=True):
                     results[row] = self._verdict(batch.outputs, row, case, metrics, finite[row])
@@ -185,7 +197,7 @@ class GoldenCheck(Check[S]):
         probe, goldens = batch.probes[row], self.context.goldens
         entry = goldens.entry(self.spec.name, self._recorded_as(batch, row))
         if entry is None:
-            return self.without_golden(probe)
+            return self.result_of(probe, self.no_golden())
         if not goldens.has_origin(entry):
             lost = "its golden is from an earlier recording than the others, as after a git merge"
             return self.result(probe, "stale", lost, reason="conditions_lost")
@@ -202,7 +214,7 @@ class GoldenCheck(Check[S]):
         if why := self.outdated(entry, origin):
             return self.result(probe, "stale", why, reason="settings_changed")
         try:
-            arrays = goldens.arrays(entry.files["trace"])
+            arrays = _Stored(goldens.arrays(_Stored(entry.files)["trace"]))
             if "arrays" in entry.files:
                 arrays |= goldens.arrays(entry.files["arrays"])
             if "png" in entry.files and self.context.recording:
@@ -210,8 +222,9 @@ class GoldenCheck(Check[S]):
             diagnoser = self.diagnoser(entry)
         except GoldenError as error:
             return self.result(probe, "error", str(error), reason="damaged_golden")
-        except KeyError:
-            return self.incomplete(probe)
+        except _MissingPartError:
+            return self.result_of(probe, self.incomplete_golden())
+        entry = entry.model_copy(update={"data": _Stored(entry.data)})
         change = (
             InputChange("same")
             if same_pixels

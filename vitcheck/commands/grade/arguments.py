@@ -6,24 +6,22 @@ import glob
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vitcheck.data import probes
 from vitcheck.errors import UsageError, VitcheckError
 from vitcheck.files.names import shortest
-from vitcheck.spec import Recipe
+from vitcheck.spec import ModelSpec, Recipe, Shape, parse_size
 from vitcheck.spec.registry import SOURCES
 from vitcheck.suite import model_entry, named_model
+from vitcheck.suite.schema import Preprocess
 from vitcheck.text import listed
 
 if TYPE_CHECKING:
     from vitcheck.commands.grade.lightly_run import LightlyRun
     from vitcheck.commands.grade.recorded_models import RecordedModel
-
-Entry = dict[str, Any]
-"""A model's keys in a suite."""
 
 
 def matching_checkpoints(pattern: str) -> list[Path]:
@@ -42,25 +40,33 @@ def short_names(paths: Sequence[Path]) -> list[str]:
     return [probes.from_folder(path, root) for path in paths]
 
 
-def entry_of(text: str) -> Entry:
+def model_of(text: str) -> ModelSpec:
     """`SOURCE` or `SOURCE=CHECKPOINT`."""
     try:
-        named_model(text)
+        return replace(named_model(text), reference=False)
     except UsageError as error:
         raise UsageError(f"{text}: {error}") from error
-    return model_entry(text)
+
+
+def shape_of(size: object) -> Shape | None:
+    try:
+        return None if size is None else parse_size(size)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
 
 
 @dataclass
 class GivenModel:
     """One argument of `grade`, and what its training run recorded."""
 
-    entries: dict[str, Entry]
+    checkpoints: dict[str, ModelSpec]
     series: str
     """Its name in a history, which stays the same from one checkpoint to the next."""
-    teacher: Entry | None = None
-    start: Entry | None = None
-    size: list[int] | None = None
+    is_run: bool = False
+    """It names a whole run, whose last weights give the verdict."""
+    teacher: ModelSpec | None = None
+    start: ModelSpec | None = None
+    shape: Shape | None = None
     trained_on: Sequence[Path] = ()
     notes: list[str] = field(default_factory=list)
     start_note: str | None = None
@@ -72,21 +78,21 @@ def read_models(text: str) -> dict[str, GivenModel]:
     has_source = text.partition(":")[0] in SOURCES.targets() and ":" in text
     if not has_source and not (Path(text).expanduser().exists() or glob.has_magic(text)):
         if ":" in text:
-            entry_of(text)  # names the mistyped source
+            model_of(text)  # names the mistyped source
         raise UsageError(
             f"{text}: no such folder. Name a lightly-train output folder, or a source such as "
             f"hf:facebook/dinov2-small"
         )
-    entry = entry_of(text) if has_source else {"checkpoint": text}
-    if "checkpoint" not in entry:
-        return {text: GivenModel({text: entry}, text)}
+    named = model_of(text) if has_source else None
+    if named and not named.checkpoint:
+        return {text: GivenModel({text: named}, text)}
     runs: dict[Path | None, list[Path]] = {}
-    for path in matching_checkpoints(entry["checkpoint"]):
+    for path in matching_checkpoints(model_entry(text)["checkpoint"] if named else text):
         runs.setdefault(_run_of(path), []).append(path)
     if len(runs) == 1:
-        return {text: _of_run(text, entry, *runs.popitem())}
+        return {text: _of_run(text, named, *runs.popitem())}
     names = {folder: shortest(folder or paths[0]) for folder, paths in runs.items()}
-    return {names[folder]: _of_run(names[folder], entry, folder, runs[folder]) for folder in runs}
+    return {names[folder]: _of_run(names[folder], named, folder, runs[folder]) for folder in runs}
 
 
 def _run_of(path: Path) -> Path | None:
@@ -96,26 +102,28 @@ def _run_of(path: Path) -> Path | None:
     return folder if is_run(folder) else None
 
 
-def _of_run(text: str, entry: Entry, folder: Path | None, paths: list[Path]) -> GivenModel:
+def _of_run(
+    text: str, model: ModelSpec | None, folder: Path | None, paths: list[Path]
+) -> GivenModel:
     from vitcheck.commands.grade.lightly_run import read_run
 
     run = read_run(folder) if folder else None
-    notes = []
+    notes, is_run = [], paths == [folder]
     if run and folder:
-        named = {*run.foreign, *run.unplaced} if paths == [folder] else {*paths} & {*run.foreign}
+        named = {*run.foreign, *run.unplaced} if is_run else {*paths} & {*run.foreign}
         notes = _left_out(folder, run, named)
-        paths = list(run.checkpoints) if paths == [folder] else [p for p in paths if p not in named]
+        paths = list(run.checkpoints) if is_run else [p for p in paths if p not in named]
         if not paths:
             nothing = f"{text}: the run in {shortest(folder)} has no such checkpoint yet."
             raise UsageError(" ".join([nothing, *notes]))
-    if run and run.student and entry.get("source", run.student.source) == run.student.source:
-        entry = _recorded(run.student)
-    elif "source" not in entry:
-        entry = _own_architecture(text, paths[-1], in_run=run is not None)
+    if run and run.student and (model or run.student).source == run.student.source:
+        model = _recorded(run.student)
+    elif model is None:
+        model = _own_architecture(text, paths[-1], in_run=run is not None)
     names = [path.name for path in paths] if len(paths) > 1 else [text]
     names = names if len(set(names)) == len(names) else short_names(paths)
-    entries = {name: entry | {"checkpoint": str(p)} for name, p in zip(names, paths, strict=True)}
-    given = GivenModel(entries, shortest(folder) if folder else entry["source"], notes=notes)
+    models = {name: replace(model, checkpoint=p) for name, p in zip(names, paths, strict=True)}
+    given = GivenModel(models, shortest(folder) if folder else model.source, is_run, notes=notes)
     if run:
         _add_run(given, run, text)
     return given
@@ -133,7 +141,7 @@ def _left_out(folder: Path, run: LightlyRun, files: set[Path]) -> list[str]:
     ]
 
 
-def _own_architecture(text: str, path: Path, *, in_run: bool) -> Entry:
+def _own_architecture(text: str, path: Path, *, in_run: bool) -> ModelSpec:
     from vitcheck.commands.grade.recorded_models import own_architecture, pickled_yolo
 
     if path.is_file() and (yolo := pickled_yolo(path)):
@@ -150,7 +158,7 @@ def _own_architecture(text: str, path: Path, *, in_run: bool) -> Entry:
 
 def _add_run(given: GivenModel, run: LightlyRun, text: str) -> None:
     given.teacher = _recorded(run.teacher) if run.teacher else None
-    given.size = list(run.image_size) if run.image_size else None
+    given.shape = run.image_size
     given.trained_on = run.data
     if run.start is None:
         given.start_note = (
@@ -190,13 +198,12 @@ def _published(source: str) -> str | None:
     return f"{prefix}:{name}" if any(f"{each}.".startswith(f"{name}.") for each in names) else None
 
 
-def _recorded(model: RecordedModel) -> Entry:
-    checkpoint = model.checkpoint and str(model.checkpoint)
-    keys = {
-        "source": model.source,
-        "args": dict(model.args),
-        "weights": model.weights,
-        "checkpoint": checkpoint,
-        "preprocess": dict(model.preprocess),
-    }
-    return {key: value for key, value in keys.items() if value}
+def _recorded(model: RecordedModel) -> ModelSpec:
+    preprocess = Preprocess.model_validate(model.preprocess).model_dump(exclude_none=True)
+    return replace(
+        model_of(model.source),
+        args=model.args,
+        weights=model.weights,
+        checkpoint=model.checkpoint,
+        preprocess=preprocess,
+    )

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from vitcheck.commands import scorer
 from vitcheck.commands.grade import arguments, labels, saved_suite
-from vitcheck.commands.grade.arguments import Entry, GivenModel
+from vitcheck.commands.grade.arguments import GivenModel
+from vitcheck.commands.grade.lineup import Lineup
 from vitcheck.commands.scorer import Conditions
 from vitcheck.data import SAMPLE_SIZE, datasets
 from vitcheck.data.images import SAMPLES
-from vitcheck.errors import SuiteError, UsageError
+from vitcheck.errors import UsageError
 from vitcheck.results import Report
-from vitcheck.spec import StrPath
-from vitcheck.suite import make_suite
+from vitcheck.spec import ModelSpec, Shape, StrPath, size_text
+from vitcheck.spec.options import ImageEntry
 
 
 @datasets.reading_once()
@@ -45,84 +45,103 @@ def grade(
     which also gives the teacher, the starting weights and the size. Without `images`, it uses
     built-in ones.
     """
+    if save_suite:
+        saved_suite.verify(Path(save_suite))
     texts = [models] if isinstance(models, str | os.PathLike) else models
     data = labels.request(images, train, label, by, max_images, ignore_index)
-    photos, labelled = labels.image_keys(data) if data else ([*SAMPLES], {})
+    labelled = labels.checks(data) if data else {}
     if finetune := finetune or finetune_steps is not None:
         labelled = labels.with_finetuning(labelled, finetune_steps)
     given = {
         name: model for text in texts for name, model in arguments.read_models(str(text)).items()
     }
-    entries: dict[str, Entry] = {}
-    entries["teacher"] = _teacher(teacher, list(given.values())) | {"reference": True}
-
-    def add(name: str, entry: Entry) -> str:
-        while name in entries:
-            name += " (again)"
-        entries[name] = entry
-        return name
-
-    series: dict[str, str] = {}
-    earlier: list[str] = []
-    starts: list[tuple[Entry, list[str]]] = []
-    for text, model in given.items():
-        prefix = f"{text}: " if len(given) > 1 and len(model.entries) > 1 else ""
-        is_run = Path(text.rpartition("=")[2]).is_dir() or Path(text).is_dir()
-        chosen = [*model.entries.items()]
-        if finetune and is_run and len(chosen) > 1:
-            chosen = chosen[-1:]
-            model.notes.append(f"--finetune takes only the last weights of {text}, {chosen[0][0]}.")
-        names = [add(prefix + name, entry) for name, entry in chosen]
-        earlier += names[:-1] if is_run else []
-        series |= dict.fromkeys(names, model.series)
-        if first := arguments.entry_of(start) if start else model.start:
-            if sharing := next((students for known, students in starts if known == first), None):
-                sharing.extend(names)
-            else:
-                starts.append((first, names))
-    for first, names in starts:
-        title = f"starting weights of {names[0]}" if len(starts) > 1 else "starting weights"
-        # Published weights that a run started from may be out of reach here.
-        name = add(title, first | {"reference": True} | ({} if start else {"optional": True}))
-        for student in names:
-            entries[student] = entries[student] | {"started_from": name}
-    saved = list(entries)  # the other rows never set the verdict
-    compared = [add(text, arguments.entry_of(text) | {"reference": True}) for text in baselines]
-    # These see whole images, so the other checks share that pass.
-    if labelled.keys() & {"segmentation", "detection"}:
-        entries |= {
-            name: each | {"preprocess": {**each.get("preprocess", {}), "fit": "squash"}}
-            for name, each in entries.items()
-        }
-    size = size or next((model.size for model in given.values() if model.size), None)
-    keys: dict[str, Any] = {"name": "grade", "images": photos} | ({"size": size} if size else {})
-    if save_suite:
-        saved_suite.verify(Path(save_suite))
-    # A verdict on the user's images must not rest on others.
-    taught = {"model": "teacher", **({"top_up": False} if images else {})}
-    keys["checks"] = {"health": {}, "teacher": taught} | labelled
-    try:
-        suite = make_suite(keys | {"models": entries})
-    except SuiteError as error:  # the user wrote no suite, so its keys would only confuse
-        raise UsageError("\n".join(dict.fromkeys(error.problems))) from error
-    students = [replace(suite.models[name], checkpoint_of=of) for name, of in series.items()]
-    others = [suite.models[name] for name in compared]
-    report = scorer.score("grade", suite, students, others, earlier=earlier, **conditions)
-    trained_on = [path for model in given.values() for path in model.trained_on]
-    report = labels.with_findings(report, data, trained_on)
-    if save_suite:
-        for info in report.models:
-            if info.name in saved and any(note.reason == "own_size" for note in info.note_details):
-                entries[info.name] |= {"size": [info.size, info.width or info.size]}
-        saved_suite.save(keys | {"models": {n: entries[n] for n in saved}}, Path(save_suite))
     notes = [note for model in given.values() for note in model.notes]
+    photos = [labels.image_entry(data)] if data else [ImageEntry(path=name) for name in SAMPLES]
+    # These see whole images, so the other checks share that pass.
+    lineup = Lineup("grade", photos, whole=bool(labelled.keys() & {"segmentation", "detection"}))
+    shapes = _shapes(given, arguments.shape_of(size))
+    teachers = _teachers(lineup, _teacher(teacher, list(given.values())), shapes.values())
+    starts = _starts(lineup, given, shapes, start)
     notes += [model.start_note for model in given.values() if model.start_note and not start]
-    return report.model_copy(update={"notes": (*report.notes, *notes)})
+
+    students, earlier = [], []
+    for text, model in given.items():
+        chosen = [*model.checkpoints.items()]
+        prefix = f"{text}: " if len(given) > 1 and len(chosen) > 1 else ""
+        if finetune and model.is_run and len(chosen) > 1:
+            chosen = chosen[-1:]
+            notes.append(f"--finetune takes only the last weights of {text}, {chosen[0][0]}.")
+        # A verdict on the user's images must not rest on others.
+        taught = {"model": teachers[shapes[text]], **({"top_up": False} if images else {})}
+        checks = {"health": {}, "teacher": taught} | labelled
+        fields = {"checkpoint_of": model.series, "started_from": starts.get(text)}
+        own = [lineup.add(prefix + n, spec, shapes[text], checks, **fields) for n, spec in chosen]
+        students += own
+        earlier += [spec.name for spec in own[:-1]] if model.is_run else []
+    shape = next(iter(shapes.values()))
+    others = [
+        lineup.add(text, arguments.model_of(text), shape, {}, reference=True) for text in baselines
+    ]
+    caveats = []
+    if data and (seen := labels.seen_in_training(data, given.values())):
+        caveats, notes = [seen[0]], [*notes, seen[1]]
+    report = scorer.score(
+        "grade", lineup.suite, students, others, earlier, notes, caveats, **conditions
+    )
+    if save_suite:
+        deciding = [spec for spec in students if spec.name not in earlier]
+        saved_suite.save(lineup, deciding, report.models, Path(save_suite))
+    return report
 
 
-def _teacher(text: str | None, given: Sequence[GivenModel]) -> Entry:
+def _shapes(given: Mapping[str, GivenModel], asked: Shape | None) -> dict[str, Shape | None]:
+    """A run is graded at its own size. Another model takes that of the runs, if they agree."""
+    recorded = {model.shape for model in given.values()} - {None}
+    shared = recorded.pop() if len(recorded) == 1 else None
+    return {text: asked or model.shape or shared for text, model in given.items()}
+
+
+def _teachers(
+    lineup: Lineup, teacher: ModelSpec, shapes: Iterable[Shape | None]
+) -> dict[Shape | None, str]:
+    """Its name at each of the students' sizes."""
+    names = {
+        shape: f"teacher at {size_text(*shape)} px" if shape else "teacher" for shape in shapes
+    }
+    return {
+        shape: lineup.add_reference(name if len(names) > 1 else "teacher", teacher, shape)
+        for shape, name in names.items()
+    }
+
+
+def _starts(
+    lineup: Lineup,
+    given: Mapping[str, GivenModel],
+    shapes: Mapping[str, Shape | None],
+    named: str | None,
+) -> dict[str, str]:
+    """For each argument that has starting weights, their name. Equal ones are scored once."""
+    if named == "none":
+        return {}
+    found = {
+        text: (start, shapes[text])
+        for text, model in given.items()
+        if (start := arguments.model_of(named) if named else model.start)
+    }
+    first = {text: next(t for t in found if found[t] == found[text]) for text in found}
+    names = {
+        text: lineup.add_reference(
+            f"starting weights of {text}" if len({*first.values()}) > 1 else "starting weights",
+            *found[text],
+        )
+        for text in dict.fromkeys(first.values())
+    }
+    return {text: names[first[text]] for text in found}
+
+
+def _teacher(text: str | None, given: Sequence[GivenModel]) -> ModelSpec:
     if text:
-        return arguments.entry_of(text)
+        return arguments.model_of(text)
     recorded = [model.teacher for model in given if model.teacher]
     if not recorded:
         raise UsageError(
@@ -132,7 +151,7 @@ def _teacher(text: str | None, given: Sequence[GivenModel]) -> Entry:
         raise UsageError(
             "these runs had different teachers. Name the one to grade against with --teacher"
         )
-    if (file := recorded[0].get("checkpoint")) and not Path(file).exists():
+    if (file := recorded[0].checkpoint) and not file.exists():
         raise UsageError(
             f"the teacher's weights were in {file}, which is gone. Name the teacher with --teacher"
         )

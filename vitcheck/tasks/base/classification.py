@@ -21,7 +21,7 @@ from vitcheck.spec.options import Fraction
 from vitcheck.tasks._patch_pairs import teachers_region
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.embeddings import EmbeddingTask
-from vitcheck.tasks.base.labelled import LabelledOptions, Measurement
+from vitcheck.tasks.base.labelled import Evaluation, LabelledOptions
 
 
 class ClassificationOptions(LabelledOptions):
@@ -73,7 +73,7 @@ class ClassificationTask(EmbeddingTask[C]):
         numbers = {name: number for number, name in enumerate(self.names)}
         return np.array([numbers[self.label_of(sample)] for sample in samples])
 
-    def measure(self) -> Measurement:
+    def evaluate(self) -> Evaluation:
         self.names = sorted(set(map(self.label_of, self.kept)))
         train, device = [*filter(self.learns_from, self.kept)], self.model.device
         found = self.predict(
@@ -87,9 +87,9 @@ class ClassificationTask(EmbeddingTask[C]):
         score = task_scores.accuracy(
             self._numbers(self.queries), predicted, len(self.names), groups
         )
-        return Measurement(score, (predicted, self.store), {})
+        return Evaluation(score, (predicted, self.store), {})
 
-    def examples(self, own: Measurement, teachers: Measurement | None) -> Iterable[Example]:
+    def examples(self, own: Evaluation, teachers: Evaluation | None) -> Iterable[Example]:
         """One mistake of each kind: first those that the teacher avoids, then the commonest."""
         models = {"student": own, "teacher": teachers} if teachers else {"model": own}
         truth, said = self._numbers(self.queries), own.predictions[0]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -13,22 +13,18 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import numpy as np
 from pydantic import Field
 
-from vitcheck.checks.base.check import Batch
 from vitcheck.data import datasets
 from vitcheck.data.datasets import Sample, TargetKind
 from vitcheck.data.datasets.usable import Usable, usable
-from vitcheck.data.duplicates import Fingerprint
-from vitcheck.errors import ImageError, ModelError, UsageError
+from vitcheck.errors import UsageError
 from vitcheck.metrics import task_scores
 from vitcheck.metrics.task_scores import TaskScore
-from vitcheck.results import ClassScore, Evidence, Example, Result, Score, Slice
+from vitcheck.results import ClassScore, Evidence, Example, Score, Slice
 from vitcheck.scoring import paired, slices
-from vitcheck.scoring.cards import score_of
-from vitcheck.scoring.gain import gain
 from vitcheck.scoring.metric import Metric
 from vitcheck.spec import Probe
 from vitcheck.spec.options import Text
-from vitcheck.tasks.base.task import Task, TaskOptions, named_teacher
+from vitcheck.tasks.base.task import Description, Task, TaskOptions, named_teacher
 from vitcheck.text import counted
 
 EXAMPLES = 4
@@ -74,8 +70,8 @@ L = TypeVar("L", bound=LabelledOptions)
 
 
 @dataclass(frozen=True)
-class Measurement:
-    """One model on one task. It outlives the model, so that others can be set beside it."""
+class Evaluation:
+    """One model on the labels, class by class, and what it predicted."""
 
     score: TaskScore
     predictions: Any
@@ -113,9 +109,9 @@ def _loss(own: Score, teachers: Score) -> Score:
     """The teacher's lead, with its interval on paired images."""
     leads = [teachers.per_image[image] - value for image, value in own.per_image.items()]
     # Half an image either way, or a few images that all agree would leave no doubt.
-    reach = (paired.reach(leads) if len(leads) > 1 else 1) + 0.5 / len(leads)
+    half_width = (paired.half_width(leads) if len(leads) > 1 else 1) + 0.5 / len(leads)
     lead = teachers.value - own.value
-    return Score(value=lead, low=max(lead - reach, -1), high=min(lead + reach, 1))
+    return Score(value=lead, low=max(lead - half_width, -1), high=min(lead + half_width, 1))
 
 
 class LabelledTask(Task[L]):
@@ -126,6 +122,8 @@ class LabelledTask(Task[L]):
     """What it needs of a data set."""
     one_class: ClassVar[bool] = False
     """Each image is in exactly one class, and its score is a hit or a miss."""
+    learns: ClassVar[bool] = True
+    """It fits a probe, so a class may be too rare for it. False where the model has a head."""
     score_name: ClassVar[str]
     """The first metric, as a sentence spells it."""
     class_score_name: ClassVar[str]
@@ -138,8 +136,10 @@ class LabelledTask(Task[L]):
     @classmethod
     def choose(cls, options: L, given: tuple[Probe, ...], base: Path) -> tuple[Probe, ...]:
         samples = datasets.read(options.request(), base, cls.targets).samples
+        if not cls.learns:
+            samples = tuple(sample for sample in samples if sample.split == "val")
         cls.verify_labels(samples)
-        usable(samples, cls.targets, one_class=cls.one_class)
+        usable(samples, cls.targets, one_class=cls.one_class, learns=cls.learns)
         return samples
 
     @classmethod
@@ -165,18 +165,12 @@ class LabelledTask(Task[L]):
         self.remarks: list[str] = []
         self.cross_validated = all(sample.split == "val" for sample in self.samples.values())
         """There is no split to learn from. One of `groups` must then be held out as a whole."""
-        self._fingerprints: dict[str, Fingerprint] = {}
 
-    def feed(self, batch: Batch) -> Iterable[Result]:
-        for probe, image in zip(batch.probes, batch.images, strict=True):
-            self._fingerprints[probe.id] = image.fingerprint
-        return super().feed(batch)
-
-    def measure(self) -> Measurement:
+    def evaluate(self) -> Evaluation:
         """The model on the samples of `queries`."""
         raise NotImplementedError
 
-    def examples(self, own: Measurement, teachers: Measurement | None) -> Iterable[Example]:
+    def examples(self, own: Evaluation, teachers: Evaluation | None) -> Iterable[Example]:
         raise NotImplementedError
 
     def basis(self) -> dict[str, Any]:
@@ -189,8 +183,9 @@ class LabelledTask(Task[L]):
             [self.samples[name] for name in sorted(self.digests)],
             self.targets,
             one_class=self.one_class,
+            learns=self.learns,
             copies={self.samples[a.id]: self.samples[b.id] for a, b in self.spec.copies.items()},
-            fingerprints=self._fingerprints,
+            fingerprints=self.fingerprints,
         )
 
     @property
@@ -210,14 +205,6 @@ class LabelledTask(Task[L]):
     def learns_from(self, sample: Sample) -> bool:
         return sample.split == "train" or self.cross_validated
 
-    def finish(self) -> Iterable[Result]:
-        try:
-            if self.finite:
-                self.remarks += self.usable.remarks
-        except ImageError as error:
-            return [self.result(None, "error", str(error), reason="too_few_images")]
-        return super().finish()
-
     def put(self, name: str, score: Score) -> None:
         super().put(name, self._by_picture(score))
 
@@ -231,15 +218,9 @@ class LabelledTask(Task[L]):
         values = {
             names[0]: fmean(score.per_image[name] for name in names) for names in members.values()
         }
-        return task_scores.mean(values, hits=self.one_class)
+        return task_scores.mean(values, hits=self.one_class, chance=score.chance)
 
-    def _of_pictures(self, measured: Measurement) -> TaskScore:
-        found = self._by_picture(measured.score.by_image([sample.id for sample in self.queries]))
-        return replace(
-            measured.score, overall=found, per_image=np.array([*found.per_image.values()])
-        )
-
-    def score_of_slice(self, measured: Measurement, rows: Sequence[int]) -> Score | None:
+    def score_of_slice(self, measured: Evaluation, rows: Sequence[int]) -> Score | None:
         """On these of `queries`. A score that is no mean over images must be measured again."""
         values = {self.queries[row].id: float(measured.score.per_image[row]) for row in rows}
         return task_scores.mean(values, hits=self.one_class)
@@ -250,7 +231,7 @@ class LabelledTask(Task[L]):
             for attribute in sample.attributes:
                 members[attribute].append(row)
         for (column, value), rows in sorted(members.items()):
-            both = self.measurement, self.teachers
+            both = self.detail, self.teachers
             found = (self.score_of_slice(each, rows) if each else None for each in both)
             own, theirs = (self._by_picture(score) if score else None for score in found)
             if own:
@@ -263,70 +244,48 @@ class LabelledTask(Task[L]):
                     loss=theirs and _loss(own, theirs),
                 )
 
+    @property
+    def teachers(self) -> Evaluation | None:
+        found = self.references.get("teacher")
+        return found.detail if found else None
+
     def compute(self) -> None:
-        metric, own = self.metrics[0].name, self.measure()
-        pictures = self._of_pictures(own)
-        self.measurement = replace(own, score=replace(own.score, overall=pictures.overall))
-        self.put(metric, score := pictures.overall)
-        self.exact |= {"chance": own.score.chance, **own.figures}
-        self.teachers: Measurement | None = None
-        self.retention = None
-        if (taught := self.references.get("teacher")) is None:
-            return
-        self.teachers = taught.measurement
-        if self.teachers is None:
-            raise ModelError(
-                f"the teacher ({self.spec.teacher}) cannot be used: {taught.result.finding}"
-            )
-        self.exact |= self.teachers.score.overall.metrics(f"teacher_{metric}")
-        theirs = self._of_pictures(self.teachers)
-        self.retention = task_scores.retention(pictures, theirs, hits=self.one_class)
-        if self.retention:
-            self.exact |= self.retention.metrics("retention")
-        random = self.references.get("untrained")
-        best, zero = (each and score_of([each.result], metric) for each in (taught, random))
-        if best and zero:
-            found = gain(score, best, zero)
-            self.exact |= zero.metrics(f"untrained_{metric}")
-            self.exact |= found.metrics("gain") if found else {}
+        self.remarks += self.usable.remarks
+        self.detail = own = self.evaluate()
+        self.put(self.metrics[0].name, own.score.by_image([each.id for each in self.queries]))
+        self.figures |= {"chance": own.score.chance, **own.figures}
 
-    def explain(self, verdict: Result) -> Result:
-        own, metric = self.measurement.score, self.metrics[0].name
-        causes = [*verdict.causes, *self._scores(own), *self._classes(own), *self.remarks]
-        update: dict[str, Any] = {"evidence": self._evidence(verdict, own)}
-        if sliced := tuple(self._slices()):
-            update["slices"] = sliced
-            causes += slices.sentences(sliced, self.score_name)
-        if self.teachers and self.retention:
-            if (change := verdict.metrics.get(f"{metric}_change")) is not None:
-                margin = self.teachers.score.overall.value - own.chance
-                update["metrics"] = verdict.metrics | {"retention_change": change / margin}
-            if verdict.ok:
-                update["finding"] = f"{verdict.finding}, retention {self.retention.value:.3f}"
-        unjudged = [name for name in self.options.relative_floors() if name[4:] not in self.exact]
-        if unjudged and verdict.status not in ("fail", "error"):
-            zero = "an untrained network" if unjudged[0] == "min_gain" else "chance"
-            why = (
-                f"{unjudged[0]} cannot be judged: on these images {self.spec.teacher!r} "
-                f"is not clearly better than {zero}"
-            )
-            verdict = verdict.overruled("error", "teacher_error", why)
-            update.pop("finding", None)
-        if told := self.usable.caveat:
-            update["caveat"] = "; ".join(filter(None, (verdict.caveat, told)))
-        return verdict.model_copy(update=update | {"causes": tuple(causes)})
+    def summary(self, values: Mapping[str, float]) -> str:
+        kept = f", retention {values['retention']:.3f}" if "retention" in values else ""
+        return super().summary(values) + kept
 
-    def _scores(self, own: TaskScore) -> Iterator[str]:
-        count = len(own.per_image)
-        learnt = f"fitted on {len(self.kept) - count:,} others"
-        yield (
-            f"Its {self.score_name} is {own.overall} on {counted(count, 'image')}, "
-            f"{'cross-validated' if self.cross_validated else learnt}; chance is {own.chance:.3f}."
+    def why_unmeasured(self, name: str) -> str:
+        zero = "an untrained network" if name == "gain" else "chance"
+        return f"on these images {self.spec.teacher!r} is not clearly better than {zero}"
+
+    def describe(self, scores: Mapping[str, Score], in_question: Collection[str]) -> Description:
+        own, sliced = self.detail.score, tuple(self._slices())
+        sentences = [*self._scores(scores), *self._classes(own), *self.remarks]
+        sentences += slices.sentences(sliced, self.score_name) if sliced else ()
+        drawn = (self.context.pictures or bool(in_question)) and not self.model.spec.reference
+        evidence = self._evidence(own, self.examples(self.detail, self.teachers) if drawn else ())
+        return Description(tuple(sentences), evidence, sliced, self.usable.caveat or None)
+
+    def _scores(self, scores: Mapping[str, Score]) -> Iterator[str]:
+        name, count = self.metrics[0].name, len(self.queries)
+        how = (
+            "cross-validated"
+            if self.cross_validated
+            else f"fitted on {len(self.kept) - count:,} others"
         )
-        if self.teachers:
-            yield f"The teacher scores {self.teachers.score.overall}" + (
-                f", so retention is {self.retention}."
-                if self.retention
+        yield (
+            f"Its {self.score_name} is {scores[name]} on {counted(count, 'image')}"
+            f"{f', {how}' if self.learns else ''}; chance is {scores[name].chance:.3f}."
+        )
+        if teachers := scores.get(f"teacher_{name}"):
+            yield f"The teacher scores {teachers}" + (
+                f", so retention is {scores['retention']}."
+                if "retention" in scores
                 else ", which is not clearly better than chance, so there is no retention."
             )
 
@@ -351,15 +310,12 @@ class LabelledTask(Task[L]):
         ]:
             yield f"Most confused: {', '.join(pairs)}."
 
-    def _evidence(self, verdict: Result, own: TaskScore) -> Evidence:
+    def _evidence(self, own: TaskScore, examples: Iterable[Example]) -> Evidence:
         def of(score: TaskScore | None, number: int) -> float | None:
             value = float(score.per_class[number]) if score else np.nan
             return None if np.isnan(value) else value
 
         theirs = self.teachers.score if self.teachers else None
-        drawn = (
-            self.context.pictures or verdict.status == "fail"
-        ) and not self.model.spec.reference
         return Evidence(
             classes=tuple(
                 ClassScore(name=name, value=of(own, number), teacher=of(theirs, number))
@@ -368,5 +324,5 @@ class LabelledTask(Task[L]):
             confusion=own.confusion.tolist()
             if own.confusion.any() and len(self.names) <= MAX_CONFUSION
             else (),
-            examples=tuple(self.examples(self.measurement, self.teachers) if drawn else ()),
+            examples=tuple(examples),
         )

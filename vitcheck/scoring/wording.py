@@ -1,0 +1,169 @@
+"""Each outcome of `verdict.judge`, in plain words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from vitcheck.results import Card, Reason, Score, Status
+from vitcheck.scoring.finding import Finding
+from vitcheck.scoring.metric import Metric, of_score
+
+if TYPE_CHECKING:
+    from vitcheck.scoring.verdict import References
+
+_NEXT = "See 'When a student fails' in docs/grade.md."
+_FINETUNE = "Fine-tuning can close such a gap, and --finetune shows whether it does."
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model's main score, beside that of having learnt nothing."""
+
+    main: Metric
+    own: Score
+    zero: Score
+    gain: Score | None
+    floor: float | None
+    """The default one, of the gain if there is one."""
+    beats_zero: bool
+
+    @property
+    def by_chance(self) -> bool:
+        return self.zero.value == self.own.chance
+
+    def __str__(self) -> str:
+        zero = "chance" if self.by_chance else "untrained"
+        told = f"{self.main.title} {self.own.value:.2f}, {zero} {self.zero.value:.2f}"
+        if gain := self.gain:
+            told += f", a gain between {gain.low:.0%} and {gain.high:.0%}"
+        return told
+
+    def finding(self, status: Status, reason: Reason | None, text: str, *causes: str) -> Finding:
+        limited = "gain" if self.gain else self.main.name
+        limits = {} if self.floor is None else {f"min_{limited}": self.floor}
+        return Finding(status, reason, text, causes, limits=limits)
+
+
+def passes(case: Case) -> Finding:
+    return case.finding("pass", None, "")
+
+
+def cannot_tell(case: Case) -> Finding:
+    why = f"these images cannot show whether it is sound ({case}); give more of them"
+    return case.finding("error", "too_few_images", why)
+
+
+def fails(case: Case) -> Finding:
+    if not case.beats_zero or case.floor is None:
+        zero = "chance" if case.by_chance else "an untrained network"
+        advice = (
+            "Check that the right file was loaded, and that its classes are in the data's order."
+            if case.main.own_head
+            else "A short run from random weights gives this: train for longer, or start from "
+            "published weights. Else check that the right file was loaded, and that training did "
+            f"not diverge. {_NEXT}"
+        )
+        why = f"it is not clearly better than {zero} ({case})"
+        return case.finding("fail", "no_better_than_untrained", why, advice)
+    title, value = case.main.title, case.own.value
+    if case.gain:
+        why = (
+            f"it has learnt too little: its {title} of {value:.2f} is {case.gain.value:.0%} of the "
+            f"way from an untrained network to the teacher, and {case.floor:.0%} is needed"
+        )
+        advice = "Train for longer or on more images, or start from published weights."
+    else:
+        why = f"it does not follow its teacher: its {title} is {value:.2f}, under {case.floor:g}"
+        advice = "Its patch features are no closer to the teacher's than an untrained network's."
+    return case.finding("fail", "limit", why, f"{advice} {_NEXT}")
+
+
+def only_fidelity_is_low(case: Case, *, labelled: bool) -> Finding:
+    needed = "more labelled images" if labelled else "labelled images"
+    why = (
+        f"it is trained, but does not follow its teacher here ({case}), which says nothing of its "
+        f"accuracy; {needed} would decide"
+    )
+    return case.finding("error", "inconclusive", why)
+
+
+def frozen_is_low(case: Case) -> Finding:
+    why = f"its frozen features score low ({case}), which alone does not make it a poor start"
+    return case.finding("error", "inconclusive", why, _FINETUNE)
+
+
+def start_makes_no_difference(case: Case) -> Finding:
+    if not (case.zero.low or case.own.low):
+        why = f"no network learns in so short a fine-tune ({case}); raise --finetune-steps"
+        return case.finding("error", "too_few_images", why)
+    why = f"on this data the start makes no difference: random weights fine-tune as well ({case})"
+    return case.finding("error", "inconclusive", why, "That is no fault of the model.")
+
+
+def same_as_start() -> Finding:
+    why = "it has learnt nothing: its features are those of its starting weights"
+    return Finding("fail", "same_as_start", why)
+
+
+def beside_start(found: Finding, *, can_fail: bool) -> Finding:
+    """The conclusion already says how a student that passes stands beside its start."""
+    if found.status != "fail":
+        return replace(found, text="" if found.status == "pass" else found.text, figures={})
+    if not can_fail:
+        return Finding("error", "inconclusive", found.text, (_FINETUNE,))
+    advice = f"Try a lower learning rate or a longer run, or keep the starting weights. {_NEXT}"
+    return Finding("fail", found.reason, found.text, (advice,))
+
+
+def unscored(reference: Card) -> Finding:
+    who = {
+        "teacher": f"the teacher ({reference.model}) cannot be a standard",
+        "untrained": "its untrained network could not be scored",
+    }.get(reference.role, f"{reference.model} could not be scored")
+    is_start = reference.model.startswith("starting weights")
+    cure = ("Name a copy of them with --start, or leave them out with --start none.",)
+    return Finding("error", "teacher_error", f"{who}: {reference.problem}", cure * is_start)
+
+
+def not_comparable(reference: Card) -> Finding:
+    why = f"it has no score in common with {reference.model}, so the two cannot be compared"
+    return Finding("error", "teacher_error", why)
+
+
+def no_score_can_tell(card: Card, needed: int) -> Finding:
+    why = (
+        "on these images no score can tell a trained network from an untrained one; give more of "
+        "them, or more varied ones"
+    )
+    if (count := int(card.figures.get("distinct_images", 0))) < needed:
+        why = (
+            f"{count} distinct images are too few to tell a trained network from an untrained one "
+            f"(near-copies count once); give at least {needed}, and better 100"
+        )
+    return Finding("error", "too_few_images", why)
+
+
+def is_teacher(card: Card) -> bool:
+    cka = card.scores.get("teacher.cka")
+    return cka is not None and cka.value > 0.99999
+
+
+def caveats(card: Card, references: References, main: Metric | None) -> Iterator[Finding]:
+    teacher, untrained = references.teacher, references.untrained
+    if teacher is None or main is None:
+        return
+    if is_teacher(card):
+        yield Finding(caveat=f"the backbone of {card.model} is the teacher's")
+    labelled = (metric for metric in map(of_score, card.scores) if metric.labelled)
+    passed_over = next((metric for metric in labelled if metric.key in teacher.scores), None)
+    if passed_over and not main.labelled:
+        best = teacher.scores[passed_over.key]
+        zero = untrained.scores.get(passed_over.key, best) if untrained else best
+        knowing_nothing = max(0 if zero is best else zero.value, best.chance or 0)
+        yield Finding(
+            caveat=f"{main.title} decided, as the teacher's {passed_over.title} "
+            f"({best.value:.2f}) is too close to an untrained network's ({knowing_nothing:.2f}) "
+            f"for {len(best.per_image):,} images"
+        )
