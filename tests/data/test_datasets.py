@@ -12,6 +12,7 @@ from PIL import Image
 
 from vitcheck.data import datasets
 from vitcheck.data.datasets import Request, files
+from vitcheck.data.datasets.usable import usable
 from vitcheck.errors import ImageError
 
 WIDTH, HEIGHT = 40, 20
@@ -505,3 +506,33 @@ def test_a_few_unreadable_images_are_left_out_on_request_and_many_are_an_error()
     write("set/b/1.jpg", "")
     with pytest.raises(ImageError, match="Too many to leave out: 3 of 20"):
         read(skip_unreadable=True)
+
+
+# A whole model's own predictions
+
+
+def test_coco_gives_its_ids_and_areas_and_they_change_no_stored_digest():
+    coco()
+    before = [repr(each.target.boxes) for each in read().samples]
+    replaced(VAL_JSON, '"iscrowd": 0', '"iscrowd": 0, "area": 12.5')
+    data = read()
+    assert data.class_names == {3: NAMES[0], 5: NAMES[1]}
+    assert [(s.file_id, s.target.boxes[0].area) for s in data.samples[:2]] == [(0, 12.5), (1, None)]
+    assert [repr(each.target.boxes) for each in data.samples] == before
+
+
+@pytest.mark.parametrize(
+    ("lay_out", "names"),
+    [
+        (yolo_config, dict(enumerate(NAMES))),
+        (lightly_masks, {1: "road", 2: "sidewalk", 3: "building", 9: "sky"}),
+    ],
+)
+def test_a_model_that_has_learnt_needs_no_training_split_and_finds_no_class_rare(lay_out, names):
+    lay_out()
+    with_train = datasets.read(Request("set"), Path.cwd(), learns=False)
+    shutil.rmtree("set/images/train")
+    data = datasets.read(Request("set"), Path.cwd(), learns=False)
+    kept = usable(data.samples, data.kind, one_class=False, learns=False)
+    assert [each.path.stem for each in kept.samples] == ["d", "e"] and not kept.rare
+    assert data.samples == with_train.samples and data.class_names == names

@@ -99,12 +99,15 @@ def _of_kind(text: str, request: Request, base: Path, kind: TargetKind | None) -
     raise ImageError(f"{probes.resolve(text, base)} has no {kind}. {held}")
 
 
-def read(request: Request, base: Path, kind: TargetKind | None = None) -> DataSet:
+def read(
+    request: Request, base: Path, kind: TargetKind | None = None, *, learns: bool = True
+) -> DataSet:
     """The `val` samples to score, then the `train` ones, under ids that tell them apart.
 
     With no `train` samples, a task cross-validates. With no `kind`, it takes the first there is.
+    Unless it `learns`, it gives only the samples to score, and opens no training image.
     """
-    return _once(_read, request, base, kind)
+    return _once(_read, request, base, kind, learns)
 
 
 def scored_images(request: Request, base: Path) -> DataSet:
@@ -132,7 +135,7 @@ def _sampled(
     return [selection.upright(sample) for sample in chosen if sample not in faults], left_out
 
 
-def _read(request: Request, base: Path, kind: TargetKind | None) -> DataSet:
+def _read(request: Request, base: Path, kind: TargetKind | None, learns: bool) -> DataSet:
     data = _of_kind(request.folder, request, base, kind)
     if (request.label or request.by) and not data.from_table:
         raise ImageError(f"`label` and `by` name columns, and {request.folder} has no table")
@@ -159,6 +162,7 @@ def _read(request: Request, base: Path, kind: TargetKind | None) -> DataSet:
                 f"{scored[0].path} is in both splits; leave out `train` to cross-validate"
             )
         learnt, known = [], set()
+    learnt = learnt if learns else []
     if taken := {sample.id for sample in scored} & {f"train:{sample.id}" for sample in learnt}:
         raise ImageError(f"rename {min(taken)}: a training image goes by that name")
     most, skip = request.max_images, request.skip_unreadable
@@ -181,9 +185,9 @@ def _read(request: Request, base: Path, kind: TargetKind | None) -> DataSet:
         data = replace(data, masks=found, remarks=(*data.remarks, *found.remarks()))
     named = sorted({name for sample in chosen for name in selection.class_names(sample)})
     names = data.masks.names if data.masks else named
-    sizes = f"{_count(len(scored), most)} images, cross-validated"
+    which = f" of {split}" if known and not request.train else ""
+    sizes = f"{_count(len(scored), most)} images{', cross-validated' if learns else which}"
     if learnt:
-        which = "" if request.train else f" of {split}"
         sizes = (
             f"{_count(len(learnt), most)} images to learn from, {_count(len(scored), most)}{which} "
             "to score"

@@ -66,7 +66,8 @@ def _has_boxes(content: bytes) -> bool:
 def _joined(parts: Mapping[Split, DataSet]) -> DataSet:
     samples = [replace(each, split=split) for split in parts for each in parts[split].samples]
     left_out = [each for part in parts.values() for each in part.left_out]
-    return DataSet("COCO", "boxes", tuple(samples), tuple(left_out))
+    scored = parts.get("val") or parts.get("test") or parts["train"]
+    return replace(scored, samples=tuple(samples), left_out=tuple(left_out))
 
 
 def read(file: Path, root: Path | None = None, ignored: Sequence[int] = ()) -> DataSet:
@@ -98,8 +99,9 @@ def read(file: Path, root: Path | None = None, ignored: Sequence[int] = ()) -> D
             if each["category_id"] not in ignored:
                 corners = _corners(each["bbox"], *sizes[each["image_id"]])
                 crowd = "crowd" if int(each.get("iscrowd") or 0) else None
+                area = None if each.get("area") is None else float(each["area"])
                 boxes[each["image_id"]].append(
-                    files.box(names[each["category_id"]], corners, crowd)
+                    files.box(names[each["category_id"]], corners, crowd, area)
                 )
     apart = file.parent.name.casefold() == "annotations"
     finder = files.ImageFinder(root or (file.parent.parent if apart else file.parent))
@@ -108,12 +110,13 @@ def read(file: Path, root: Path | None = None, ignored: Sequence[int] = ()) -> D
         name = entry["file_name"].replace("\\", "/")
         if path := _image(finder, name, file):
             target = Target(boxes=tuple(filter(None, boxes[number])), size=sizes[number])
-            samples.append(Sample(name, path, target=target))
+            samples.append(Sample(name, path, target=target, file_id=number))
         else:
             left_out.append(LeftOut(name, "listed, but not found"))
     if not samples:
         raise ImageError(f"none of the images of {file} is in {finder.root}")
-    return DataSet("COCO", "boxes", tuple(samples), tuple(left_out))
+    numbered = {int(number): name for number, name in names.items() if str(number).isdecimal()}
+    return DataSet("COCO", "boxes", tuple(samples), tuple(left_out), class_names=numbered)
 
 
 def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:

@@ -134,10 +134,16 @@ def class_name(name: object) -> str:
     return names.normal(" ".join(str(name).split()))
 
 
-def box(label: str, corners: Iterable[float], ignored: Any = None) -> Box | None:
+def box(
+    label: str, corners: Iterable[float], ignored: Any = None, area: float | None = None
+) -> Box | None:
     """From left, top, right and bottom as shares, cut to the image. None if nothing is left."""
     left, top, right, bottom = (min(max(each, 0.0), 1.0) for each in corners)
-    return Box(label, left, top, right, bottom, ignored) if left < right and top < bottom else None
+    return (
+        Box(label, left, top, right, bottom, ignored, area)
+        if left < right and top < bottom
+        else None
+    )
 
 
 class ImageFinder:

@@ -21,12 +21,15 @@ def recognises(config: Mapping[str, Any]) -> bool:
 
 
 def from_config(file: Path, config: Mapping[str, Any]) -> DataSet:
-    samples, left_out = list[Sample](), list[LeftOut]()
+    samples, left_out, remarks = list[Sample](), list[LeftOut](), []
     for split in filter(config.get, _SPLITS):
         given = config[split] if isinstance(config[split], dict) else {}
         if not all(isinstance(given.get(key), str) for key in ("images", "masks")):
             raise ImageError(f"{file}: {split} needs `images` and `masks`")
         folder = probes.resolve(given["images"], file.parent)
+        if split == "train" and config.get("val") and not folder.exists():
+            remarks.append(f"The training images, {given['images']}, are not on disk.")
+            continue
         if not (photos := files.images_in(folder)):
             raise ImageError(f"{file}: {split}: there is no image in {folder}")
         if "{" in given["masks"]:
@@ -36,8 +39,16 @@ def from_config(file: Path, config: Mapping[str, Any]) -> DataSet:
             part = mask_folders.paired(photos, files.images_in(folder), folder)
         samples += [replace(sample, split=split) for sample in part.samples]
         left_out += part.left_out
-    legend = _legend(file, config)
-    return DataSet("lightly-train masks", "masks", tuple(samples), tuple(left_out), legend=legend)
+    legend, names = _classes(file, config)
+    return DataSet(
+        "lightly-train masks",
+        "masks",
+        tuple(samples),
+        tuple(left_out),
+        tuple(remarks),
+        legend=legend,
+        class_names=names,
+    )
 
 
 def _by_template(file: Path, photos: Mapping[Path, Path], template: str) -> DataSet:
@@ -59,24 +70,25 @@ def _by_template(file: Path, photos: Mapping[Path, Path], template: str) -> Data
     return DataSet("", "masks", tuple(samples), tuple(left_out))
 
 
-def _legend(file: Path, config: Mapping[str, Any]) -> Legend:
+def _classes(file: Path, config: Mapping[str, Any]) -> tuple[Legend, dict[int, str]]:
     """A class is a name, or a name with its values or colours. Other values are unlabelled."""
     classes = config.get("classes")
     if classes is None:
-        return Legend()
+        return Legend(), {}
     if isinstance(classes, str):
         classes = files.json_of(probes.resolve(classes, file.parent))
-    names, colours = {}, False
+    names, numbered, colours = {}, {}, False
     try:
         ignored = set(map(int, config.get("ignore_classes") or ()))
         for number, given in classes.items():
             entry = given if isinstance(given, dict) else {"name": given, "labels": [int(number)]}
+            numbered[int(number)] = files.class_name(entry["name"])
             for value in () if int(number) in ignored else entry.get("labels") or entry["values"]:
                 colours = colours or isinstance(value, list)
                 stored = masks.value_of(value[:3]) if isinstance(value, list) else int(value)
-                names[stored] = files.class_name(entry["name"])
+                names[stored] = numbered[int(number)]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ImageError(
             f"{file}: `classes` must give each number a name, or a `name` and its `labels`"
         ) from error
-    return Legend(names, complete=True, colours=colours)
+    return Legend(names, complete=True, colours=colours), numbered

@@ -80,7 +80,7 @@ def side_by_side(folder: Path, photos: Files, found: Files) -> DataSet | None:
     names = {
         int(row[0]): files.class_name(row[1]) for row in rows if row[1:] and row[0].isdecimal()
     }
-    return replace(data, legend=Legend(names))
+    return replace(data, legend=Legend(names), class_names=names)
 
 
 def _by_name(by_folder: Mapping[str, Files]) -> tuple[str, str] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -23,6 +24,9 @@ class Box:
     """All four as shares of the image's width or height."""
     ignored: Literal["crowd", "difficult"] | None = None
     """Such a box need not be found, and finding it is no mistake."""
+    # Stored baselines hold a digest of each box's `repr`.
+    area: float | None = field(default=None, repr=False, compare=False)
+    """COCO's own `area`, in pixels of an image of `Target.size`. It decides the size bucket."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Sample(Probe):
     """What else is known of it, by name, such as the other columns of a table."""
     origin: DataSet | None = field(default=None, compare=False, repr=False)
     """The data set that it was chosen from."""
+    file_id: int | str | None = field(default=None, compare=False, repr=False)
+    """COCO's image id, by which a results file names it."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,8 @@ class DataSet:
     passed_over: tuple[Path, ...] = ()
     """Images in a format that is not read."""
     from_table: bool = False
+    class_names: Mapping[int, str] = field(default_factory=dict)
+    """Every class that it declares, by its own number, whether or not an image shows it."""
     legend: Legend = field(default_factory=Legend)
     masks: MaskSet | None = None
     """The chosen samples' masks, checked."""

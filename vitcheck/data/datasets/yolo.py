@@ -39,7 +39,13 @@ def from_config(file: Path, config: Mapping[str, Any]) -> DataSet:
         given.pop("test", None)
     for split, entries in given.items():
         for entry in entries if isinstance(entries, list) else filter(None, [entries]):
-            root, place = _located(file, str(config.get("path") or "."), str(entry))
+            try:
+                root, place = _located(file, str(config.get("path") or "."), str(entry))
+            except ImageError:
+                if split != "train" or not (given.get("val") or given.get("test")):
+                    raise
+                reader.remarks.append(f"The training images, {entry}, are not on disk.")
+                continue
             images = files.images_in(place) if place.is_dir() else reader.listed_in(place, root)
             if not images:
                 raise ImageError(f"{file}: {split}: there is no image in {place}")
@@ -128,6 +134,7 @@ class _Reader:
     samples: list[Sample] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     backgrounds: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
 
     def listed_in(self, file: Path, root: Path) -> dict[Path, Path]:
         found, finder = {}, files.ImageFinder(root)
@@ -177,8 +184,15 @@ class _Reader:
         return files.box(label, (min(xs), min(ys), max(xs), max(ys)))
 
     def data_set(self) -> DataSet:
-        remarks = []
+        remarks = [*self.remarks]
         if bare := self.backgrounds:
             count = counted(len(bare), "image")
             remarks.append(f"With no label file, and so background: {count} ({listed(bare, 3)}).")
-        return DataSet("YOLO", "boxes", tuple(self.samples), tuple(self.left_out), tuple(remarks))
+        return DataSet(
+            "YOLO",
+            "boxes",
+            tuple(self.samples),
+            tuple(self.left_out),
+            tuple(remarks),
+            class_names=self.names or {},
+        )
