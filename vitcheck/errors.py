@@ -37,6 +37,13 @@ class CheckpointError(ModelError):
     """A checkpoint is damaged, or does not fit the architecture."""
 
 
+class NotFiniteError(ModelError):
+    """A model ran, and its answer holds NaN or infinity."""
+
+    def __init__(self, message: str = "its predictions are not finite (NaN or infinity)") -> None:
+        super().__init__(message)
+
+
 class NotTrainableError(ModelError):
     """No gradient reaches a network's weights, as in an ONNX export."""
 

@@ -6,10 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from vitcheck.data.datasets import DataSet
 
 PredictionKind = Literal["boxes", "masks", "classes"]
 
@@ -17,6 +20,10 @@ CONFIDENCE = 0.25
 """By default, a detection counts as found from this confidence on. It is ultralytics' default."""
 LOWEST_CONFIDENCE = 0.001
 """mAP needs the unsure detections too. `yolo val` keeps them down to this confidence."""
+MASK_SIDE = 28
+"""Of `Objects.masks`, as in Mask R-CNN."""
+MASK_CONFIDENCE = 0.1
+"""A less confident object's mask is left empty."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,20 @@ class Probabilities:
 Prediction: TypeAlias = Objects | ClassMap | Probabilities
 
 
+@dataclass(frozen=True)
+class Decoding:
+    """How a YOLO picks its detections, which an export may fix. The defaults are `yolo val`'s."""
+
+    end_to_end: bool = False
+    """It uses the head that needs no suppression. YOLO26 has both, and their answers differ."""
+    iou: float = 0.7
+    multi_label: bool = True
+    """One box may stand for several classes."""
+    across_classes: bool = False
+    """A box suppresses those of other classes too."""
+    most: int = 300
+
+
 class Predictor(ABC):
     """A whole model, with its library's own preprocessing and decoding."""
 
@@ -84,6 +105,18 @@ class Predictor(ABC):
     """An export may have one built in, and so gives no detection of a lower confidence."""
     notes: Sequence[str] = ()
     """What a report should say of it, such as an assumption."""
+    decoding: Decoding | None = None
+
+    def bind(self, data: DataSet) -> None:  # noqa: B027
+        """Is told the data set before any photo. `names` and `notes` may change by it."""
+
+    def decoding_as(self, decoding: Decoding | None) -> Predictor:
+        """This model, decoded as its export is. It is `self` where that changes nothing."""
+        return self
+
+    def faults(self, prepared: Sequence[Any]) -> list[str]:
+        """What a few photos show to be wrong that `predict` would hide, with cause and cure."""
+        return []
 
     @abstractmethod
     def prepare(self, photo: Photo) -> Any:

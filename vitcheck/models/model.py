@@ -17,13 +17,15 @@ import torch
 from PIL import Image
 
 from vitcheck.data import images
-from vitcheck.errors import ModelError, VitcheckError, describe
+from vitcheck.errors import ModelError
 from vitcheck.files.names import shortest
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs, Tensors
+from vitcheck.inference.predictions import Predictor
 from vitcheck.metrics import sketch
 from vitcheck.models import anatomy, pyramid
 from vitcheck.models.network import Network, Raw
+from vitcheck.models.predictors.checked import CheckedPredictor, library_errors
 from vitcheck.results import ModelInfo, Note
 from vitcheck.spec import ModelSpec, Precision, Recipe, size_text
 
@@ -159,6 +161,15 @@ class Model:
         return self.fact("libraries", versions)
 
     @functools.cached_property
+    def predictor(self) -> Predictor | None:
+        """The way to a whole model's own predictions; None for a backbone."""
+        network = self.network
+        with library_errors("it cannot give predictions"):
+            found = network.predictor(self) if network.predictor else None
+        stated = network.labels if network.labels_stated else None
+        return found and CheckedPredictor(found, stated or ())
+
+    @functools.cached_property
     def canary(self) -> Outputs:
         """The answer to the canary, always in fp32."""
         return self.forward(self.canary_input(self.recipe), "fp32")
@@ -256,17 +267,12 @@ class Model:
     def forward(self, batch: torch.Tensor, precision: Precision) -> Outputs:
         """Lower precisions use autocast, so the same weights can run the canary in fp32."""
         lower = devices.autocast(self.device, precision)
-        try:
-            with _Trace(self.blocks, self._after_features).listen() as trace, lower:
-                raw = self.network.forward(self.network.module, batch)
-        except Exception as error:
-            if isinstance(error, VitcheckError) or (
-                isinstance(error, RuntimeError) and devices.out_of_memory(error)
-            ):
-                raise
-            raise ModelError(
-                f"the forward pass failed at {size_text(*batch.shape[2:])} px: {describe(error)}"
-            ) from error
+        with (
+            library_errors(f"the forward pass failed at {size_text(*batch.shape[2:])} px"),
+            _Trace(self.blocks, self._after_features).listen() as trace,
+            lower,
+        ):
+            raw = self.network.forward(self.network.module, batch)
         outputs = _outputs(_with_roles(raw, self.original_shapes), trace, len(batch))
         if self.network.labels_stated:
             self._verify_labels(outputs.logits)
@@ -274,9 +280,8 @@ class Model:
 
     def _verify_labels(self, logits: torch.Tensor | None) -> None:
         given = len(self.network.labels or ())
-        if (
-            logits is None and not self.spec.golden_of
-        ):  # a copy inherits them, and may lack the head
+        # A copy inherits them, and may lack the head.
+        if logits is None and not (self.spec.golden_of or self.predictor):
             raise ModelError(
                 "`labels` names a classifier's classes, and it has no classifier head; of "
                 "backbones, only CLIP and SigLIP from hf:, with both towers, take labels"

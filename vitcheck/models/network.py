@@ -8,13 +8,17 @@ import urllib.error
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from vitcheck.errors import ModelError, UnavailableError, describe
 from vitcheck.models.anatomy import Part
 from vitcheck.spec import Recipe
+
+if TYPE_CHECKING:
+    from vitcheck.inference.predictions import Predictor
+    from vitcheck.models.model import Model
 
 Raw = Mapping[str, Any]
 """Any of `features` `(B, D, h, w)`, `cls_token` `(B, D)` and `logits` `(B, C)`, and other outputs
@@ -91,6 +95,13 @@ class Network:
     """For a model with no modules to hook, the maps and tokens that it computes for one image."""
     unchecked: tuple[str, ...] = ()
     """Parts of the published model that are not run, so that no golden vouches for them."""
+    predictor: Callable[[Model], Predictor | None] | None = None
+    """For a whole model. It runs `model.network.module`, with `model.recipe`'s size and
+    normalisation, on `model.device` and under `devices.autocast` for `model.precision`."""
+    overflow: Callable[[torch.Tensor], str | None] | None = None
+    """For an fp16 graph: says which node first passes fp16's range on a normalised batch."""
+    tensors: bool = True
+    """False for a source of predictions alone, whose module is empty."""
 
 
 MAX_EXTRA_TOKENS = 16

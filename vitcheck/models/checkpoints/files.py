@@ -36,6 +36,8 @@ class CheckpointContents:
     model: PickledModule | None = None
     # Of a task model that lightly-train fine-tuned.
     model_init_args: dict[object, object] = field(default_factory=dict)
+    # Of a model that ultralytics trained.
+    train_args: dict[object, object] = field(default_factory=dict)
 
 
 def read(file: Path) -> CheckpointContents:
@@ -129,6 +131,7 @@ def _flatten(tree: object) -> CheckpointContents:
         entries(normalize_args),
         model=model,
         model_init_args=fine_tuning,
+        train_args=entries(top.get("train_args")),
     )
 
 

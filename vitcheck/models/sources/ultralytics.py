@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import functools
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
-from PIL import Image
 
 from vitcheck.data.probes import resolve
-from vitcheck.errors import ModelError, UnavailableError, describe, suggest
+from vitcheck.errors import ModelError, UnavailableError, suggest
+from vitcheck.inference.predictions import Predictor
 from vitcheck.models.anatomy import Part
-from vitcheck.models.checkpoints.files import read
+from vitcheck.models.checkpoints.files import CheckpointContents, read
 from vitcheck.models.checkpoints.locate import locate
-from vitcheck.models.checkpoints.pickled_modules import PickledModule
 from vitcheck.models.checkpoints.unpickle import PicklePlaceholder, entries
+from vitcheck.models.model import Model
 from vitcheck.models.network import Network, Raw, downloading, named_outputs, tapped
+from vitcheck.models.predictors.ultralytics import of_module
 from vitcheck.models.sources._ultralytics_pickle import rebuild
+from vitcheck.models.ultralytics_library import library as _library
 from vitcheck.spec import ModelSpec, Recipe, parse_size
 
-_QUIET = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
 _FAMILIES = ("yolov5", "yolov6", "yolov8", "yolov9", "yolov10", "yolo1", "yolo26", "rtdetr")
 _MODEL_OF_TASK = {
     "detect": "DetectionModel",
@@ -36,21 +34,6 @@ _MODEL_OF_TASK = {
     "depth": "DepthModel",
 }
 _RECIPE = Recipe(crop_fraction=1.0, interpolation="bilinear", mean=(0, 0, 0), std=(1, 1, 1))
-
-
-@functools.cache
-def _library() -> Any:
-    """It reads its switches as it is imported. It also changes the environment, and makes Pillow
-    install a package on meeting a damaged image; both are undone."""
-    with mock.patch.dict(os.environ, _QUIET), mock.patch.object(Image, "open", Image.open):
-        try:
-            import ultralytics.nn.tasks
-        except ImportError as error:
-            raise ModelError(
-                f"ultralytics cannot be imported: {describe(error)}. It comes with "
-                "`pip install 'vitcheck[ultralytics]'`, and needs the system's libGL."
-            ) from error
-    return ultralytics
 
 
 def names() -> list[str]:
@@ -78,9 +61,13 @@ def load(spec: ModelSpec) -> Network:
     assert spec.checkpoint
     _library()
     file = locate(spec.checkpoint)
-    pickled = read(file).model
-    if pickled and pickled.kind.startswith("ultralytics."):
-        return _from_pickle(spec, file, pickled)
+    contents = read(file)
+    if contents.model and contents.model.kind.startswith("ultralytics."):
+        network = adopt(_from_pickle(spec, file, contents), spec)
+        # lightly-train pretrains the backbone alone, and leaves the head as it found it.
+        if contents.normalize_args or file.name == "exported_last.pt":
+            return replace(network, predictor=None)
+        return replace(network, predictor=of_module) if contents.train_args else network
     config = _config(spec)
     if config is None:
         raise ModelError(
@@ -90,12 +77,15 @@ def load(spec: ModelSpec) -> Network:
     return replace(adopt(_build(config), spec), recipe_assumed=True)
 
 
-def _from_pickle(spec: ModelSpec, file: Path, pickled: PickledModule) -> Network:
+def _from_pickle(spec: ModelSpec, file: Path, contents: CheckpointContents) -> Any:
     if spec.args:
         raise ModelError(f"{file} holds its own architecture, so `args:` cannot apply")
-    module = rebuild(pickled)
-    if isinstance(settings := pickled.attributes.get("args"), PicklePlaceholder):
-        module.args = entries(settings.state)  # until training ends, they are a namespace
+    assert contents.model
+    module = rebuild(contents.model)
+    settings = contents.model.attributes.get("args")
+    if isinstance(settings, PicklePlaceholder):  # until training ends, they are a namespace
+        settings = settings.state
+    module.args = {"imgsz": (entries(settings) | contents.train_args).get("imgsz")}
     own = module.yaml.get("yaml_file", "its own architecture")
     named = _config(spec) if spec.target.endswith((".yaml", ".yml")) else None
     if named and _widths(_build(named)) != _widths(module):
@@ -103,7 +93,7 @@ def _from_pickle(spec: ModelSpec, file: Path, pickled: PickledModule) -> Network
             f"{file} holds another backbone than {spec.target}'s; it was built from {own}. Name "
             f"that, or the file alone, as in ultralytics:{file.name}"
         )
-    return adopt(module, spec)
+    return module
 
 
 def _widths(module: Any) -> list[int]:
@@ -152,16 +142,24 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
     # Only goldens read the neck and the head, which double the cost and may need a larger image.
     whole = not classifies and any(check.kind == "golden" for check in spec.checks)
     parts: dict[str, Part] = {f"model.{n}": "backbone" for n in range(len(backbone(module)))}
+    labels = [str(name) for name in entries(getattr(module, "names", None)).values()]
+    # Training gives the classes their names. Until then they are numbered, and the head is random.
+    named = labels != [str(number) for number in range(len(labels))]
     return Network(
         module,
         _whole_forward if whole else _forward,
         parts={} if classifies else parts | {f"model.{len(module.model) - 1}": "head"},
         recipe=recipe.with_shape(*parse_size(size)),
-        labels=list(entries(getattr(module, "names", None)).values()) or None,  # type: ignore[arg-type]
+        labels=labels or None,
+        predictor=of_module if named else _if_labelled,
         libraries=("ultralytics",),
         channels=first.in_channels,
         notes=() if classifies else (padding,),
     )
+
+
+def _if_labelled(model: Model) -> Predictor | None:
+    return of_module(model) if model.network.labels_stated else None
 
 
 def backbone(module: Any) -> torch.nn.Sequential:

@@ -1,0 +1,221 @@
+"""ultralytics' models and their exports, decoded with the settings of `yolo val`."""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from vitcheck.errors import NotFiniteError
+from vitcheck.inference import devices
+from vitcheck.inference.predictions import (
+    LOWEST_CONFIDENCE,
+    MASK_CONFIDENCE,
+    MASK_SIDE,
+    Decoding,
+    Objects,
+    Photo,
+    Prediction,
+    PredictionKind,
+    Predictor,
+    Probabilities,
+)
+from vitcheck.models.predictors.framing import Framed, bands_of, batch_of, by_recipe
+from vitcheck.models.ultralytics_library import library
+
+if TYPE_CHECKING:
+    from vitcheck.models.model import Model
+
+KINDS: dict[str, PredictionKind] = {
+    "detect": "boxes",
+    "segment": "boxes",
+    "pose": "boxes",
+    "obb": "boxes",
+    "semantic": "masks",
+    "classify": "classes",
+}
+_NOTES = {
+    "segment": "only its boxes are scored against labels, and not its masks",
+    "pose": "only its boxes are scored against labels, and not its keypoints",
+    "obb": "its oriented boxes are scored by the upright boxes that enclose them",
+}
+_CV2_INTERPOLATIONS = {"nearest": 0, "bilinear": 1, "bicubic": 2, "box": 3, "lanczos": 4}
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a model's outputs mean."""
+
+    task: str
+    names: Mapping[int, str]
+    detr: bool = False
+    """RT-DETR stretches its photos, and gives centres and sizes as fractions of them."""
+    stride: int = 32
+    keypoint_shape: Sequence[int] = ()
+    suppressed: bool = False
+    """It gives a row for each object, and not a column for each anchor."""
+
+
+class YoloPredictor(Predictor):
+    library = "ultralytics"
+    decoding: Decoding
+
+    def __init__(self, model: Model, head: Head, decoding: Decoding) -> None:
+        self.model, self.head, self.decoding = model, head, decoding
+        self.kind, self.names = KINDS[head.task], head.names
+        self.notes = [_NOTES[head.task]] if head.task in _NOTES else []
+        self._library = library()
+        self._shape = model.recipe.shape
+        if self.kind != "classes" and not model.network.fixed_size:
+            height, width = self._library.utils.checks.check_imgsz(self._shape, head.stride, 2)
+            self._shape = height, width
+
+    @abstractmethod
+    def run(self, batch: torch.Tensor) -> list[torch.Tensor]:
+        """The outputs that its export has, in their order."""
+
+    def prepare(self, photo: Photo) -> Framed:
+        recipe, stated = self.model.recipe, self.model.spec.preprocess
+        if (
+            self.kind == "classes"
+            or stated.get("fit") == "crop"
+            or recipe.crop_fraction != 1
+            or recipe.interpolation not in _CV2_INTERPOLATIONS
+        ):
+            return by_recipe(photo, recipe.with_shape(*self._shape))
+        letterbox = self._library.data.augment.LetterBox(
+            self._shape,
+            scale_fill=self.head.detr or stated.get("fit") == "squash",
+            interpolation=_CV2_INTERPOLATIONS[recipe.interpolation],
+        )
+        height, width = photo.pixels.shape[:2]
+        place = letterbox.get_params({"img": photo.pixels})
+        return Framed(
+            bands_of(letterbox(image=photo.pixels), recipe),
+            (height, width),
+            (place["new_unpad"][0] / width, place["new_unpad"][1] / height),
+            (place["left"], place["top"]),
+        )
+
+    def predict(self, prepared: Sequence[Framed]) -> Sequence[Prediction]:
+        return self.decode(self.run(batch_of(prepared, self.model)), prepared)
+
+    def decode(self, outputs: list[torch.Tensor], prepared: Sequence[Framed]) -> list[Prediction]:
+        # Suppression would drop a confidence of NaN without a word.
+        if not all(output.isfinite().all() for output in outputs):
+            raise NotFiniteError
+        first = outputs[0].float()
+        if self.kind == "classes":
+            return [Probabilities(row) for row in first.cpu().numpy()]
+        if self.kind == "masks":
+            return [own.class_map(each) for own, each in zip(prepared, first, strict=True)]
+        prototypes = outputs[1].float() if self.head.task == "segment" else [None] * len(first)
+        each = zip(self._suppress(first), prototypes, prepared, strict=True)
+        return [self._objects(*own) for own in each]
+
+    def _suppress(self, output: torch.Tensor) -> list[torch.Tensor]:
+        """For each image, `(N, 6 + extra)`: a box, a confidence and a class, the surest first."""
+        decoding = self.decoding
+        if self.head.detr:
+            corners = self._library.utils.ops.xywh2xyxy(output[..., :4])
+            pixels = corners * output.new_tensor(self._shape[::-1]).repeat(2)
+            output = torch.cat([pixels, output[..., 4:]], -1)
+        found: list[torch.Tensor] = self._library.utils.nms.non_max_suppression(
+            output.clone(),
+            LOWEST_CONFIDENCE,
+            decoding.iou,
+            agnostic=decoding.across_classes,
+            multi_label=decoding.multi_label,
+            max_det=output.shape[1] if self.head.suppressed else decoding.most,
+            nc=len(self.names),
+            max_time_img=math.inf,
+            rotated=self.head.task == "obb",
+            end2end=self.head.suppressed,
+        )
+        return [
+            rows[rows[:, 4].argsort(descending=True, stable=True)][: decoding.most]
+            for rows in found
+        ]
+
+    def _objects(
+        self, rows: torch.Tensor, prototypes: torch.Tensor | None, framed: Framed
+    ) -> Objects:
+        corners = rows[:, :4].unflatten(1, (2, 2))
+        if self.head.task == "obb":
+            turned = self._library.utils.ops.xywhr2xyxyxyxy(rows[:, [0, 1, 2, 3, -1]])
+            corners = torch.stack([turned.amin(1), turned.amax(1)], 1)
+        corners = framed.to_photo(corners)
+        masks = keypoints = None
+        if prototypes is not None:
+            masks = _masks(rows, framed.from_photo(corners).flatten(1), prototypes, self._shape[0])
+        if self.head.task == "pose":
+            points = rows[:, 6:].unflatten(1, tuple(self.head.keypoint_shape))
+            seen = points[..., 2:] if points.shape[2] == 3 else torch.ones_like(points[..., :1])
+            keypoints = torch.cat([framed.to_photo(points[..., :2]), seen], 2).cpu().numpy()
+        return Objects(
+            corners.flatten(1).cpu().numpy(),
+            rows[:, 4].cpu().numpy().copy(),
+            rows[:, 5].round().long().cpu().numpy(),
+            masks,
+            keypoints,
+        )
+
+
+def _masks(rows: torch.Tensor, boxes: torch.Tensor, prototypes: torch.Tensor, height: int) -> Any:
+    from torchvision.ops import roi_align
+
+    sure = rows[:, 4] >= MASK_CONFIDENCE
+    scale = prototypes.shape[1] / height
+    crops = roi_align(prototypes[None], [boxes[sure]], MASK_SIDE, scale, 1, aligned=True)
+    masks = torch.zeros(len(rows), MASK_SIDE, MASK_SIDE, dtype=torch.bool, device=rows.device)
+    masks[sure] = torch.einsum("nc,nchw->nhw", rows[sure, 6:], crops) > 0
+    return masks.cpu().numpy()
+
+
+class ModulePredictor(YoloPredictor):
+    """A model from a `.pt` file. Its layers are fused in a copy, as `yolo val` fuses them."""
+
+    def __init__(self, model: Model, decoding: Decoding) -> None:
+        module: Any = copy.deepcopy(model.network.module)
+        self.backend = library().nn.autobackend.AutoBackend(
+            module, model.device, verbose=False, end2end=decoding.end_to_end
+        )
+        last = module.model[-1]
+        detr = type(last).__name__ == "RTDETRDecoder"
+        if self.backend.end2end:
+            module.set_head_attr(max_det=decoding.most, agnostic_nms=decoding.across_classes)
+        head = Head(
+            task_of(module),
+            self.backend.names,
+            detr,
+            self.backend.stride,
+            getattr(last, "kpt_shape", ()),
+            suppressed=detr or self.backend.end2end,
+        )
+        super().__init__(model, head, replace(decoding, end_to_end=self.backend.end2end))
+
+    def decoding_as(self, decoding: Decoding | None) -> Predictor:
+        if decoding in (None, self.decoding):
+            return self
+        assert decoding
+        return ModulePredictor(self.model, decoding)
+
+    def run(self, batch: torch.Tensor) -> list[torch.Tensor]:
+        with devices.autocast(self.model.device, self.model.precision):
+            output = self.backend.model(batch)
+        decoded = output[0] if isinstance(output, tuple) else output
+        return list(decoded) if isinstance(decoded, tuple) else [decoded]
+
+
+def task_of(module: Any) -> str:
+    """By its layers, since ultralytics would first believe its saved settings."""
+    return str(library().nn.tasks.guess_model_task(torch.nn.Sequential(module.model[-1])))
+
+
+def of_module(model: Model) -> Predictor | None:
+    return ModulePredictor(model, Decoding()) if task_of(model.network.module) in KINDS else None
