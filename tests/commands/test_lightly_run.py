@@ -344,7 +344,10 @@ def test_a_run_on_four_channels_gives_every_model_its_bands(pretrain, tmp_path):
     assert [r.message for r in (*report.results, *report.reference_results) if not r.metrics] == []
 
 
-def test_a_fine_tuning_run_gives_its_backbone_and_start(pretrain, tmp_path):
+@pytest.mark.parametrize(
+    "transform", [None, {"image_size": (32, 48)}, {"image_size": "auto"}], ids=str
+)
+def test_a_fine_tuning_run_gives_its_backbone_size_and_start(pretrain, tmp_path, transform):
     import lightly_train
 
     for name in ("a", "b"):
@@ -356,17 +359,18 @@ def test_a_fine_tuning_run_gives_its_backbone_and_start(pretrain, tmp_path):
         data=data,
         model=f"timm/{STUDENT}",
         model_args={"backbone_weights": start},
-        transform_args={"image_size": (32, 32)},
+        transform_args=transform,
         **{"steps": 2, "batch_size": 4, "num_workers": 0, "devices": 1, "accelerator": "cpu"},
         precision="32-true",
     )
     run = read_run(tmp_path / "run")
     assert (run.student.source, run.start.checkpoint) == (f"timm:{STUDENT}", start)
-    assert (run.image_size, names(tmp_path / "run")) == ((32, 32), ["exported_last.pt"])
-    theirs = lightly_train.load_model(run.checkpoints[0], device="cpu").backbone
+    assert names(tmp_path / "run") == ["exported_last.pt"]
+    theirs = lightly_train.load_model(run.checkpoints[0], device="cpu")
+    assert run.image_size == tuple(theirs.image_size)
     spec = ModelSpec("m", run.student.source, checkpoint=run.checkpoints[0])
     with open_model(spec, torch.device("cpu")) as model, torch.no_grad():
-        expected = theirs.forward_features(model.canary_input(model.recipe))["features"]
+        expected = theirs.backbone.forward_features(model.canary_input(model.recipe))["features"]
         torch.testing.assert_close(model.canary.features, expected.flatten(2).mT)
     [given] = read_models(str(tmp_path / "run")).values()
     assert given.teacher == given.start

@@ -16,6 +16,7 @@ _CALL = re.compile(r"^(?=\[[^]\n]+\]\[INFO\] Args: \{$)", re.MULTILINE)
 _SETTINGS = re.compile(
     r"\]\[INFO\] Resolved (?:configuration:\n|Args: )(\{$.*?^\})", re.MULTILINE | re.DOTALL
 )
+_TRANSFORM = re.compile(r"\] Resolved train transform args (\{$.*?^\})", re.MULTILINE | re.DOTALL)
 _OUT = re.compile(r"\]\[INFO\] Using output directory:? '(.*?)(?:'\.)?$", re.MULTILINE)
 
 
@@ -164,7 +165,15 @@ def read_calls(folder: Path) -> list[Call]:
         if (settings := _SETTINGS.search(log)) and (out := _OUT.search(log)):
             place = {"log": log, "folder": folder.absolute(), "original_folder": out[1]}
             try:
-                calls.append(Call.model_validate(json.loads(settings[1]) | place))
+                calls.append(Call.model_validate(_with_transform(settings[1], log) | place))
             except (json.JSONDecodeError, ValidationError):
                 calls.clear()  # the calls before it may describe weights that it replaced
     return calls
+
+
+def _with_transform(settings: str, log: str) -> dict[str, Any]:
+    """Fine-tuning's settings hold only the user's `transform_args`. It logs the full set apart."""
+    values: dict[str, Any] = json.loads(settings)
+    resolved = _TRANSFORM.search(log)
+    transform = json.loads(resolved[1]) if resolved else values.get("transform_args")
+    return values | {"transform_args": transform or {}}
