@@ -1,0 +1,86 @@
+"""What changed between two models, or what one gets wrong, in at most three sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from vitcheck.results.changes import Changes, Fate, ObjectCounts, ScoreChange
+from vitcheck.text import counted, listed
+
+_FATES: dict[Fate, str] = {
+    "missed": "missed",
+    "misnamed": "misnamed",
+    "misplaced": "badly placed",
+    "unsure": "found only under the confidence of {:g}",
+}
+_MOST_NAMED = 3
+_NOTABLE = 0.1
+"""The share of a class that must go to one other class for a summary to say so."""
+
+
+def sentences(changes: Changes) -> list[str]:
+    """Objects, then confused classes, then scores. Each is left out if it has nothing to say."""
+    objects = _objects(changes.objects, changes.basis == "alone") if changes.objects else ""
+    return [sentence for sentence in (objects, _mixups(changes), _scores(changes)) if sentence]
+
+
+def _joined(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def _objects(counts: ObjectCounts, alone: bool) -> str:
+    whole = counted(counts.found_by_reference, "object")
+    if alone:
+        text = f"It finds {counts.found_by_reference - counts.lost:,} of {whole}"
+    else:
+        text = f"It lost {counts.lost:,} of the {whole} that the reference finds"
+    fates = [f"{n:,} {_FATES[fate].format(counts.confidence)}" for fate, n in counts.fates.items()]
+    text += f" ({_joined(fates)})" if fates else ""
+    more = "" if alone else " more"
+    others = (
+        (counts.gained, f"gained {counts.gained:,}"),
+        (counts.invented, f"invents {counts.invented:,}{more}"),
+        (counts.repeated, f"gives {counts.repeated:,}{more} a second box"),
+    )
+    return _joined([text, *(words for count, words in others if count > 0)]) + "."
+
+
+def _mixups(changes: Changes) -> str:
+    notable = [each for each in changes.mixups if each.share >= _NOTABLE and each.count > 1]
+    mostly = {(each.true, each.predicted) for each in notable if each.share >= 0.5}
+    pairs = [(each.true, each.predicted) for each in notable]
+    swapped = [sorted(pair) for pair in pairs if {pair, pair[::-1]} <= mostly]
+    if swapped:
+        names = listed((" and ".join(pair) for pair in swapped), _MOST_NAMED)
+        return f"The classes {names} are swapped."
+    unit = "objects" if changes.kind == "boxes" else "pixels"
+    more = "" if changes.basis == "alone" else "now "
+    parts = [f"{x.share:.0%} of the {x.true} {unit} for {x.predicted}" for x in notable]
+    return f"It {more}takes {_joined(parts[:_MOST_NAMED])}." if parts else ""
+
+
+def _scores(changes: Changes) -> str:
+    metric = "AP" if changes.kind == "boxes" else "IoU"
+    if changes.basis == "unlabelled" and changes.objects:
+        most = sorted((x for x in changes.classes if x.lost), key=lambda x: -x.lost)
+        parts = [f"{each.name} ({each.lost:,})" for each in most[:_MOST_NAMED]]
+        return f"It lost most of {_joined(parts)}." if parts and len(changes.classes) > 1 else ""
+    if changes.basis != "both":
+        weak = [f"{x.name} ({x.new.value:.2f})" for x in changes.classes if x.new.value < 0.995]
+        against = "" if changes.basis == "alone" else " with the reference"
+        several = weak and len(changes.classes) > 1
+        return (
+            f"Its {metric}{against} is lowest for {_joined(weak[:_MOST_NAMED])}." if several else ""
+        )
+    parts = [_fall(each.name, each) for each in changes.classes if each.clearly_lower]
+    rest = len(parts) - _MOST_NAMED
+    parts = parts[:_MOST_NAMED] + [counted(rest, "more class")] * (rest > 0)
+    sizes = [each for each in changes.sizes if each.clearly_lower]
+    if 0 < len(sizes) < len(changes.sizes):  # a loss at every size says nothing of size
+        parts += [_fall(f"{each.name} objects", each) for each in sizes]
+    return f"Its {metric} clearly fell for {_joined(parts)}." if parts else ""
+
+
+def _fall(name: str, row: ScoreChange) -> str:
+    assert row.reference
+    return f"{name} ({row.new.value:.2f}, from {row.reference.value:.2f})"
