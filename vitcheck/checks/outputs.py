@@ -62,7 +62,11 @@ class OutputsCheck(GoldenCheck[OutputsOptions]):
         if self.model.spec.golden_of and (pairs := output_sketch.paired(own, golden)):
             found = output_sketch.errors({k: own[name] for k, name in pairs.items()}, golden, limit)
             return {pairs[name]: error for name, error in found.items()}
-        return dict.fromkeys([*golden, *own], math.inf) | output_sketch.errors(own, golden, limit)
+        # An `export.` output is recorded for the sake of copies, so a golden may lack it.
+        needed = [name for name in own if not name.startswith("export.")]
+        return dict.fromkeys([*golden, *needed], math.inf) | output_sketch.errors(
+            own, golden, limit
+        )
 
     def measure(
         self, outputs: Outputs, cases: Sequence[GoldenComparison]

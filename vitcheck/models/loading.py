@@ -92,7 +92,7 @@ def _load(
         if precision == "fp32" and (own := _precision_of(network.module)) != "fp32":
             precision = own
             note("precision", f"its weights are {own}, so it runs as with --precision {own}")
-        if inherited and assumed:
+        if inherited and (assumed or network.exported):
             recipe = inherited.with_shape(*recipe.shape) if network.fixed_size else inherited
             if (
                 spec.prefix == "python" and recipe.channels == 3
@@ -115,6 +115,8 @@ def _load(
         with suppress(NotImplementedError):  # an exported program's mode is fixed
             network.module.eval()
         network.module.float().to(device)
+        if network.move_to:
+            note("model", network.move_to(device))
         if network.finish:
             finished = network.finish(network.module).eval().to(device)
             network = replace(network, module=finished, finish=None)

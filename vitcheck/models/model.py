@@ -350,7 +350,16 @@ def _with_roles(raw: Raw, original: Mapping[str, list[int]]) -> Raw:
         fitting = [role for role in lengths if lengths[role] == shape]
         if name not in _RANKS and len(fitting) == 1 and fitting[0] not in (*raw, *roles.values()):
             roles[name] = fitting[0]
-    return {roles.get(name, name): value for name, value in raw.items()}
+    return {
+        roles.get(name, name): _as_logits(value) if roles.get(name) == "logits" else value
+        for name, value in raw.items()
+    }
+
+
+def _as_logits(values: torch.Tensor) -> torch.Tensor:
+    """An export may end in a softmax. The logarithm undoes that, but for a constant."""
+    shares = values.shape[1] > 1 and values.min() >= 0 and (values.sum(1) - 1).abs().max() < 0.01
+    return values.clamp_min(torch.finfo(values.dtype).tiny).log() if shares else values
 
 
 def _by_image(raw: Raw, count: int) -> tuple[Tensors, ...]:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import http.client
 import math
 import urllib.error
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, is_dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
 from vitcheck.errors import ModelError, UnavailableError, describe
+from vitcheck.files.storage import file_digest
 from vitcheck.models.anatomy import Part
 from vitcheck.spec import Recipe
 
@@ -102,6 +105,27 @@ class Network:
     """For an fp16 graph: says which node first passes fp16's range on a normalised batch."""
     tensors: bool = True
     """False for a source of predictions alone, whose module is empty."""
+    exported: bool = False
+    """As a copy, it is shown what its original is shown, whatever recipe its file states."""
+    move_to: Callable[[torch.device], str] | None = None
+    """For a file that another runtime runs: takes it to the device, and says where it runs."""
+
+
+class FileModule(torch.nn.Module):
+    """Files that another runtime runs. Their digest stands in where weights are hashed."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        super().__init__()
+        digest = hashlib.sha256(b"".join(bytes.fromhex(file_digest(file)) for file in files))
+        self.register_buffer("file", torch.tensor(list(digest.digest())))
+
+    def __deepcopy__(self, _: object) -> Self:
+        """A runtime's session cannot be copied, and has no state that a copy would protect."""
+        twin = type(self).__new__(type(self))
+        torch.nn.Module.__init__(twin)
+        vars(twin).update(vars(self) | vars(twin))
+        twin.register_buffer("file", self.get_buffer("file"))
+        return twin
 
 
 MAX_EXTRA_TOKENS = 16

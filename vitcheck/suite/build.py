@@ -99,6 +99,12 @@ def _build(
     for name, model in models.items():  # an export has lost its original's class names
         if model.prefix != "hf" and not model.labels and model.golden_owner in models:
             models[name] = replace(model, labels=models[model.golden_owner].labels)
+    for name, model in models.items():  # a detector pads its photos unless `fit` is stated
+        if model.prefix in ("onnx", "ultralytics") and model.golden_owner in models:
+            stated = models[model.golden_owner].preprocess
+            if "fit" in stated and "fit" not in model.preprocess:
+                framing = {key: stated[key] for key in ("fit", "crop_fraction") if key in stated}
+                models[name] = replace(model, preprocess={**framing, **model.preprocess})
     references.verify(models, document)
     document.raise_problems()
     name = file.name or (normal(path.stem) if path else "suite")

@@ -55,6 +55,13 @@ def errors(outputs: Outputs, golden: Arrays) -> dict[str, float]:
     ):
         sketches["features"] = sketch.project(outputs.cls[0], 8)  # an export's pooled map
         stored_by_name["features"] = stored_by_name["features"].mean(0)
+    logits = outputs.logits
+    if logits is not None and "logits" in golden and logits[0].logsumexp(0).abs() < 0.01:
+        # Logits that were recovered from an export's probabilities lack a constant.
+        ones = sketch.project(torch.ones_like(logits[0]), sketch.VECTOR_WIDTH).cpu()
+        own, recorded = sketches["logits"].cpu(), stored_by_name["logits"]
+        if own.shape == recorded.shape:
+            sketches["logits"] = own + ones * ((recorded - own) @ ones / (ones @ ones))
     for name, value in sketches.items():
         if (stored := stored_by_name.get(name)) is not None:
             alike = stored.shape == value.shape and bool(value.isfinite().all())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from vitcheck.errors import NotFiniteError
+from vitcheck.errors import ModelError, NotFiniteError
 from vitcheck.inference import devices
 from vitcheck.inference.predictions import (
     LOWEST_CONFIDENCE,
@@ -27,6 +27,8 @@ from vitcheck.inference.predictions import (
 )
 from vitcheck.models.predictors.framing import Framed, bands_of, batch_of, by_recipe
 from vitcheck.models.ultralytics_library import library
+from vitcheck.spec import Recipe
+from vitcheck.text import counted
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model
@@ -39,6 +41,8 @@ KINDS: dict[str, PredictionKind] = {
     "semantic": "masks",
     "classify": "classes",
 }
+END_TO_END = "export.end_to_end"
+"""The name of the second head's output, by which a golden holds an end-to-end export."""
 _NOTES = {
     "segment": "only its boxes are scored against labels, and not its masks",
     "pose": "only its boxes are scored against labels, and not its keypoints",
@@ -61,23 +65,24 @@ class Head:
     """It gives a row for each object, and not a column for each anchor."""
 
 
-class YoloPredictor(Predictor):
-    library = "ultralytics"
-    decoding: Decoding
+def recipe_of(classifies: bool) -> Recipe:
+    """For the tensor checks, which squash a photo that a detector would pad."""
+    plain = Recipe(crop_fraction=1.0, interpolation="bilinear", mean=(0, 0, 0), std=(1, 1, 1))
+    return replace(plain, rounding="round") if classifies else replace(plain, fit="squash")
+
+
+class YoloCodec:
+    """The way in and out, which a model and all its exports share."""
 
     def __init__(self, model: Model, head: Head, decoding: Decoding) -> None:
         self.model, self.head, self.decoding = model, head, decoding
-        self.kind, self.names = KINDS[head.task], head.names
+        self.kind = KINDS[head.task]
         self.notes = [_NOTES[head.task]] if head.task in _NOTES else []
         self._library = library()
         self._shape = model.recipe.shape
         if self.kind != "classes" and not model.network.fixed_size:
             height, width = self._library.utils.checks.check_imgsz(self._shape, head.stride, 2)
             self._shape = height, width
-
-    @abstractmethod
-    def run(self, batch: torch.Tensor) -> list[torch.Tensor]:
-        """The outputs that its export has, in their order."""
 
     def prepare(self, photo: Photo) -> Framed:
         recipe, stated = self.model.recipe, self.model.spec.preprocess
@@ -102,9 +107,6 @@ class YoloPredictor(Predictor):
             (place["left"], place["top"]),
         )
 
-    def predict(self, prepared: Sequence[Framed]) -> Sequence[Prediction]:
-        return self.decode(self.run(batch_of(prepared, self.model)), prepared)
-
     def decode(self, outputs: list[torch.Tensor], prepared: Sequence[Framed]) -> list[Prediction]:
         # Suppression would drop a confidence of NaN without a word.
         if not all(output.isfinite().all() for output in outputs):
@@ -121,10 +123,19 @@ class YoloPredictor(Predictor):
     def _suppress(self, output: torch.Tensor) -> list[torch.Tensor]:
         """For each image, `(N, 6 + extra)`: a box, a confidence and a class, the surest first."""
         decoding = self.decoding
+        if self.head.detr and output.shape[2] != 6:  # an older export has each class's score
+            scores, classes = output[..., 4:].max(2, keepdim=True)
+            output = torch.cat([output[..., :4], scores, classes], 2)
         if self.head.detr:
             corners = self._library.utils.ops.xywh2xyxy(output[..., :4])
             pixels = corners * output.new_tensor(self._shape[::-1]).repeat(2)
             output = torch.cat([pixels, output[..., 4:]], -1)
+        extra = output.shape[1] - 4 - len(self.head.names)
+        if not self.head.suppressed and (extra < 0 or (extra and self.head.task == "detect")):
+            raise ModelError(
+                f"its output of shape {tuple(output.shape[1:])} does not hold a box and "
+                f"{counted(len(self.head.names), 'score')} for each anchor, as its metadata says"
+            )
         found: list[torch.Tensor] = self._library.utils.nms.non_max_suppression(
             output.clone(),
             LOWEST_CONFIDENCE,
@@ -132,7 +143,7 @@ class YoloPredictor(Predictor):
             agnostic=decoding.across_classes,
             multi_label=decoding.multi_label,
             max_det=output.shape[1] if self.head.suppressed else decoding.most,
-            nc=len(self.names),
+            nc=len(self.head.names),
             max_time_img=math.inf,
             rotated=self.head.task == "obb",
             end2end=self.head.suppressed,
@@ -177,6 +188,24 @@ def _masks(rows: torch.Tensor, boxes: torch.Tensor, prototypes: torch.Tensor, he
     return masks.cpu().numpy()
 
 
+class YoloPredictor(Predictor):
+    library = "ultralytics"
+
+    def __init__(self, codec: YoloCodec) -> None:
+        self.codec, self.model, self.decoding = codec, codec.model, codec.decoding
+        self.kind, self.names, self.notes = codec.kind, codec.head.names, codec.notes
+
+    @abstractmethod
+    def run(self, batch: torch.Tensor) -> list[torch.Tensor]:
+        """The outputs that its export has, in their order."""
+
+    def prepare(self, photo: Photo) -> Framed:
+        return self.codec.prepare(photo)
+
+    def predict(self, prepared: Sequence[Framed]) -> Sequence[Prediction]:
+        return self.codec.decode(self.run(batch_of(prepared, self.model)), prepared)
+
+
 class ModulePredictor(YoloPredictor):
     """A model from a `.pt` file. Its layers are fused in a copy, as `yolo val` fuses them."""
 
@@ -197,12 +226,11 @@ class ModulePredictor(YoloPredictor):
             getattr(last, "kpt_shape", ()),
             suppressed=detr or self.backend.end2end,
         )
-        super().__init__(model, head, replace(decoding, end_to_end=self.backend.end2end))
+        super().__init__(YoloCodec(model, head, replace(decoding, end_to_end=self.backend.end2end)))
 
     def decoding_as(self, decoding: Decoding | None) -> Predictor:
-        if decoding in (None, self.decoding):
+        if decoding is None or decoding == self.decoding:
             return self
-        assert decoding
         return ModulePredictor(self.model, decoding)
 
     def run(self, batch: torch.Tensor) -> list[torch.Tensor]:

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -18,10 +19,10 @@ from vitcheck.models.checkpoints.locate import locate
 from vitcheck.models.checkpoints.unpickle import PicklePlaceholder, entries
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network, Raw, downloading, named_outputs, tapped
-from vitcheck.models.predictors.ultralytics import of_module
+from vitcheck.models.predictors.ultralytics import END_TO_END, of_module, recipe_of
 from vitcheck.models.sources._ultralytics_pickle import rebuild
 from vitcheck.models.ultralytics_library import library as _library
-from vitcheck.spec import ModelSpec, Recipe, parse_size
+from vitcheck.spec import ModelSpec, parse_size
 
 _FAMILIES = ("yolov5", "yolov6", "yolov8", "yolov9", "yolov10", "yolo1", "yolo26", "rtdetr")
 _MODEL_OF_TASK = {
@@ -33,7 +34,6 @@ _MODEL_OF_TASK = {
     "obb": "OBBModel",
     "depth": "DepthModel",
 }
-_RECIPE = Recipe(crop_fraction=1.0, interpolation="bilinear", mean=(0, 0, 0), std=(1, 1, 1))
 
 
 def names() -> list[str]:
@@ -136,7 +136,6 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
         raise ModelError("pass the network that this object holds, its `.model`")
     classifies = _classifies(module)
     size = entries(getattr(module, "args", None)).get("imgsz") or (224 if classifies else 640)
-    recipe = replace(_RECIPE, rounding="round") if classifies else replace(_RECIPE, fit="squash")
     padding = "preprocessing differs from ultralytics': an image is squashed, and not padded"
     first = next(layer for layer in module.modules() if isinstance(layer, torch.nn.Conv2d))
     # Only goldens read the neck and the head, which double the cost and may need a larger image.
@@ -149,7 +148,7 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
         module,
         _whole_forward if whole else _forward,
         parts={} if classifies else parts | {f"model.{len(module.model) - 1}": "head"},
-        recipe=recipe.with_shape(*parse_size(size)),
+        recipe=recipe_of(classifies).with_shape(*parse_size(size)),
         labels=labels or None,
         predictor=of_module if named else _if_labelled,
         libraries=("ultralytics",),
@@ -199,10 +198,15 @@ def _whole_forward(module: Any, images: torch.Tensor) -> Raw:
     decoded, undecoded = output if isinstance(output, tuple) else (output, None)
     own = enumerate(decoded if isinstance(decoded, tuple) else [decoded])
     head = named_outputs(undecoded, len(images), "head") if isinstance(undecoded, dict) else {}
+    last, second = module.model[-1], {}
+    if head and "one2one" in undecoded and not last.end2end:
+        with mock.patch.object(last, "_end2end", True, create=True):
+            second[END_TO_END] = last.postprocess(last._inference(undecoded["one2one"]).mT)
     return {
         "features": seen[1] if unpadded is None else unpadded,
         **{f"output{index}": value for index, value in own},
         **{name: value for name, value in head.items() if not re.search("feats|proto", name)},
+        **second,
     }
 
 
