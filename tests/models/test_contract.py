@@ -60,7 +60,8 @@ def assert_same_outputs(family, model, batch):
 
 def test_every_source_has_a_family():
     with_family = {name.partition(":")[0] for name in families.FAMILIES}
-    assert with_family == SOURCES.built_in.keys() - {"rfdetr"}  # not in dev: see test_rfdetr.py
+    # rfdetr is not in dev: see test_rfdetr.py. A results file has no tensors.
+    assert with_family == SOURCES.built_in.keys() - {"rfdetr", "predictions"}
 
 
 def test_outputs_equal_the_librarys(pair):

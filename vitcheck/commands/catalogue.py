@@ -16,6 +16,7 @@ _ALSO = {
     "hf": "hf: lists the local cache only; hf:<repo> or hf:<folder> loads any other",
     "python": "python:<module or file.py>:<factory> loads a model from your own code",
     "onnx": "onnx:<file> loads an exported model",
+    "predictions": "predictions:<file> reads a detector's answers from a COCO results file",
 }
 
 

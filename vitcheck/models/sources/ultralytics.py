@@ -1,4 +1,4 @@
-"""`ultralytics:<name>`: YOLO and RT-DETR, from an architecture's `.yaml` or a model's `.pt`."""
+"""`ultralytics:<name>`: YOLO and RT-DETR, from a `.yaml`, a model's `.pt` or an export."""
 
 from __future__ import annotations
 
@@ -20,9 +20,11 @@ from vitcheck.models.checkpoints.unpickle import PicklePlaceholder, entries
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network, Raw, downloading, named_outputs, tapped
 from vitcheck.models.predictors.ultralytics import END_TO_END, of_module, recipe_of
+from vitcheck.models.sources import _ultralytics_export as exports
 from vitcheck.models.sources._ultralytics_pickle import rebuild
 from vitcheck.models.ultralytics_library import library as _library
 from vitcheck.spec import ModelSpec, parse_size
+from vitcheck.spec.registry import SOURCES
 
 _FAMILIES = ("yolov5", "yolov6", "yolov8", "yolov9", "yolov10", "yolo1", "yolo26", "rtdetr")
 _MODEL_OF_TASK = {
@@ -41,12 +43,19 @@ def names() -> list[str]:
     return sorted(name for name in assets if name.startswith(_FAMILIES) and "world" not in name)
 
 
-def checkpoint(spec: ModelSpec) -> Path:
+def _is_export(spec: ModelSpec) -> bool:
+    return spec.target.endswith(".onnx") or bool(exports.runtime_of(Path(spec.target).name))
+
+
+def checkpoint(spec: ModelSpec) -> Path | None:
     """The file that a source with no `checkpoint:` names: the user's, or a published one."""
+    if _is_export(spec):
+        return None
     if not spec.target.endswith((".pt", ".ckpt")):
         raise ModelError(
-            f"{spec.target} is no file of weights. Name a .pt file, as in ultralytics:yolo11n.pt, "
-            "or an architecture's .yaml with your `checkpoint:`"
+            f"{spec.target} is no file of weights, and no export that can be run without running "
+            "its code. Name a .pt file, as in ultralytics:yolo11n.pt, an architecture's .yaml with "
+            f"your `checkpoint:`, or an export that ends in .onnx, {', '.join(exports.RUNTIMES)}"
         )
     if (own := resolve(spec.target, spec.base)).exists():
         return own
@@ -58,6 +67,11 @@ def checkpoint(spec: ModelSpec) -> Path:
 
 
 def load(spec: ModelSpec) -> Network:
+    if spec.target.endswith(".onnx"):
+        network: Network = SOURCES.load("onnx").load(spec)
+        return network
+    if _is_export(spec):
+        return exports.load(spec, resolve(spec.target, spec.base))
     assert spec.checkpoint
     _library()
     file = locate(spec.checkpoint)
