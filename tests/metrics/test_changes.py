@@ -44,7 +44,7 @@ def test_each_lost_object_has_its_fate():
     assert sentences(change)[:2] == [
         "It lost 36 of the 51 objects that the reference finds (9 misnamed, 9 badly placed, 9 "
         "found only under the confidence of 0.25 and 9 missed), gained 9, invents 9 more and "
-        "gives 9 more a second box.",
+        "finds 9 more twice.",
         "It now takes 30% of the cat objects for bird.",
     ]
 
@@ -92,6 +92,9 @@ def test_without_labels_a_confidence_that_slips_under_the_line_is_no_loss():
     change = changes.of_boxes(detector(FAULTY, []), detector(SOUND, []), labelled=False)
     assert change.objects.fates == {"misnamed": 9, "misplaced": 9, "missed": 9}
     assert (change.basis, change.scores, change.objects.invented) == ("unlabelled", (), 9)
+    faint = detector([(label, 0.1, *box) for label, _, *box in SOUND], [])
+    change = changes.of_boxes(faint, detector(SOUND, []), labelled=False)
+    assert "54 found only under the confidence of 0.125" in sentences(change)[0]
 
 
 def segmenter(keys, labelled=True):

@@ -199,7 +199,7 @@ def class_precision(
     value, area, effects = value / len(cases), area / len(cases), effects / len(cases)
     left = np.where(boxes < total, total - boxes, np.nan)
     without = ((area + np.bincount(source, effects, len(boxes))) / left).clip(0, 1)
-    return Estimate(value, value + without - area / total, np.count_nonzero(boxes))
+    return Estimate(value, value + without - area / total, int(np.count_nonzero(boxes)))
 
 
 def _area_and_effects(ranks: Counts, is_hit: Flags) -> tuple[float, Values]:

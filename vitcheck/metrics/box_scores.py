@@ -53,6 +53,11 @@ class MatchedImage:
         count = np.count_nonzero(self.confidence[: len(self.corners)] >= confidence)
         return Detections(self.corners[:count], self.classes[:count], self.confidence[:count])
 
+    @property
+    def mistakes(self) -> Flags:
+        """For each detection, at IoU 0.5."""
+        return self.outcomes.counts & ~self.outcomes.hit & average_precision.case() > 0
+
     def found(self, confidence: float) -> Flags:
         """For each true box."""
         return self.outcomes.found_with >= confidence
@@ -130,9 +135,9 @@ class BoxScorer:
         wanted = np.array([np.count_nonzero(~each.truth.ignored) for each in chosen])
         if not wanted.any():
             return {}
-        sure = [each.outcomes.counts[each.confidence >= self.confidence] for each in chosen]
-        said = np.array([np.count_nonzero(counts & 1) for counts in sure])
         hits = np.array([np.count_nonzero(each.found(self.confidence)) for each in chosen])
+        wrong = (each.mistakes[each.confidence >= self.confidence] for each in chosen)
+        said = hits + np.array([*map(np.count_nonzero, wrong)])
         ranking = _Ranking(chosen)
         estimates = {
             "head_map": ranking.mean(ANY_SIZE),

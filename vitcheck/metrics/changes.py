@@ -24,7 +24,7 @@ from vitcheck.results.changes import (
 )
 
 Scorer = TypeVar("Scorer", BoxScorer, MaskScorer)
-Draw = Callable[[str, Scorer, Scorer | None], ComparedImage | None]
+Draw = Callable[[str, Scorer, Scorer | None], ComparedImage]
 """From an image's id, the new model and the reference."""
 
 MOST_IMAGES, MOST_MIXUPS = 24, 20
@@ -79,13 +79,13 @@ def of_boxes(
     )
     worst = sorted((i for i in images if harm[i][0]), key=harm.__getitem__, reverse=True)
     lost_by_name = {new.names[number]: count for number, count in lost.items()}
-    by_size = [each.by_size(images).items() for each in (new, reference) if each and labelled]
+    old_sizes = reference.by_size(images).items() if reference else None
     return Changes(
         kind="boxes",
         basis=_basis(reference, labelled),
         scores=_overall(new, reference, images) if labelled else (),
         classes=_by_class(new, reference, images, lost_by_name),
-        sizes=tuple(_paired(*by_size)) if by_size else (),
+        sizes=tuple(_paired(new.by_size(images).items(), old_sizes)) if labelled else (),
         objects=counts,
         mixups=_mixups(mixups, had, new.names),
         worst_images=tuple(worst[:MOST_IMAGES]),
@@ -154,8 +154,7 @@ class _Mistakes:
     @classmethod
     def of(cls, image: MatchedImage, confidence: float, found_from: float) -> _Mistakes:
         sure, truth, found = image.detections(confidence), image.truth, image.found(found_from)
-        hit, counts = (x[: len(sure.classes)] for x in (image.outcomes.hit, image.outcomes.counts))
-        wrong = counts & ~hit & average_precision.case() > 0
+        wrong = image.mistakes[: len(sure.classes)]
         overlaps = average_precision.overlaps_of(sure, truth)[wrong] * ~truth.crowd
         classes = sure.classes[wrong]
         same = classes[:, None] == truth.classes
@@ -172,7 +171,7 @@ class _Mistakes:
                 fates[box] = "misplaced"
             else:
                 fates[box] = "unsure" if image.outcomes.found_with[box] >= 0 else "missed"
-        spare = ~(misnamed | misplaced).any(1)
+        spare = repeats | ~((overlaps >= NEAR_IOU) & open_boxes).any(1)
         on_found = ((overlaps >= MIN_IOU) & found).any(1)
         return cls(
             found, fates, named, int((spare & ~on_found).sum()), int((spare & on_found).sum())
@@ -180,6 +179,7 @@ class _Mistakes:
 
 
 def _shared(new: Scorer, reference: Scorer | None) -> list[str]:
+    assert not reference or new.names == reference.names
     return [image for image in new.images if not reference or image in reference.images]
 
 
@@ -229,5 +229,4 @@ def _mixups(
 def _pictures(
     draw: Draw[Scorer] | None, worst: Sequence[str], new: Scorer, reference: Scorer | None
 ) -> tuple[ComparedImage, ...]:
-    drawn = (draw(image, new, reference) for image in worst[:MOST_IMAGES]) if draw else ()
-    return tuple(picture for picture in drawn if picture)
+    return tuple(draw(image, new, reference) for image in worst[:MOST_IMAGES]) if draw else ()

@@ -15,6 +15,7 @@ from vitcheck.colours import difference_scale
 from vitcheck.reports import charts, glossary, trends, words
 from vitcheck.reports.colours import Rgb
 from vitcheck.results import PatchMap
+from vitcheck.scoring import change_summary
 
 
 def render_template(name: str, **context: object) -> str:
@@ -42,6 +43,7 @@ def _environment() -> jinja2.Environment:
         charts=charts,
         glossary=glossary,
         trends=trends,
+        change_summary=change_summary,
         difference_scale=difference_scale,
     )
     environment.filters["base64"] = _base64

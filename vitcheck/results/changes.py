@@ -63,13 +63,12 @@ class DrawnObject(DrawnBox):
     new: float | None = None
     """The confidences with which the two models find it, if they do."""
     ignored: bool = False
-    confidence: float | None = None
-    """Where a detection of the reference stands in for the truth."""
 
 
 class DrawnDetection(DrawnBox):
     confidence: float
     mistake: bool
+    """It finds no true object. Detections on an ignored one are no mistake."""
 
 
 class MaskPicture(FrozenModel):

@@ -15,12 +15,12 @@ _FATES: dict[Fate, str] = {
 }
 _MOST_NAMED = 3
 _NOTABLE = 0.1
-"""The share of a class that must go to one other class for a summary to say so."""
+"""A smaller share of a class, or a lower AP, is not worth a place in the summary."""
 
 
 def sentences(changes: Changes) -> list[str]:
     """Objects, then confused classes, then scores. Each is left out if it has nothing to say."""
-    objects = _objects(changes.objects, changes.basis == "alone") if changes.objects else ""
+    objects = _objects(changes.objects, changes.basis) if changes.objects else ""
     return [sentence for sentence in (objects, _mixups(changes), _scores(changes)) if sentence]
 
 
@@ -28,19 +28,20 @@ def _joined(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
-def _objects(counts: ObjectCounts, alone: bool) -> str:
-    whole = counted(counts.found_by_reference, "object")
+def _objects(counts: ObjectCounts, basis: str) -> str:
+    whole, alone = counted(counts.found_by_reference, "object"), basis == "alone"
+    line = counts.confidence / 2 if basis == "unlabelled" else counts.confidence
     if alone:
         text = f"It finds {counts.found_by_reference - counts.lost:,} of {whole}"
     else:
         text = f"It lost {counts.lost:,} of the {whole} that the reference finds"
-    fates = [f"{n:,} {_FATES[fate].format(counts.confidence)}" for fate, n in counts.fates.items()]
+    fates = [f"{n:,} {_FATES[fate].format(line)}" for fate, n in counts.fates.items()]
     text += f" ({_joined(fates)})" if fates else ""
     more = "" if alone else " more"
     others = (
         (counts.gained, f"gained {counts.gained:,}"),
         (counts.invented, f"invents {counts.invented:,}{more}"),
-        (counts.repeated, f"gives {counts.repeated:,}{more} a second box"),
+        (counts.repeated, f"finds {counts.repeated:,}{more} twice"),
     )
     return _joined([text, *(words for count, words in others if count > 0)]) + "."
 
@@ -64,7 +65,11 @@ def _scores(changes: Changes) -> str:
     if changes.basis == "unlabelled" and changes.objects:
         most = sorted((x for x in changes.classes if x.lost), key=lambda x: -x.lost)
         parts = [f"{each.name} ({each.lost:,})" for each in most[:_MOST_NAMED]]
-        return f"It lost most of {_joined(parts)}." if parts and len(changes.classes) > 1 else ""
+        return (
+            f"The objects lost most often are {_joined(parts)}."
+            if parts and len(changes.classes) > 1
+            else ""
+        )
     if changes.basis != "both":
         weak = [f"{x.name} ({x.new.value:.2f})" for x in changes.classes if x.new.value < 0.995]
         against = "" if changes.basis == "alone" else " with the reference"
@@ -76,7 +81,8 @@ def _scores(changes: Changes) -> str:
     rest = len(parts) - _MOST_NAMED
     parts = parts[:_MOST_NAMED] + [counted(rest, "more class")] * (rest > 0)
     sizes = [each for each in changes.sizes if each.clearly_lower]
-    if 0 < len(sizes) < len(changes.sizes):  # a loss at every size says nothing of size
+    kept = [x for x in changes.sizes if not x.clearly_lower and x.new.value >= _NOTABLE]
+    if kept:  # a loss at every size that it could find says nothing of size
         parts += [_fall(f"{each.name} objects", each) for each in sizes]
     return f"Its {metric} clearly fell for {_joined(parts)}." if parts else ""
 
