@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
-from vitcheck.commands.training import decline
+from vitcheck.commands.training import averaging, decline
 from vitcheck.commands.training.evaluator import Evaluator
 from vitcheck.commands.training.monitors import PREFIX, Monitors
 from vitcheck.errors import UsageError, VitcheckError, describe
+from vitcheck.models.anatomy import weight_digests
 from vitcheck.reports import history as histories
 from vitcheck.results import HistoryEntry
 from vitcheck.spec import StrPath, Suite
@@ -61,24 +62,25 @@ class VitcheckCallback(*_CALLBACKS):  # type: ignore[misc]
         self.entries: list[HistoryEntry] = []
         """The scores and verdict of each evaluation so far."""
         self._evaluator: Evaluator | None = None
-        self._last_step = self._scored_step = 0
-        self._is_scored = True
-        """No batch has been trained on since the last evaluation."""
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._last_step, self._scored_step, self._is_scored = trainer.global_step, 0, True
+        self._last_step = trainer.global_step
+        self._has_trained = self._epoch_is_due = False
+        self._scored: object = None
+        """The step and the weights of the last evaluation."""
         self._monitors = Monitors(trainer)
+        averaging.run_after_averagers(trainer, self)
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._is_scored = False
         last = trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches
         epochs, steps, step = self.every_n_epochs, self.every_n_steps, trainer.global_step
-        if (
-            (epochs and last and (trainer.current_epoch + 1) % epochs == 0)
-            or (steps and step // steps > self._last_step // steps)
-            or (step != self._scored_step and self._monitors.read_after_step(trainer))
+        self._has_trained = True
+        # An epoch's score waits for a later hook, since an average may yet be updated.
+        self._epoch_is_due = bool(epochs and last and (trainer.current_epoch + 1) % epochs == 0)
+        if (steps and step // steps > self._last_step // steps) or (
+            step > self._last_step and self._monitors.read_after_step(trainer, batch_idx + 1)
         ):
             self._log(trainer, pl_module)
         self._last_step = step
@@ -86,22 +88,23 @@ class VitcheckCallback(*_CALLBACKS):  # type: ignore[misc]
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         # At its start, since a monitor may come before this callback in the trainer's list.
         fitting = trainer.state.fn == "fit" and not trainer.sanity_checking
-        if fitting and not self._is_scored and self._monitors.read_after_validation(trainer):
+        if fitting and (self._epoch_is_due or self._monitors.read_after_validation(trainer)):
             self._log(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if not self._is_scored and self._monitors.read_after_epoch(trainer):
+        if self._epoch_is_due or self._monitors.read_after_epoch(trainer):
             self._log(trainer, pl_module)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        if not self._is_scored:
-            self._log(trainer, pl_module)
+        self._log(trainer, pl_module)
 
     def _log(self, trainer: Any, pl_module: Any) -> None:
+        if not self._has_trained:
+            return
         step = trainer.global_step
-        self._scored_step, self._is_scored = step, True
-        found = self._evaluate(pl_module, step) if trainer.is_global_zero else None
-        found = trainer.strategy.broadcast(found)
+        found = self._evaluate(trainer, pl_module) if trainer.is_global_zero else None
+        if (found := trainer.strategy.broadcast(found)) is None:
+            return
         if isinstance(found, str):  # on every rank, or the others would wait for ever
             raise VitcheckError(found)
         self.entries.append(found)
@@ -131,14 +134,23 @@ class VitcheckCallback(*_CALLBACKS):  # type: ignore[misc]
             trainer.should_stop = True
             trainer.print(f"vitcheck stops the run at step {step}: {why}")
 
-    def _evaluate(self, pl_module: Any, step: int) -> HistoryEntry | str:
+    def _evaluate(self, trainer: Any, pl_module: Any) -> HistoryEntry | str | None:
+        """None if these weights have their score already."""
+        step = trainer.global_step
         try:
             self._evaluator = self._evaluator or Evaluator(*self._arguments, **self._conditions)
-            network = self._module(pl_module) if self._module else pl_module
-            (entry,) = histories.entries(self._evaluator.evaluate(network, step))
+            with averaging.saved_weights(trainer, pl_module):
+                network = self._module(pl_module) if self._module else pl_module
+                weights = weight_digests(network) if isinstance(network, torch.nn.Module) else None
+                if self._scored == (step, weights):
+                    return None
+                self._scored = step, weights
+                (entry,) = histories.entries(self._evaluator.evaluate(network, step))
         except Exception as error:
             if not self.entries:
                 return describe(error)
+            if (self.entries[-1].step, self.entries[-1].verdict) == (step, "error"):
+                return None
             update: dict[str, object] = {
                 "verdict": "error",
                 "problem": describe(error),

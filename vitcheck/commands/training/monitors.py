@@ -18,11 +18,10 @@ class Monitors:
     def __init__(self, trainer: Any) -> None:
         self._savers = [each for each in trainer.checkpoint_callbacks if _reads_a_score(each)]
         self._stoppers = [each for each in trainer.early_stopping_callbacks if _reads_a_score(each)]
-        self._has_scheduler = any(map(_reads_a_score, trainer.lr_scheduler_configs))
-        self.worst = {
-            each.monitor: -_LARGEST if each.mode == "max" else _LARGEST
-            for each in (*self._savers, *self._stoppers)
-        }
+        self._schedulers = [each for each in trainer.lr_scheduler_configs if _reads_a_score(each)]
+        modes = {each.monitor: getattr(each.scheduler, "mode", "min") for each in self._schedulers}
+        modes |= {each.monitor: each.mode for each in (*self._savers, *self._stoppers)}
+        self.worst = {name: -_LARGEST if modes[name] == "max" else _LARGEST for name in modes}
         """For each monitored score, a value that any real one beats."""
         if any(saver._train_time_interval for saver in self._savers):
             raise UsageError(
@@ -30,15 +29,23 @@ class Monitors:
                 "step's score; give the one that monitors vitcheck every_n_train_steps instead"
             )
 
-    def read_after_step(self, trainer: Any) -> bool:
-        return any(_due(trainer.global_step, each._every_n_train_steps) for each in self._savers)
+    def read_after_step(self, trainer: Any, batches: int) -> bool:
+        """`batches` is how many of this epoch's have been trained on."""
+        saves = any(_due(trainer.global_step, each._every_n_train_steps) for each in self._savers)
+        return saves or self._schedules("step", batches)
 
     def read_after_validation(self, trainer: Any) -> bool:
         deferred = any(getattr(each, "_defer_save_until_validation", 0) for each in self._savers)
         return deferred or self._read(trainer, at_epoch_end=False)
 
     def read_after_epoch(self, trainer: Any) -> bool:
-        return self._has_scheduler or self._read(trainer, at_epoch_end=True)
+        schedules = self._schedules("epoch", trainer.current_epoch + 1)
+        return schedules or self._read(trainer, at_epoch_end=True)
+
+    def _schedules(self, interval: str, count: int) -> bool:
+        return any(
+            each.interval == interval and _due(count, each.frequency) for each in self._schedulers
+        )
 
     def _read(self, trainer: Any, *, at_epoch_end: bool) -> bool:
         return any(
