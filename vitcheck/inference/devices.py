@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
@@ -134,6 +135,13 @@ def exact() -> Iterator[None]:
             switch.fp32_precision = "ieee"
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):  # the caller's
             undo.enter_context(torch.autocast(kind, enabled=False))
+        # A trainer may forbid operations that CUDA has no deterministic form of, such as the
+        # gradient of the bicubic resize of a ViT's positions. That rule is for its own training.
+        if mode := torch.get_deterministic_debug_mode():
+            undo.callback(torch.set_deterministic_debug_mode, mode)
+            torch.set_deterministic_debug_mode("warn")
+            undo.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", ".*deterministic")
         # Not inference_mode: a table that a user's model caches under it would break its training.
         with torch.no_grad():
             yield

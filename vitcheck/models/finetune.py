@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from vitcheck.metrics import box_coding
 from vitcheck.metrics.average_precision import Detections, TrueBoxes
 from vitcheck.models.network import Network
 from vitcheck.models.pyramid import Pyramid, backbone
+from vitcheck.models.training_layers import local_copy
 
 WIDTH = 64
 HEAD_RATE = 4e-3
@@ -74,7 +74,7 @@ class Detector:
         self._network, self._normalise, self._classes = network, normalise, classes
         if not any(weight.is_floating_point() for weight in network.module.parameters()):
             raise NotTrainableError("it has no weights that torch can train")
-        self._module = copy.deepcopy(network.module)
+        self._module = local_copy(network.module)
         self._layers = backbone(network, self._module)
         self._weights = [each for each in self._module.parameters() if each.is_floating_point()]
         for weight in self._weights:

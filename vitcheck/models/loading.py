@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import logging
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from vitcheck.models.checkpoints import LoadedCheckpoint
 from vitcheck.models.fitting import load_checkpoint
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
+from vitcheck.models.training_layers import fake_quantisers, freeze_ranges, local_copy
 from vitcheck.models.untrained import randomise
 from vitcheck.results import Note, NoteReason
 from vitcheck.spec import ModelSpec, Precision, Recipe, Shape, size_text
@@ -61,6 +61,8 @@ def open_model(
         if spec.untrained:
             model.note_details, model.checkpoint_file = (), None
             randomise(model)
+        else:
+            freeze_ranges(model.network.module)
         yield model
     finally:
         if modes:
@@ -147,10 +149,11 @@ def _precision_of(module: torch.nn.Module) -> Precision:
 def _adopt(spec: ModelSpec, device: torch.device) -> Network:
     module = spec.module
     weights = itertools.chain(module.parameters(), module.buffers())
-    if spec.untrained or any(
+    moves = any(
         w.device != device or (w.is_floating_point() and w.dtype != torch.float32) for w in weights
-    ):
-        module = copy.deepcopy(module)  # moving or casting works in place, and it is the user's
+    )
+    if moves or spec.untrained or fake_quantisers(module):
+        module = local_copy(module)  # what follows works in place, and it is the user's
     # A subclass with a forward of its own follows the `python:` contract, not its parent's.
     owner = next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
     package = owner.__module__.partition(".")[0]

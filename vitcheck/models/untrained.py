@@ -7,14 +7,15 @@ import itertools
 
 import numpy as np
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from vitcheck.data import built_in, images
 from vitcheck.errors import ModelError
 from vitcheck.inference import devices
 from vitcheck.models.model import Model
+from vitcheck.models.training_layers import unsynchronise
 
 _CALIBRATION_IMAGES = 16
-_BATCH_NORMS = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.SyncBatchNorm
 
 
 def randomise(model: Model) -> None:
@@ -35,7 +36,7 @@ def randomise(model: Model) -> None:
             matrices = any(weight.ndim > 1 for _, weight in own)
             if matrices and callable(reset := getattr(layer, "reset_parameters", None)):
                 reset()
-    module.to(model.device)
+    unsynchronise(module.to(model.device))
     _fit_batch_norms(model)
 
 
@@ -43,14 +44,14 @@ def identity(model: Model) -> str:
     """Equal for two models that `randomise` makes the same. It keeps labels and some buffers."""
     digest = hashlib.sha256(ascii((model.architecture, model.network.labels)).encode())
     for layer in model.network.module.modules():
-        for buffer in () if isinstance(layer, _BATCH_NORMS) else layer.buffers(recurse=False):
+        for buffer in () if isinstance(layer, _BatchNorm) else layer.buffers(recurse=False):
             digest.update(buffer.detach().cpu().double().numpy().tobytes())
     return digest.hexdigest()
 
 
 def _fit_batch_norms(model: Model) -> None:
     """With unset statistics, a deep network's features are nearly constant: too easy to beat."""
-    norms = [layer for layer in model.network.module.modules() if isinstance(layer, _BATCH_NORMS)]
+    norms = [layer for layer in model.network.module.modules() if isinstance(layer, _BatchNorm)]
     if not norms:
         return
     tiles = itertools.islice(built_in.tiles(), 0, 6 * _CALIBRATION_IMAGES, 6)

@@ -17,6 +17,7 @@ from vitcheck.errors import CheckpointError, describe
 from vitcheck.models.checkpoints.distributed import DistributedCheckpoint
 from vitcheck.models.checkpoints.formats import CheckpointFormat, sniff, truncated
 from vitcheck.models.checkpoints.pickled_modules import PickledModule
+from vitcheck.models.checkpoints.quantised import refuse_separate_ranges
 from vitcheck.models.checkpoints.unpickle import PicklePlaceholder, entries, unpickle
 
 
@@ -27,7 +28,7 @@ class CheckpointContents:
     tensors: dict[str, Tensor]
     # The start of each name that is such a path, as "state_dict.".
     containers: dict[str, str] = field(default_factory=dict)
-    # The names of the weights that lightly-train exports, or that ultralytics would load.
+    # The names of the weights that lightly-train exports, or that their library would load.
     exported: frozenset[str] = frozenset()
     normalize_args: dict[object, object] = field(default_factory=dict)
     # From a distributed checkpoint, whose `tensors` have no values until this reads them.
@@ -62,6 +63,7 @@ def _read_single(file: Path, kind: CheckpointFormat) -> CheckpointContents:
             raise truncated(file, str(error)) from error
     else:
         contents = _flatten(unpickle(file, zipped=kind is CheckpointFormat.TORCH_ZIP))
+        refuse_separate_ranges(file, contents.containers)
     if not contents.tensors:
         raise CheckpointError(f"{file} holds no weights.")
     return contents
@@ -122,6 +124,8 @@ def _flatten(tree: object) -> CheckpointContents:
         sharing = (name for name, tensor in tensors.items() if tensor.data_ptr() in addresses)
         exported = frozenset(name for name in tensors if name.startswith(place))
         exported = exported or frozenset(sharing)
+    elif "current_model_state" in top:  # the live weights, which Lightning keeps only to resume
+        exported = frozenset(name for name in tensors if name.startswith("state_dict."))
     fine_tuning = entries(top.get("model_init_args"))
     normalize_args = lightly.get("normalize_args") or fine_tuning.get("image_normalize")
     return CheckpointContents(

@@ -90,7 +90,8 @@ def load_into(
     if match.fits and contents.fetch:
         match = _with_values(match, contents, expected, converters)
     if not match.fits:
-        if cause := explain_quantised(file, contents) or explain_partial(file, contents, match):
+        cause = explain_quantised(file, contents.tensors) or explain_partial(file, contents, match)
+        if cause:
             raise CheckpointError(cause)
         raise MismatchError(explain(file, match, expected, parts, architectures), match)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from vitcheck.models.checkpoints.names import plain_names, serves_training
 from vitcheck.models.checkpoints.parts import CheckpointPart
+from vitcheck.models.checkpoints.quantised import RANGES
 
 Shape = tuple[int, ...]
 
@@ -76,8 +77,8 @@ class ExpectedWeights:
             if own is None or own in found:
                 outside = name in part.nested and not spread
                 (ignored if outside or self._can_drop(plain[name], tensor) else extra).append(name)
-            elif tensor.shape == self.shapes[own]:
-                found[own] = tensor
+            elif tensor.shape == self.shapes[own] or RANGES.search(own):
+                found[own] = tensor  # a quantiser takes its shape from the file
             else:
                 misshapen[own] = tuple(tensor.shape), self.shapes[own]
 
