@@ -154,6 +154,8 @@ def _main_model(tree: object) -> tuple[str, PickledModule | None]:
         if model := PickledModule.of(value):
             if model.kind.startswith("ultralytics.models."):  # a `YOLO`, around the network
                 return place, model.children.get("model")
+            if model.kind == "ultralytics.nn.distill_model.DistillationModel":
+                return f"{place}student_model.", model.children.get("student_model")
             return place, model
     return "", None
 

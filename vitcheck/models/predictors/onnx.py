@@ -42,6 +42,8 @@ class Form:
     notes: tuple[str, ...] = ()
     as_original: Callable[[ImageOutputs], ImageOutputs] | None = None
     """For a copy: its outputs in the form that its original's goldens hold."""
+    verify: Callable[[ImageOutputs], None] | None = None
+    """For an exact copy: raises if a step that `as_original` leaves out has gone wrong."""
 
 
 class OnnxPredictor(Predictor):

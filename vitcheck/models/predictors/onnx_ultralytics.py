@@ -26,7 +26,7 @@ def form(file: OnnxFile) -> Form | None:
         return None
     first = next(iter(file.shapes))
     decoding, threshold = metadata.decoding(file.shapes[first]), 0.0
-    rename = functools.partial(as_original, metadata)
+    rename, verify = functools.partial(as_original, metadata), None
     if metadata.args.nms and not metadata.end2end:
         graph = file.graph
         threshold = next(graph.shares("Greater", 1), ("", graph.threshold))[1]
@@ -34,7 +34,8 @@ def form(file: OnnxFile) -> Form | None:
         decoding = replace(decoding, iou=iou)
         if candidates := graph.last_transposed_join():
             file.expose(candidates)
-            rename = functools.partial(_before_suppression, metadata, decoding, threshold)
+            rename = functools.partial(_before_suppression, metadata)
+            verify = functools.partial(_verify_suppression, metadata, iou, threshold)
     return Form(
         functools.partial(_Export, file, metadata, decoding, threshold)
         if metadata.task in KINDS
@@ -42,6 +43,7 @@ def form(file: OnnxFile) -> Form | None:
         metadata.recipe,
         list(metadata.names.values()),
         as_original=rename,
+        verify=verify,
     )
 
 
@@ -62,36 +64,40 @@ class _Export(OnnxPredictor):
         return self.codec.decode([value[None] for value in outputs.values()], [framed])[0]
 
 
-def _before_suppression(
-    metadata: Metadata, decoding: Decoding, threshold: float, outputs: ImageOutputs
-) -> ImageOutputs:
-    """The original gives a candidate for each anchor, and so does the graph before it suppresses.
+def _before_suppression(metadata: Metadata, outputs: ImageOutputs) -> ImageOutputs:
+    """The original gives a candidate for each anchor, as the graph does before it suppresses."""
+    (name, _), *others, (_, candidates) = outputs.items()
+    if metadata.task != "obb":
+        centred = library().utils.ops.xyxy2xywh(candidates[:4].T).T
+        candidates = torch.cat([centred, candidates[4:]])
+    return {name: candidates, **dict(others)}
 
-    No golden vouches for that last step, so it is held to the library's own.
-    """
-    (name, rows), *others, (_, candidates) = outputs.items()
-    rotated, utils = metadata.task == "obb", library().utils
-    raw = candidates.clone()
-    if not rotated:
-        raw[:4] = utils.ops.xyxy2xywh(candidates[:4].T).T
-    if not raw.isfinite().all():
-        return {name: raw, **dict(others)}
-    (expected,) = utils.nms.non_max_suppression(
-        raw[None].clone(),
-        threshold,
-        decoding.iou,
-        max_det=len(rows),
-        nc=len(metadata.names),
-        max_time_img=torch.inf,
-        rotated=rotated,
-    )
-    rows = rows[rows[:, 4] > 0]
-    same = torch.isclose(rows[:, None], expected, 0.002, 0.002).all(2).any(1)
-    # Rounding may tip an overlap over the limit.
-    if max(len(rows), len(expected)) - int(same.sum()) > len(expected) // 10 + bool(same.any()):
-        raise ModelError(
-            f"its suppression gives {len(rows)} objects, and {int(same.sum())} of them are among "
-            f"the {len(expected)} that ultralytics keeps of the same candidates. To judge it by "
-            "its predictions, state `tolerance: reduced`"
+
+def _verify_suppression(
+    metadata: Metadata, iou: float, threshold: float, outputs: ImageOutputs
+) -> None:
+    """No golden vouches for this step, so it is held to the library's own."""
+    name, candidates = next(iter(_before_suppression(metadata, outputs).items()))
+    if not candidates.isfinite().all():
+        return
+    rows = outputs[name][outputs[name][:, 4] > 0]
+    for across_classes in (True, False):  # its metadata does not say which
+        (expected,) = library().utils.nms.non_max_suppression(
+            candidates[None].clone(),
+            threshold,
+            iou,
+            agnostic=across_classes,
+            max_det=len(outputs[name]),
+            nc=len(metadata.names),
+            max_time_img=torch.inf,
+            rotated=metadata.task == "obb",
         )
-    return {name: raw, **dict(others)}
+        same = int(torch.isclose(rows[:, None], expected, 0.001, 0.001).all(2).any(1).sum())
+        # Rounding may tip an overlap over the limit.
+        if max(len(rows), len(expected)) - same <= len(expected) // 20 + bool(same):
+            return
+    raise ModelError(
+        f"its suppression gives {len(rows)} objects, and {same} of them are among the "
+        f"{len(expected)} that ultralytics keeps of the same candidates. To judge it by its "
+        "predictions, state `tolerance: reduced`"
+    )

@@ -41,8 +41,8 @@ KINDS: dict[str, PredictionKind] = {
     "semantic": "masks",
     "classify": "classes",
 }
-END_TO_END = "export.end_to_end"
-"""The name of the second head's output, by which a golden holds an end-to-end export."""
+END_TO_END, CLASS_MAP = "export.end_to_end", "export.class_map"
+"""What an export may give in place of its model's output. A model's golden holds these too."""
 _NOTES = {
     "segment": "only its boxes are scored against labels, and not its masks",
     "pose": "only its boxes are scored against labels, and not its keypoints",

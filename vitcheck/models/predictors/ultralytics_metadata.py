@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError, field_validator
 
 from vitcheck.errors import ModelError, describe
 from vitcheck.inference.predictions import Decoding
-from vitcheck.models.predictors.ultralytics import END_TO_END, Head, recipe_of
+from vitcheck.models.predictors.ultralytics import CLASS_MAP, END_TO_END, Head, recipe_of
 from vitcheck.spec import Recipe
 
 
@@ -74,7 +74,10 @@ class Metadata(BaseModel, coerce_numbers_to_str=True):
 
 
 def as_original(metadata: Metadata, outputs: dict[str, Any]) -> dict[str, Any]:
-    """A model with two heads has a golden of each."""
-    first = next(iter(outputs))
-    renamed = {first: END_TO_END} if metadata.end2end else {}
-    return {renamed.get(name, name): value for name, value in outputs.items()}
+    """Its outputs, under the names that its model's golden has for them."""
+    (name, first), *others = outputs.items()
+    if metadata.end2end:
+        name = END_TO_END
+    elif metadata.task == "semantic" and not first.is_floating_point():
+        name = CLASS_MAP
+    return {name: first, **dict(others)}

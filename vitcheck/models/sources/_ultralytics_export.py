@@ -115,8 +115,9 @@ def _openvino_limits(folder: Path) -> dict[str, float]:
             given = node.input_value(position).get_node()
             while given.get_type_name() in ("Convert", "Reshape", "Squeeze"):
                 given = given.input_value(0).get_node()
-            if given.get_type_name() == "Constant" and given.data.size == 1:
-                found.setdefault(operator, round(given.data.item(), 3))
+            values = given.data.flatten() if given.get_type_name() == "Constant" else []
+            if len(values) == 1 and 0 < values[0] < 1:
+                found.setdefault(operator, round(float(values[0]), 3))
     return found
 
 

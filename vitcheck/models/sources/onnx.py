@@ -39,6 +39,7 @@ class OnnxModule(FileModule):
     perhaps_features: str | None = None
     """The only output of rank 3 or 4, which is the features if it looks like a patch grid."""
     as_original: Callable[[ImageOutputs], ImageOutputs] | None = None
+    verify: Callable[[ImageOutputs], None] | None = None
 
     def __init__(self, onnx: OnnxFile, chosen: dict[str, Any]) -> None:
         path = onnx.path
@@ -54,6 +55,9 @@ class OnnxModule(FileModule):
 
     def forward(self, images: torch.Tensor) -> Raw:
         each = self.onnx.run(images)
+        if self.verify:
+            for own in each:
+                self.verify(own)
         if self.as_original:
             each = [self.as_original(own) for own in each]
             names = {name: name for name in each[0]} | self.outputs
@@ -126,6 +130,7 @@ def load(spec: ModelSpec) -> Network:
     if stated.boxes or stated.class_map or stated.probabilities:
         form = Form(named.predictor, form.recipe, form.labels)
     module.as_original = form.as_original if spec.golden_of else None
+    module.verify = form.verify if spec.golden_of and spec.tolerance == "exact" else None
     _, channels, height, width = file.input.shape
     fixed = isinstance(width, int)
     return Network(

@@ -19,7 +19,7 @@ from vitcheck.models.checkpoints.locate import locate
 from vitcheck.models.checkpoints.unpickle import PicklePlaceholder, entries
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network, Raw, downloading, named_outputs, tapped
-from vitcheck.models.predictors.ultralytics import END_TO_END, of_module, recipe_of
+from vitcheck.models.predictors.ultralytics import CLASS_MAP, END_TO_END, of_module, recipe_of
 from vitcheck.models.sources import _ultralytics_export as exports
 from vitcheck.models.sources._ultralytics_pickle import rebuild
 from vitcheck.models.ultralytics_library import library as _library
@@ -212,16 +212,22 @@ def _whole_forward(module: Any, images: torch.Tensor) -> Raw:
     decoded, undecoded = output if isinstance(output, tuple) else (output, None)
     own = enumerate(decoded if isinstance(decoded, tuple) else [decoded])
     head = named_outputs(undecoded, len(images), "head") if isinstance(undecoded, dict) else {}
-    last, second = module.model[-1], {}
-    if head and "one2one" in undecoded and not last.end2end:
-        with mock.patch.object(last, "_end2end", True, create=True):
-            second[END_TO_END] = last.postprocess(last._inference(undecoded["one2one"]).mT)
     return {
         "features": seen[1] if unpadded is None else unpadded,
         **{f"output{index}": value for index, value in own},
         **{name: value for name, value in head.items() if not re.search("feats|proto", name)},
-        **second,
+        **_as_exported(module.model[-1], decoded, undecoded),
     }
+
+
+def _as_exported(head: Any, decoded: Any, undecoded: Any) -> Raw:
+    if isinstance(undecoded, dict) and "one2one" in undecoded and not head.end2end:
+        with mock.patch.object(head, "_end2end", True, create=True):
+            return {END_TO_END: head.postprocess(head._inference(undecoded["one2one"]).mT)}
+    if type(head).__name__ == "SemanticSegment":
+        logits = torch.nn.functional.interpolate(decoded.float(), scale_factor=8, mode="bilinear")
+        return {CLASS_MAP: logits.max(1).indices if head.nc > 1 else (logits[:, 0] > 0).long()}
+    return {}
 
 
 def _forward(module: Any, images: torch.Tensor) -> Raw:
