@@ -29,7 +29,7 @@ _Decoded: TypeAlias = tuple[tuple[Image.Image, ...], str | None]
 MAX_PIXELS = 120_000_000
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff"}
-    | {".bmp", ".gif", ".ppm", ".pgm"}
+    | {".bmp", ".gif", ".ppm", ".pgm", ".jp2", ".mpo"}
 )
 PHOTOS = ("astronaut", "camera", "chelsea", "coffee", "hubble_deep_field", "rocket")
 """The scikit-image photos that serve where the user names none."""

@@ -17,7 +17,7 @@ from vitcheck.files import names
 
 MAX_IMAGES = 100_000
 _OTHER_FORMATS = frozenset(
-    {".heic", ".heif", ".hif", ".jxl", ".jp2", ".j2k", ".jpe", ".exr", ".hdr", ".tga", ".psd"}
+    {".heic", ".heif", ".hif", ".jxl", ".j2k", ".jpe", ".exr", ".hdr", ".tga", ".psd"}
     | {".svg", ".dcm", ".pbm", ".pnm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf"}
 )
 

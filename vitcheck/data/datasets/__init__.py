@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vitcheck.data import probes
-from vitcheck.data.datasets import formats, selection
+from vitcheck.data.datasets import class_names, exif, formats, selection
 from vitcheck.data.datasets.sample import (
     Box,
     Columns,
@@ -31,7 +31,7 @@ T = TypeVar("T")
 _EXPECTED = {
     "classes": "at least two class folders, or a table that lists its images",
     "masks": "images/ and masks/, or another layout of masks",
-    "boxes": "YOLO, COCO or Pascal VOC files",
+    "boxes": "YOLO, COCO, Pascal VOC, CVAT, Label Studio or labelme files, or a table of corners",
 }
 _known: ContextVar[dict[Hashable, Any] | None] = ContextVar("known", default=None)
 
@@ -132,7 +132,7 @@ def _sampled(
         raise ImageError(f"{probes.too_many(probes.MAX_IMAGES)}; `max_images` takes a sample")
     faults = selection.unreadable(chosen) if skip_unreadable else {}
     left_out = selection.few(faults, len(chosen), "unreadable")
-    return [selection.upright(sample) for sample in chosen if sample not in faults], left_out
+    return [sample for sample in chosen if sample not in faults], left_out
 
 
 def _read(request: Request, base: Path, kind: TargetKind | None, learns: bool) -> DataSet:
@@ -170,7 +170,10 @@ def _read(request: Request, base: Path, kind: TargetKind | None, learns: bool) -
     taught, unread = _once(
         _sampled, tuple(replace(s, id=f"train:{s.id}") for s in learnt), most, skip
     )
-    left_out = [*left_out, *unread]
+    asked, turned, remarks = exif.upright(asked)
+    taught, also_turned, also = exif.upright(taught)
+    data = replace(data, remarks=(*data.remarks, *remarks, *also))
+    left_out = [*left_out, *unread, *turned, *also_turned]
     left_out += [LeftOut(each.id, "also in train") for each in asked if each.path in known]
     chosen = [replace(each, split="val") for each in asked if each.path not in known]
     chosen += [replace(each, split="train") for each in taught]
@@ -184,6 +187,7 @@ def _read(request: Request, base: Path, kind: TargetKind | None, learns: bool) -
         chosen = [sample for sample in chosen if sample not in faults]
         data = replace(data, masks=found, remarks=(*data.remarks, *found.remarks()))
     named = sorted({name for sample in chosen for name in selection.class_names(sample)})
+    class_names.verify(named, request.folder)
     names = data.masks.names if data.masks else named
     which = f" of {split}" if known and not request.train else ""
     sizes = f"{_count(len(scored), most)} images{', cross-validated' if learns else which}"

@@ -8,6 +8,8 @@ from pathlib import Path
 from vitcheck.data.datasets.sample import DataSet, LeftOut, Sample, Target
 from vitcheck.files.names import normal
 
+FORMAT = "class folders"
+
 
 def read(images: Mapping[Path, Path]) -> DataSet | None:
     """None with fewer than two subfolders, or if most images lie outside them."""
@@ -20,4 +22,4 @@ def read(images: Mapping[Path, Path]) -> DataSet | None:
     if len({sample.target for sample in samples}) < 2 or len(loose) > len(samples):
         return None
     left_out = tuple(LeftOut(name, "in no class folder") for name in loose)
-    return DataSet("class folders", "classes", samples, left_out)
+    return DataSet(FORMAT, "classes", samples, left_out)

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vitcheck.data import probes
-from vitcheck.data.datasets import files
-from vitcheck.data.datasets.sample import Box, DataSet, LeftOut, Sample, Split, Target
+from vitcheck.data import images, probes
+from vitcheck.data.datasets import boxes, files, splits
+from vitcheck.data.datasets.finder import ImageFinder
+from vitcheck.data.datasets.sample import DataSet, LeftOut, Sample, Split, Target
 from vitcheck.errors import ImageError
-from vitcheck.text import listed
 
 _SPLITS: tuple[Split, ...] = ("train", "val")
+Entry = Mapping[str, Any]
 
 
 def recognises(config: Mapping[str, Any]) -> bool:
@@ -24,128 +24,105 @@ def recognises(config: Mapping[str, Any]) -> bool:
     return any(isinstance(config.get(s), dict) and "annotations" in config[s] for s in _SPLITS)
 
 
-def from_config(file: Path, config: Mapping[str, Any]) -> DataSet:
-    parts = {}
-    for split in filter(config.get, _SPLITS):
-        with _expecting(f"{file}: {split}", "`annotations`, and perhaps `images`"):
+def from_config(file: Path, config: Mapping[str, Any]) -> list[DataSet]:
+    def part(split: Split) -> DataSet:
+        with files.expecting(f"{file}: {split}", "`annotations`, and perhaps `images`"):
             path = probes.resolve(config[split]["annotations"], file.parent)
             root = probes.resolve(config[split].get("images") or ".", path.parent)
-        parts[split] = read(path, root, config.get("ignore_classes") or ())
-    data = _joined(parts)
+        if missing := [each for each in (path, root) if not each.exists()]:
+            raise probes.NoImagesError(f"{file}: no such file or folder: {missing[0]}")
+        return read(
+            path, files.json_of(path, without_outlines), root, config.get("ignore_classes") or ()
+        )
+
+    data = splits.of_parts({split: file.name for split in _SPLITS if config.get(split)}, part)
     if config.get("skip_if_annotations_missing"):
-        return replace(data, samples=tuple(each for each in data.samples if each.target.boxes))
-    return data
+        return [replace(data, samples=tuple(each for each in data.samples if each.target.boxes))]
+    return [data]
 
 
-def from_folder(folder: Path, images: Mapping[Path, Path]) -> DataSet | None:
-    sidecars = {path.with_suffix("") for path in images}
-    found = [
-        path
-        for place in filter(None, (folder, files.subfolder(folder, "annotations")))
-        for path in files.files_in(place, ".json")
-        if path.with_suffix("") not in sidecars
-    ]
-    # COCO's own download has captions and keypoints for the same images.
-    found = [path for path in found if path.name.startswith("instances")] or found
-    found = [path for path in found if _has_boxes(files.content(path))]
-    if len(found) < 2:
-        return read(found[0]) if found else None
-    parts = {split: path for path in found if (split := files.split_in(path.stem))}
-    if len(parts) < len(found):
-        names = listed(path.name for path in found)
-        raise ImageError(f"{folder} holds several COCO files ({names}); name the one to score")
-    if "val" in parts:
-        parts.pop("test", None)
-    return _joined({split: read(path) for split, path in parts.items()})
-
-
-def _has_boxes(content: bytes) -> bool:
+def is_one(content: bytes) -> bool:
     return b'"file_name"' in content and b'"bbox"' in content
 
 
-def _joined(parts: Mapping[Split, DataSet]) -> DataSet:
-    samples = [replace(each, split=split) for split in parts for each in parts[split].samples]
-    left_out = [each for part in parts.values() for each in part.left_out]
-    scored = parts.get("val") or parts.get("test") or parts["train"]
-    return replace(scored, samples=tuple(samples), left_out=tuple(left_out))
-
-
-def read(file: Path, root: Path | None = None, ignored: Sequence[int] = ()) -> DataSet:
-    """The images lie in `root`; by default below the file, or beside its `annotations/`."""
-    content = files.json_of(file, _without_outlines)
-    with _expecting(f"{file}", "a COCO file, with `images`, `annotations` and `categories`"):
-        names = {
-            each["id"]: files.class_name(each["name"] or each["id"])
-            for each in content["categories"]
-        }
-        entries = {each["id"]: each for each in content["images"]}
-        annotations = [(each.get("id", n), each) for n, each in enumerate(content["annotations"])]
-    if len(entries) < len(content["images"]):
-        twice = next(each["id"] for each in content["images"] if entries[each["id"]] is not each)
-        raise ImageError(f"{file}: two images have the id {twice}")
-    sizes = {}
-    for number, entry in entries.items():
-        with _expecting(f"{file}: image {number}", "`file_name`, `width` and `height`"):
-            sizes[number] = int(entry["width"]), int(entry["height"])
-            if min(sizes[number]) <= 0 or not entry["file_name"].strip():
-                raise ValueError
-    boxes: dict[Any, list[Box | None]] = defaultdict(list)
-    for number, each in annotations:
-        where = f"{file}: annotation {number}"
-        with _expecting(where, "`image_id`, `category_id`, and a `bbox` of x, y, width and height"):
-            for key, known in (("image_id", entries), ("category_id", names)):
-                if each[key] not in known:
-                    raise ImageError(f"{where}: the file lists no {key} {each[key]!r}")
-            if each["category_id"] not in ignored:
-                corners = _corners(each["bbox"], *sizes[each["image_id"]])
-                crowd = "crowd" if int(each.get("iscrowd") or 0) else None
-                area = None if each.get("area") is None else float(each["area"])
-                boxes[each["image_id"]].append(
-                    files.box(names[each["category_id"]], corners, crowd, area)
-                )
-    apart = file.parent.name.casefold() == "annotations"
-    finder = files.ImageFinder(root or (file.parent.parent if apart else file.parent))
-    samples, left_out = [], []
-    for number, entry in entries.items():
-        name = entry["file_name"].replace("\\", "/")
-        if path := _image(finder, name, file):
-            target = Target(boxes=tuple(filter(None, boxes[number])), size=sizes[number])
-            samples.append(Sample(name, path, target=target, file_id=number))
-        else:
-            left_out.append(LeftOut(name, "listed, but not found"))
-    if not samples:
-        raise ImageError(f"none of the images of {file} is in {finder.root}")
-    numbered = {int(number): name for number, name in names.items() if str(number).isdecimal()}
-    return DataSet("COCO", "boxes", tuple(samples), tuple(left_out), class_names=numbered)
-
-
-def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
+def without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
     """They are most of a file, and would take gigabytes."""
-    entry.pop("segmentation", None)
+    if "segmentation" in entry:
+        entry["segmentation"] = bool(entry["segmentation"])
     return entry
 
 
-def _corners(bbox: Sequence[float], width: int, height: int) -> tuple[float, ...]:
-    x, y, wide, high = map(float, bbox)
-    if not (math.isfinite(x + y + wide + high) and wide >= 0 and high >= 0):
-        raise ValueError
-    return x / width, y / height, (x + wide) / width, (y + high) / height
+def read(
+    file: Path, content: Any, root: Path | None = None, ignored: Sequence[int] = ()
+) -> DataSet:
+    """The images lie in `root`; by default below the file, or beside its `annotations/`."""
+    names: dict[Any, str] = {}
+    annotations = defaultdict(list)
+    with files.expecting(file, "a COCO file, with `images`, `annotations` and `categories`"):
+        for each in content["categories"]:
+            name = files.class_name(each["name"] or each["id"])
+            if names.setdefault(each["id"], name) != name:
+                both = f"{names[each['id']]} and {name}"
+                raise ImageError(f"{file}: two categories have the id {each['id']}: {both}")
+        entries = {each["id"]: each for each in content["images"]}
+        for place, each in enumerate(content["annotations"]):
+            if each.get("category_id") not in ignored:
+                annotations[each["image_id"]].append((each.get("id", place), each))
+    if len(entries) < len(content["images"]):
+        twice = next(each["id"] for each in content["images"] if entries[each["id"]] is not each)
+        raise ImageError(f"{file}: two images have the id {twice}")
+    unlisted = [number for number in annotations if number not in entries]
+    if unlisted and len(unlisted) == len(annotations):
+        raise ImageError(f"{file}: the file lists no image_id {unlisted[0]!r}")
+    found = boxes.Collector("COCO", file)
+    found.left_out += [LeftOut(f"id {number}", "annotated, but not found") for number in unlisted]
+    reader = _Reader(file, names, by_label_studio="Label Studio" in str(content.get("info")))
+    finder = ImageFinder(root) if root else ImageFinder.around(file)
+    for number, entry in entries.items():
+        with files.expecting(f"{file}: image {number}", "a `file_name`"):
+            name = entry["file_name"].replace("\\", "/")
+        if path := finder.one(name, files.split_in(file.stem), file):
+            target = partial(reader.target, entry, annotations[number], path)
+            found.add(Sample(name, path, file_id=number), target)
+        else:
+            found.left_out.append(LeftOut(name, "listed, but not found"))
+    return found.data_set({int(n): name for n, name in names.items() if str(n).isdecimal()})
 
 
-def _image(finder: files.ImageFinder, name: str, file: Path) -> Path | None:
-    found = finder.matches(name)
-    if len(found) > 1:
-        split = files.split_in(file.stem)
-        own = [p for p in found if split in map(files.split_of, finder.images[p].parent.parts)]
-        if len(own) != 1:
-            raise ImageError(f"{file}: {name} could be {found[0]} or {found[1]}")
-        return own[0]
-    return found[0] if found else None
+@dataclass(frozen=True)
+class _Reader:
+    file: Path
+    names: Mapping[Any, str]
+    by_label_studio: bool
 
-
-@contextmanager
-def _expecting(where: str, what: str) -> Iterator[None]:
-    try:
-        yield
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise ImageError(f"{where}: expected {what}") from error
+    def target(self, entry: Entry, annotations: Sequence[tuple[Any, Entry]], image: Path) -> Target:
+        with files.expecting(f"{self.file}: image {entry['id']}", "`width` and `height`"):
+            given = int(entry.get("width") or 0), int(entry.get("height") or 0)
+        size = given = given if min(given) > 0 else images.header(image).stored
+        # Label Studio gives the stored size, but a rectangle in the upright photo's pixels.
+        if self.by_label_studio and (header := images.header(image)).stored == given:
+            size = header.upright
+        found = []
+        for number, each in annotations:
+            where = f"{self.file}: annotation {number}"
+            with files.expecting(where, "a `category_id`, and a `bbox` of x, y, width and height"):
+                if each["category_id"] not in self.names:
+                    raise ImageError(
+                        f"{where}: the file lists no category_id {each['category_id']!r}"
+                    )
+                x, y, width, height = map(float, each["bbox"])
+                corners, scale = (
+                    (x, y, x + width, y + height),
+                    given if each.get("segmentation") else size,
+                )
+                box = boxes.between(self.names[each["category_id"]], corners, scale)
+                area = None if each.get("area") is None else float(each["area"])
+                found.append(
+                    replace(
+                        box, ignored="crowd" if int(each.get("iscrowd") or 0) else None, area=area
+                    )
+                )
+        # CVAT, which writes `attributes`, and Label Studio show a photo upright. COCO's own
+        # photos, torchvision and lightly-train take its pixels as they are stored.
+        shown = self.by_label_studio or any("attributes" in each for _, each in annotations)
+        return Target(boxes=tuple(found), size=size, on_stored=not shown)

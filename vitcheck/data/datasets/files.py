@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import json
-import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
+from xml.etree import ElementTree
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from vitcheck.data import folders, probes
-from vitcheck.data.datasets.sample import Box, Split
+from vitcheck.data.datasets.sample import Split
 from vitcheck.data.images import SUFFIXES
 from vitcheck.errors import ImageError
 from vitcheck.files import names
@@ -29,6 +29,7 @@ MAX_CONFIG_BYTES = 1 << 20
 _SPLITS: dict[str, Split] = {
     "train": "train",
     "training": "train",
+    "trainval": "train",
     "val": "val",
     "valid": "val",
     "validation": "val",
@@ -44,24 +45,47 @@ def split_of(name: str) -> Split | None:
 
 def split_in(name: str) -> Split | None:
     """The split that a word of a file's name means, as in `instances_val2017.json`."""
-    return next(filter(None, map(split_of, re.findall("[a-zA-Z]+", name))), None)
+    return next(filter(None, map(split_of, (name, *_words(name)))), None)
 
 
-def are_splits(folder_names: Iterable[str]) -> bool:
-    """Beside `bus` and `car`, a lone `train` is a class."""
-    found = set(map(split_of, folder_names))
-    return len(found - {None}) > 1 or (bool(found) and None not in found)
+def without_split(name: str) -> str:
+    """`obj_valid_data` is `obj data`."""
+    return " ".join(word for word in _words(name) if not split_of(word)).casefold()
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+
+
+def split_folders(folder_names: Collection[str]) -> dict[str, Split]:
+    """Those that are splits: `train` beside `val`, or `X_train` beside `X_val`.
+
+    Beside `bus`, a lone `train` is a class, and so are `bullet_train` and `test_tube`.
+    """
+    named = {name: split for name in folder_names if (split := split_in(name))}
+    if len(named) == len(folder_names) and (
+        len({*named.values()}) > 1 or all(map(split_of, named))
+    ):
+        return named
+    alike = defaultdict(set)
+    for name, split in named.items():
+        alike[without_split(name)].add(split)
+    return {name: split for name, split in named.items() if len(alike[without_split(name)]) > 1}
+
+
+def listing(folder: Path) -> tuple[dict[Path, Path], list[Path]]:
+    """Each image under a folder with its path from there, and those in other formats."""
+    if not folder.is_dir():
+        raise probes.NoImagesError(f"no such folder: {folder}")
+    try:
+        found, others = probes.search(str(folder), folder, MAX_IMAGES)
+    except probes.NoImagesError:
+        return {}, []
+    return {path: path.relative_to(folder) for path in found}, others
 
 
 def images_in(folder: Path) -> dict[Path, Path]:
-    """Each image file under a folder, with its path from there."""
-    if not folder.is_dir():
-        raise ImageError(f"no such folder: {folder}")
-    try:
-        found = probes.search(str(folder), folder, MAX_IMAGES)[0]
-    except probes.NoImagesError:
-        return {}
-    return {path: path.relative_to(folder) for path in found}
+    return listing(folder)[0]
 
 
 def files_in(folder: Path, *suffixes: str, deep: bool = False) -> list[Path]:
@@ -115,6 +139,15 @@ def json_of(path: Path, hook: Callable[[dict[str, Any]], Any] | None = None) -> 
         return json.loads(text(path), object_hook=hook)
     except json.JSONDecodeError as error:
         raise ImageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+    except (RecursionError, ValueError) as error:
+        raise ImageError(f"{path}: not valid JSON: {error}") from error
+
+
+def xml_of(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> ElementTree.Element:
+    try:
+        return ElementTree.fromstring(content(path, limit).lstrip())
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise ImageError(f"{path}: not valid XML: {error}") from error
 
 
 def config(path: Path) -> dict[str, Any]:
@@ -134,59 +167,14 @@ def class_name(name: object) -> str:
     return names.normal(" ".join(str(name).split()))
 
 
-def box(
-    label: str, corners: Iterable[float], ignored: Any = None, area: float | None = None
-) -> Box | None:
-    """From left, top, right and bottom as shares, cut to the image. None if nothing is left."""
-    left, top, right, bottom = (min(max(each, 0.0), 1.0) for each in corners)
-    return (
-        Box(label, left, top, right, bottom, ignored, area)
-        if left < right and top < bottom
-        else None
-    )
-
-
-class ImageFinder:
-    """Finds the images that a file names, as they were typed, perhaps on another machine."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    @functools.cached_property
-    def images(self) -> Mapping[Path, Path]:
-        return images_in(self.root)
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, list[tuple[tuple[str, ...], Path]]]:
-        found = defaultdict(list)
-        for path, name in self.images.items():
-            *parents, last = _parts(name.as_posix())
-            for spelling in (last, last.rpartition(".")[0]):
-                found[spelling].append((tuple(parents), path))
-        return found
-
-    def exact(self, name: str) -> list[Path]:
-        if not is_image_name(name):
-            return []
-        path = probes.resolve(name.strip(), self.root)
-        return [path] if os.path.isfile(path) else []  # noqa: PTH113 (it raises on a long name)
-
-    def matches(self, name: str) -> list[Path]:
-        """The files whose path ends as `name` does, or is its end. It may lack the extension."""
-        if (found := self.exact(name)) or not (parts := _parts(name)):
-            return found
-        *typed, last = parts
-        shared: dict[int, list[Path]] = defaultdict(list)
-        for parents, path in self._by_name.get(last, ()):
-            if all(a == b for a, b in zip(reversed(typed), reversed(parents), strict=False)):
-                shared[min(len(typed), len(parents))].append(path)
-        return shared[max(shared)] if shared else []
+@contextmanager
+def expecting(where: object, what: str) -> Iterator[None]:
+    """For code that takes a file's content to have the right form."""
+    try:
+        yield
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise ImageError(f"{where}: expected {what}") from error
 
 
 def is_image_name(name: str) -> bool:
     return PurePosixPath(name.strip()).suffix.lower() in SUFFIXES
-
-
-def _parts(name: str) -> list[str]:
-    parts = re.split(r"[\\/]", names.normal(name).strip().casefold())
-    return [part for part in parts if part not in ("", ".", "..")]

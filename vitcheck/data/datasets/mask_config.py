@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vitcheck.data import masks, probes
-from vitcheck.data.datasets import files, mask_folders
+from vitcheck.data.datasets import files, mask_folders, splits
 from vitcheck.data.datasets.sample import DataSet, LeftOut, Sample, Split, Target
 from vitcheck.data.masks import Legend
 from vitcheck.errors import ImageError
@@ -20,35 +20,26 @@ def recognises(config: Mapping[str, Any]) -> bool:
     return any(isinstance(config.get(s), dict) and "masks" in config[s] for s in _SPLITS)
 
 
-def from_config(file: Path, config: Mapping[str, Any]) -> DataSet:
-    samples, left_out, remarks = list[Sample](), list[LeftOut](), []
-    for split in filter(config.get, _SPLITS):
+def from_config(file: Path, config: Mapping[str, Any]) -> list[DataSet]:
+    passed_over = []
+
+    def part(split: Split) -> DataSet:
         given = config[split] if isinstance(config[split], dict) else {}
         if not all(isinstance(given.get(key), str) for key in ("images", "masks")):
             raise ImageError(f"{file}: {split} needs `images` and `masks`")
-        folder = probes.resolve(given["images"], file.parent)
-        if split == "train" and config.get("val") and not folder.exists():
-            remarks.append(f"The training images, {given['images']}, are not on disk.")
-            continue
-        if not (photos := files.images_in(folder)):
-            raise ImageError(f"{file}: {split}: there is no image in {folder}")
+        photos, others = files.listing(folder := probes.resolve(given["images"], file.parent))
+        if not photos:
+            raise probes.NoImagesError(f"{file}: {split}: there is no image in {folder}")
+        passed_over.extend(others)
         if "{" in given["masks"]:
-            part = _by_template(file, photos, given["masks"])
-        else:
-            folder = probes.resolve(given["masks"], file.parent)
-            part = mask_folders.paired(photos, files.images_in(folder), folder)
-        samples += [replace(sample, split=split) for sample in part.samples]
-        left_out += part.left_out
+            return _by_template(file, photos, given["masks"])
+        folder = probes.resolve(given["masks"], file.parent)
+        return mask_folders.paired(photos, files.images_in(folder), folder)
+
+    data = splits.of_parts({split: file.name for split in _SPLITS if config.get(split)}, part)
     legend, names = _classes(file, config)
-    return DataSet(
-        "lightly-train masks",
-        "masks",
-        tuple(samples),
-        tuple(left_out),
-        tuple(remarks),
-        legend=legend,
-        class_names=names,
-    )
+    data = replace(data, format="lightly-train masks", legend=legend, class_names=names)
+    return [replace(data, passed_over=tuple(passed_over))]
 
 
 def _by_template(file: Path, photos: Mapping[Path, Path], template: str) -> DataSet:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vitcheck.data import masks
-from vitcheck.data.datasets import files, voc
+from vitcheck.data.datasets import files, splits
 from vitcheck.data.datasets.sample import DataSet, LeftOut, Sample, Target
 from vitcheck.data.masks import Legend
 from vitcheck.errors import ImageError
@@ -39,19 +39,23 @@ _CITYSCAPES = {
 
 def read(folder: Path, images: Files) -> DataSet | None:
     by_folder: dict[str, dict[Path, Path]] = defaultdict(dict)
-    for path, name in images.items():
-        if len(name.parts) > 1:
-            by_folder[name.parts[0]][path] = Path(*name.parts[1:])
+    nested = {path: name.parts for path, name in images.items() if name.parts[1:]}
+    in_splits = files.split_folders({parts[0] for parts in nested.values()})
+    for path, (top, *rest) in nested.items():
+        if in_splits and (split := files.split_in(top)):
+            # `X_val/` and `y_val/` are read as `x/val/` and `y/val/`
+            by_folder[files.without_split(top)][path] = Path(split, *rest)
+        else:
+            by_folder[top][path] = Path(*rest)
     if not (chosen := _by_name(by_folder) or _by_content(by_folder)):
         return None
     photos, found = (by_folder[name] for name in chosen)
     data = _in_splits(_named(photos, found, folder / chosen[1]))
     if chosen[1].casefold() != "segmentationclass":
         return data
-    in_sets = voc.in_image_sets(data, folder, "Segmentation")
     # Most of VOC's own photos have only boxes, and its lists name the others.
-    left_out = data.left_out if in_sets is data else ()
-    return replace(in_sets, format="Pascal VOC", left_out=left_out)
+    in_sets = splits.in_image_sets(masked := replace(data, left_out=()), folder, "Segmentation")
+    return replace(data if in_sets is masked else in_sets, format="Pascal VOC")
 
 
 def among_photos(images: Files) -> tuple[Files, Files]:
@@ -100,7 +104,8 @@ def _by_content(by_folder: Mapping[str, Files]) -> tuple[str, str] | None:
         found = {_key(name, _MASK_END): path for path, name in by_folder[second].items()}
         keys = {path: _key(name, _PHOTO_END) for path, name in by_folder[first].items()}
         pairs = [(path, found[key]) for path, key in keys.items() if key in found]
-        if 2 * len(pairs) > len(keys) and masks.are_masks_of(pairs[:: len(pairs) // 8 + 1]):
+        most = 2 * len(pairs) > min(len(keys), len(found))
+        if most and masks.are_masks_of(pairs[:: len(pairs) // 8 + 1]):
             return first, second
     return None
 

@@ -39,6 +39,8 @@ class Target:
     """Empty for a background image."""
     size: tuple[int, int] | None = field(default=None, compare=False)
     """The width and height of the image that the boxes were drawn on, where their file says."""
+    on_stored: bool = field(default=False, compare=False, repr=False)
+    """Where that size cannot tell, they are on its stored pixels, before EXIF's turn."""
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 from vitcheck.data import images
-from vitcheck.data.datasets.sample import Box, DataSet, LeftOut, Sample, Split
+from vitcheck.data.datasets.sample import DataSet, LeftOut, Sample, Split
 from vitcheck.errors import ImageError
 from vitcheck.text import listed
 
@@ -68,28 +67,3 @@ def few(faults: dict[Sample, str], count: int, why: str) -> list[LeftOut]:
         first = next(iter(faults.values()))
         raise ImageError(f"{first}. Too many to leave out: {len(faults):,} of {count:,} ({names})")
     return [LeftOut(sample.id, why) for sample in faults]
-
-
-def upright(sample: Sample) -> Sample:
-    """Boxes that were drawn on a photo's stored pixels are turned as the photo will be."""
-    target = sample.target
-    if not (target.boxes and target.size):
-        return sample
-    try:
-        header = images.header(sample.path)
-    except ImageError:  # decoding it will say what is wrong
-        return sample
-    if target.size != header.stored or header.stored == header.upright:
-        return sample
-    boxes = tuple(_turned(box, header.orientation) for box in target.boxes)
-    return replace(sample, target=replace(target, boxes=boxes, size=header.upright))
-
-
-def _turned(box: Box, orientation: int) -> Box:
-    """EXIF's orientations 5 to 8 swap the axes, and then mirror them."""
-    left, top, right, bottom = box.top, box.left, box.bottom, box.right
-    if orientation in (6, 7):
-        left, right = 1 - right, 1 - left
-    if orientation in (7, 8):
-        top, bottom = 1 - bottom, 1 - top
-    return replace(box, left=left, top=top, right=right, bottom=bottom)

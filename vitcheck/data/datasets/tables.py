@@ -1,4 +1,4 @@
-"""A CSV or TSV file that lists images with their classes."""
+"""A CSV or TSV file that lists images."""
 
 from __future__ import annotations
 
@@ -9,17 +9,20 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from vitcheck.data.datasets import files
-from vitcheck.data.datasets.sample import Columns, DataSet, LeftOut, Sample, Target
+from vitcheck.data.datasets.finder import ImageFinder
+from vitcheck.data.datasets.sample import LeftOut, Sample
 from vitcheck.data.labels import fold
 from vitcheck.errors import ImageError, suggest
-from vitcheck.text import listed
 
 SUFFIXES = (".csv", ".tsv")
-_LABEL_COLUMNS = ("label", "labels", "class", "classes", "class name", "category", "target", "tags")
+_LABEL_COLUMNS = (
+    *("label", "labels", "label name", "labelname", "class", "classes", "class name"),
+    *("category", "target", "tags", "choice"),
+)
 _SPLIT_COLUMNS = ("split", "set", "subset", "data set")
 _ROWS_TO_LOOK_AT = 200
 
@@ -30,14 +33,32 @@ Row = tuple[int, list[str]]
 @dataclass(frozen=True)
 class Table:
     file: Path
-    finder: files.ImageFinder
+    finder: ImageFinder
     image_column: str
     lines: Sequence[int]
     columns: Mapping[str, Sequence[str]]
 
     @property
     def names_its_labels(self) -> bool:
-        return any(fold(name) in _LABEL_COLUMNS for name in self.columns)
+        return any(map(names_labels, self.columns))
+
+    @property
+    def split_column(self) -> str | None:
+        named = (name for name in self.columns if fold(name) in _SPLIT_COLUMNS)
+        return next((n for n in named if any(map(files.split_of, set(self.columns[n])))), None)
+
+    def samples(self, left_out: list[LeftOut]) -> Iterator[tuple[int, Sample]]:
+        """Each row's image, in its split. A row that has neither is added to `left_out`."""
+        splits = self.columns.get(self.split_column or "")
+        own = files.split_in(self.file.stem) or "val"
+        for row, name in enumerate(self.columns[self.image_column]):
+            line, split = self.lines[row], files.split_of(splits[row]) if splits else own
+            if not (path := self.finder.one(name, split, f"{self.file}:{line}")):
+                left_out.append(LeftOut(f"{name} on line {line}".strip(), "listed, but not found"))
+            elif not split:
+                left_out.append(LeftOut(name, "in no split"))
+            else:
+                yield row, Sample(self.finder.name_of(path), path, split=split)
 
     def column(self, name: str) -> str:
         """As the header spells it."""
@@ -47,7 +68,7 @@ class Table:
         return spelt
 
 
-def parse(file: Path, finder: files.ImageFinder) -> Table | None:
+def parse(file: Path, finder: ImageFinder) -> Table | None:
     """None if it lists no image. Its delimiter is the one that sets the images' names apart."""
     content = files.text(file)
     if "\0" in content:
@@ -62,7 +83,12 @@ def parse(file: Path, finder: files.ImageFinder) -> Table | None:
     else:
         return None
     delimiter, place = found
-    rows = list(_rows(file, content, delimiter))
+    *rows, last = _rows(file, f"{content}\nend", delimiter)
+    for line, cells in (*rows, last):
+        lost = (each.split(delimiter) for cell in cells for each in cell.splitlines()[1:])
+        swallows = any(each[1:] and finder.matches(_cell(each, place).strip('" ')) for each in lost)
+        if swallows or (cells is last[1] and cells != ["end"]):
+            raise ImageError(f"{file}:{line}: a quote is left open, and takes in the rows below")
     first = _header_row(file, rows, place, finder)
     header = rows[first][1]
     body = [(line, cells) for line, cells in rows[first + 1 :] if cells != header]
@@ -100,7 +126,7 @@ def _rows(file: Path, content: str, delimiter: str) -> Iterator[Row]:
         raise ImageError(f"{file}:{line}: {error}; is a quote left open?") from error
 
 
-def _names_an_image(cell: str, finder: files.ImageFinder) -> bool:
+def _names_an_image(cell: str, finder: ImageFinder) -> bool:
     return files.is_image_name(cell) or bool(finder.matches(cell))
 
 
@@ -128,7 +154,7 @@ def _image_column(
     return max(names, key=merit, default=None)
 
 
-def _header_row(file: Path, rows: Sequence[Row], place: int, finder: files.ImageFinder) -> int:
+def _header_row(file: Path, rows: Sequence[Row], place: int, finder: ImageFinder) -> int:
     """The last row above the first image that does not look like data itself."""
     first = next(i for i, (_, cells) in enumerate(rows) if finder.matches(_cell(cells, place)))
     below = {pair for _, cells in rows[first:] for pair in enumerate(cells) if pair[1]}
@@ -145,108 +171,16 @@ def _header_row(file: Path, rows: Sequence[Row], place: int, finder: files.Image
     raise ImageError(f"{file}:{rows[0][0]}: expected a header that names the columns")
 
 
-def read(table: Table, columns: Columns) -> DataSet:
-    split = files.split_in(table.file.stem) or "val"
-    by = columns.by and table.column(columns.by)
-    splits = _split_column(table)
-    source, labels = _labels(table, columns.label, {table.image_column, by, splits})
-    slices = [*map(files.class_name, table.columns[by])] if by else []
-    slices = [*map(_spelling(Counter(slices)), slices)]
-    samples: dict[Path, Sample] = {}
-    classes: dict[Path, set[frozenset[str]]] = defaultdict(set)
-    left_out = []
-    for row, (line, name) in enumerate(
-        zip(table.lines, table.columns[table.image_column], strict=True)
-    ):
-        own = files.split_of(table.columns[splits][row]) if splits else split
-        found = table.finder.matches(name)
-        if len(found) > 1:
-            alike = [p for p in found if own in map(files.split_of, table.finder.images[p].parts)]
-            if len(alike) != 1:
-                raise ImageError(f"{table.file}:{line}: {name} could be {found[0]} or {found[1]}")
-            found = alike
-        if not found:
-            left_out.append(LeftOut(f"{name} on line {line}".strip(), "listed, but not found"))
-        elif (given := labels[row]) is None or own is None:
-            left_out.append(LeftOut(name, "no label" if own else "in no split"))
-        else:
-            attributes = ((by, slices[row]),) if by else ()
-            image = files.from_root(found[0], table.finder.root).as_posix()
-            sample = Sample(image, found[0], split=own, attributes=attributes)
-            if samples.setdefault(found[0], sample).split != own and own == "train":
-                samples[found[0]] = sample  # an image that is learnt from is never scored
-            classes[found[0]].add(given)
-    # Many such images are a table with one row for each label; a few are slips.
-    unclear = {path for path, sets in classes.items() if len(sets) > 1}
-    unclear = unclear if len(unclear) <= max(1, len(classes) // 10) else set()
-    left_out += [LeftOut(samples[path].id, "listed with two labels") for path in sorted(unclear)]
-    kept = tuple(
-        replace(sample, target=Target(classes=tuple(sorted(frozenset().union(*classes[path])))))
-        for path, sample in sorted(samples.items())
-        if path not in unclear
-    )
-    return DataSet(f"table, {source}", "classes", kept, tuple(left_out), from_table=True)
+def names_labels(column: str) -> bool:
+    return fold(column) in _LABEL_COLUMNS
 
 
-def _split_column(table: Table) -> str | None:
-    for name, cells in table.columns.items():
-        if fold(name) in _SPLIT_COLUMNS and any(map(files.split_of, set(cells))):
-            return name
-    return None
+def is_error(cell: str) -> bool:
+    """What a spreadsheet shows for a formula that failed."""
+    return bool(re.fullmatch(r"#(N/[AD]|NV|[\w/¡¿]+[!?])", cell))
 
 
-def _labels(
-    table: Table, label: str | None, taken: set[str | None]
-) -> tuple[str, list[frozenset[str] | None]]:
-    """Where the classes come from, and each row's; None for a row that gives none."""
-    others = {name: cells for name, cells in table.columns.items() if name not in taken}
-    named = [name for name in others if fold(name) in _LABEL_COLUMNS]
-    if not (label or named) and len(others) > 1:
-        if all(set(cells) <= {"0", "1", ""} for cells in others.values()):
-            rows = zip(*others.values(), strict=True)
-            marked = [frozenset(itertools.compress(others, map("1".__eq__, row))) for row in rows]
-            return "a column for each class", [*marked]
-        named = [name for name, cells in others.items() if 1 < len(set(cells)) < len(cells)]
-    choices = [table.column(label)] if label else named or list(others)
-    if not choices:
-        raise ImageError(f"{table.file} lists images, but has no column of labels")
-    if len(choices) > 1:
-        raise ImageError(
-            f"{table.file} has several columns that could be the labels: {listed(choices, 12)}. "
-            "Name one with --label, or with `label:` in a suite"
-        )
-    cells = table.columns[choices[0]]
-    classes = _classes(Counter(filter(None, cells)))
-    return f"column {choices[0]}", [classes.get(cell) for cell in cells]
-
-
-def _classes(cells: Counter[str]) -> dict[str, frozenset[str]]:
-    """The classes in each cell."""
-
-    def parts(cell: str, separator: str) -> list[str]:
-        found = (part.strip("'\" ") for part in re.split(separator, cell.strip("[]")))
-        return [files.class_name(part) for part in found if part.strip()]
-
-    whole = {cell: [files.class_name(cell)] for cell in cells}
-    alone = {name.casefold() for (name,) in whole.values()}
-    marked = {cell: parts(cell, "[,;|\n]") for cell in cells}
-    spaced = {cell: parts(cell, r"\s") for cell in cells}
-    # `tabby, tabby cat` is one class, unless a part of it also occurs in other company.
-    lists = {tuple(map(str.casefold, names)) for names in marked.values()}
-    if max(Counter(name for names in lists for name in set(names)).values(), default=0) > 1:
-        split = marked
-    elif all(name.casefold() in alone for names in spaced.values() for name in names):
-        split = spaced
-    else:
-        split = whole
-    counts = Counter[str]()
-    for cell, count in cells.items():
-        counts.update(dict.fromkeys(split[cell], count))
-    spelt = _spelling(counts)
-    return {cell: frozenset(map(spelt, split[cell])) for cell in cells}
-
-
-def _spelling(counts: Counter[str]) -> Callable[[str], str]:
+def spelling(counts: Counter[str]) -> Callable[[str], str]:
     """`Cat` and `cat` are one, under the commoner spelling."""
     commonest = {name.casefold(): name for name, _ in reversed(counts.most_common())}
     return lambda name: commonest[name.casefold()]

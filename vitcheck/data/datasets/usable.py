@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from vitcheck.data import duplicates
-from vitcheck.data.datasets import describe
+from vitcheck.data.datasets import describe, scenes
 from vitcheck.data.datasets.sample import LeftOut, Sample, TargetKind
 from vitcheck.data.datasets.selection import FEW
 from vitcheck.data.duplicates import Fingerprint
@@ -15,6 +15,7 @@ from vitcheck.errors import ImageError
 from vitcheck.text import counted, listed
 
 _NAMED = 3
+_MANY_RARE = 10
 _LEAKED = "also in train, or nearly"
 
 
@@ -50,7 +51,7 @@ def usable(
     """
     has_train = any(sample.split == "train" for sample in (*samples, *(copies or ())))
     repeated, why = _of_copies(copies or {}, kind)
-    groups = _groups(samples, fingerprints)
+    groups = _groups(samples, kind, fingerprints)
     learnt = {
         groups[each.id] for each in samples if each.split == "train" or why.get(each) == _LEAKED
     }
@@ -91,6 +92,22 @@ def usable(
         remarks.append(f"Near-copies are held out together and count once, which takes {count}.")
         if len(set(scored)) < (1 - FEW) * len(scored):
             told[f"counted {count}, since the others are near-copies"] = remarks[-1]
+    given = [each for each in (*samples, *(copies or ())) if each.split == "val"]
+    if kind == "classes" and len(rare) > max(_MANY_RARE, len(given) / 2, 0.8 * len(asked)):
+        raise NoScoreError(
+            f"no labelled score is left: {len(given):,} images have {len(asked):,} classes, nearly "
+            f"one each ({listed(map(repr, sorted(rare)), _NAMED)}). If those are no classes, the "
+            "layout was not understood."
+        )
+    # Empty frames of one scene are all alike, and are no loss.
+    shown = [each for each in given if len(_classes(each, kind)) > (kind == "masks")]
+    leaked = [each.id for each in shown if why.get(each) == _LEAKED]
+    if 2 * len(leaked) > len(shown):
+        raise NoScoreError(
+            f"no labelled score is left: {len(leaked):,} of the {len(shown):,} images to score are "
+            f"{_LEAKED} ({listed(leaked, _NAMED)}), and the rest would not stand for them. Split "
+            "by scene or by recording, or crop a fixed camera's images to the part that changes."
+        )
     fewest = 2 if one_class or kind == "masks" else 1
     if len(asked - rare) < fewest or len(set(scored)) < 2:
         lacks = (
@@ -120,14 +137,15 @@ def _of_copies(
 
 
 def _groups(
-    samples: Sequence[Sample], fingerprints: Mapping[str, Fingerprint] | None
+    samples: Sequence[Sample], kind: TargetKind, fingerprints: Mapping[str, Fingerprint] | None
 ) -> dict[str, int]:
     # Training images come first, so that each scored one is compared with them.
-    ids = [each.id for each in sorted(samples, key=lambda each: (each.split == "val", each.id))]
-    if not fingerprints:
-        return {name: number for number, name in enumerate(ids)}
-    numbers = duplicates.near_copy_groups(tuple(fingerprints[name] for name in ids))
-    return dict(zip(ids, numbers, strict=True))
+    ordered = sorted(samples, key=lambda each: (each.split == "val", each.id))
+    numbers: Sequence[int] = range(len(ordered))
+    if fingerprints:
+        numbers = duplicates.near_copy_groups(tuple(fingerprints[each.id] for each in ordered))
+        numbers = numbers if kind == "classes" else scenes.by_objects(ordered, numbers)
+    return {each.id: number for each, number in zip(ordered, numbers, strict=True)}
 
 
 def _classes(sample: Sample, kind: TargetKind) -> set[str]:
