@@ -46,6 +46,7 @@ def edit_coco(change):
         (yolo_config, ("set/labels/val/d.txt", "0.25", "25"), "d.txt:1: coordinates must be"),
         (yolo_config, ("set/labels/val/d.txt", "0.25", "0,25"), "d.txt:1: expected numbers"),
         (yolo_config, ("set/labels/val/d.txt", "0.25 ", ""), "d.txt:1: expected a class and 4"),
+        (yolo_config, ("set/labels/val/d.txt", "0.25", "0.25 0.1 nan"), "d.txt:1: coordinates"),
         (coco, (VAL_JSON, '"category_id": 3', '"category_id": 4'), "annotation 70: the file lists"),
         (coco, (VAL_JSON, '"width": 40', '"width": "wide"'), "image 0: expected"),
         (voc, ("set/Annotations/d.xml", "<xmin>9", "<xmin>19"), "d.xml: object 1: expected"),

@@ -5,15 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from labelling_tools.make import NAMES, PHOTOS, save_photo
+from labelling_tools.make import FILE, NAMES, PHOTOS, save_photo
 from layouts import HEIGHT, WIDTH, photo, pixels_of, read, write
 from PIL import Image, ImageOps
 
 from vitcheck.errors import ImageError
 
-EXPORTS = json.loads(
-    Path(__file__).with_name("labelling_tools").joinpath("exports.json").read_bytes()
-)["exports"]
+EXPORTS = json.loads(FILE.read_bytes())["exports"]
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+FILE = Path(__file__).with_name("exports.json")
 WIDTH, HEIGHT = 40, 20
 NAMES = ["dent", "rost fläche"]
 PHOTOS = {
@@ -119,4 +120,4 @@ if __name__ == "__main__":
         }
     tools = {name: version(name) for name in ("datumaro", "label-studio-sdk", "labelme")}
     content = json.dumps({"tools": tools, "exports": exports}, indent=1, ensure_ascii=False)
-    Path(__file__).with_name("exports.json").write_text(content + "\n", "utf-8")
+    FILE.write_text(content + "\n", "utf-8")

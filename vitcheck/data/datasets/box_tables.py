@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
+from unicodedata import normalize
 
 from vitcheck.data import images
 from vitcheck.data.datasets import boxes, files, tables
@@ -70,7 +71,7 @@ def read(table: Table) -> DataSet:
     )
     labels = ["" if tables.is_error(label) else label for label in labels]
     labels = [*map(tables.spelling(Counter(labels)), labels)]
-    cells = [table.columns[name] for name in (*corners, *sides)]
+    cells = [[normalize("NFKC", cell) for cell in table.columns[n]] for n in (*corners, *sides)]
     if any(_DECIMAL_COMMA.fullmatch(cell) for each in cells for cell in each):
         cells = [[cell.replace(",", ".") for cell in each] for each in cells]
     numbers = [*zip(*cells, strict=True)]

@@ -32,6 +32,8 @@ def between(label: object, corners: Iterable[float | str], size: Sequence[float]
 
 def around(label: object, points: Iterable[Iterable[float | str]], size: Sequence[float]) -> Box:
     xs, ys = zip(*(map(float, point) for point in points), strict=True)
+    if math.isnan(sum(xs + ys)):  # `min` may pass over it
+        raise ValueError
     return between(label, (min(xs), min(ys), max(xs), max(ys)), size)
 
 

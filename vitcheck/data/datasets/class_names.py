@@ -14,7 +14,9 @@ _FEW_GRADES = 11
 _NUMBERS = re.compile(r"\W*(\d*\.\d+|[\d.]+([^\w.]+[\d.]+){3})\W*")
 
 
-def verify(names: Collection[str], where: str) -> None:
+def verify(names: Collection[str], where: str, *, guessed: bool = False) -> None:
+    """Numbers may be classes, as road signs' codes are, unless their column was only `guessed`."""
+
     def most(pattern: re.Pattern[str]) -> bool:
         return 2 * sum(bool(pattern.fullmatch(name)) for name in names) > len(names)
 
@@ -23,7 +25,7 @@ def verify(names: Collection[str], where: str) -> None:
         like = "splits"
     elif most(re.compile(r""".*([{}]|["']\s*:).*""")):
         like = "JSON"
-    elif len(names) > _FEW_GRADES and most(_NUMBERS):
+    elif guessed and len(names) > _FEW_GRADES and most(_NUMBERS):
         like = "coordinates or measurements"
     elif 2 * sum(map(files.is_image_name, names)) > len(names):
         like = "the names of images"

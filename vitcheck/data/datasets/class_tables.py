@@ -65,7 +65,7 @@ def _labels(
         )
     cells = table.columns[choices[0]]
     given = Counter(cell for cell in cells if cell and not tables.is_error(cell))
-    class_names.verify(given, f"{table.file}, column {choices[0]},")
+    class_names.verify(given, f"{table.file}, column {choices[0]},", guessed=not label)
     classes = _classes(given)
     return f"column {choices[0]}", [classes.get(cell) for cell in cells]
 

@@ -164,7 +164,7 @@ def config(path: Path) -> dict[str, Any]:
 
 
 def class_name(name: object) -> str:
-    return names.normal(" ".join(str(name).split()))
+    return names.normal(" ".join(str(name).replace("\0", " ").split()))
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from vitcheck.data.datasets import boxes, files
 from vitcheck.data.datasets.finder import ImageFinder
 from vitcheck.data.datasets.sample import Box, DataSet, LeftOut, Sample, Target
 from vitcheck.data.datasets.tables import Table
+from vitcheck.data.labels import fold
 from vitcheck.errors import ImageError
 
 Record = Mapping[str, Any]
@@ -45,7 +46,7 @@ def from_table(table: Table) -> DataSet:
         with files.expecting(where, "a list of regions, as JSON"):
             return _target([each for cell in cells for each in json.loads(cell)], where)
 
-    annotations = table.columns.get("annotation_id")
+    annotations = {fold(name): cells for name, cells in table.columns.items()}.get("annotation id")
     for row, sample in table.samples(found.left_out):
         cells = [cell for name in columns if (cell := table.columns[name][row])]
         if cells or (annotations and annotations[row]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -78,7 +79,7 @@ class RowReader:
                 f"{where}: expected a class and 4 numbers, or a polygon, and found {len(values)}"
             )
         in_range = all(-_TOLERANCE <= each <= 1 + _TOLERANCE for each in (x, y, width, height))
-        if not in_range or min(width, height) < 0:
+        if not in_range or min(width, height) < 0 or math.isnan(sum(values)):
             raise ImageError(f"{where}: coordinates must be shares of the image, from 0 to 1")
         if number.is_integer() and str(int(number)) in self.ignored:
             return None
