@@ -54,7 +54,6 @@ class Collector:
     format: str
     source: Path
     left_out: list[LeftOut] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
     _samples: dict[tuple[Split, Path], Sample] = field(default_factory=dict)
     _faults: dict[tuple[Split, Path], str] = field(default_factory=dict)
     _backgrounds: list[str] = field(default_factory=list)
@@ -78,7 +77,7 @@ class Collector:
         self.add(sample, lambda: Target(boxes=()))
 
     def data_set(self, class_names: dict[int, str] | None = None) -> DataSet:
-        left_out, remarks, samples = [*self.left_out], [*self.remarks], []
+        left_out, remarks, samples = [*self.left_out], list[str](), list[Sample]()
         for split in dict.fromkeys(split for split, _ in self._samples):
             own = {key: each for key, each in self._samples.items() if key[0] == split}
             faults = {each: self._faults[key] for key, each in own.items() if key in self._faults}

@@ -86,7 +86,9 @@ def _annotations(task: Record) -> list[list[Record]]:
     """The regions of each. A task's `predictions` are a model's, and no labels."""
     if "annotations" not in task:  # JSON-MIN
         lists = [each for each in task.values() if isinstance(each, list)]
-        regions = [region for each in lists for region in each if isinstance(region, dict)]
+        regions: list[Record] = [
+            region for each in lists for region in each if isinstance(region, dict)
+        ]
         return [regions] if regions or task.get("annotation_id") else []
     done = [each for each in task["annotations"] if not each.get("was_cancelled")]
     done = [each for each in done if each.get("ground_truth")] or done
