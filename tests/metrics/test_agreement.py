@@ -45,7 +45,7 @@ def test_an_object_is_lost_or_added_only_past_half_the_confidence():
     original, copy = objects([0.9, 0.3, 0.3, 0.13, 0.1]), objects([0.9, 0.13, 0.12, 0.3, 0.3])
     found = agreement([(original, copy)])
     assert (found.found, found.lost, found.added) == (3, 1, 1)
-    assert found.score.value == pytest.approx(4 / 6)
+    assert found.score.value == pytest.approx(1 - 2 * 0.3**2 / (0.9**2 + 4 * 0.3**2))
 
 
 def test_near_misses_cancel_unless_they_go_one_way():
@@ -55,7 +55,7 @@ def test_near_misses_cancel_unless_they_go_one_way():
     )
     assert agreement([down, up] * 5).score.value == pytest.approx(1)
     dimmed = agreement([down] * 10)
-    assert (dimmed.score.value, dimmed.lost, status_of(dimmed)) == (pytest.approx(2 / 3), 0, "fail")
+    assert (dimmed.score.value, dimmed.lost, status_of(dimmed)) == (pytest.approx(0.9), 0, "fail")
 
 
 def test_an_original_that_finds_nothing_gives_no_verdict():
