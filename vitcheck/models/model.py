@@ -21,7 +21,7 @@ from vitcheck.errors import ModelError
 from vitcheck.files.names import shortest
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs, Tensors
-from vitcheck.inference.predictions import Predictor
+from vitcheck.inference.predictions import Photo, Predictor
 from vitcheck.metrics import sketch
 from vitcheck.models import anatomy, pyramid
 from vitcheck.models.network import Network, Raw
@@ -30,6 +30,7 @@ from vitcheck.results import ModelInfo, Note
 from vitcheck.spec import ModelSpec, Precision, Recipe, size_text
 
 if TYPE_CHECKING:
+    from vitcheck.metrics.causes import Original
     from vitcheck.models.finetune import Detector, TrainingBatch
 
 T = TypeVar("T")
@@ -168,6 +169,12 @@ class Model:
             found = network.predictor(self) if network.predictor else None
         stated = network.labels if network.labels_stated else None
         return found and CheckedPredictor(found, stated or ())
+
+    def causes(self, photos: Sequence[Photo], original: Original) -> list[str]:
+        """Why its answers are not the original's. It runs the photos about 20 times: give few."""
+        from vitcheck.models.causes import explain
+
+        return explain(self, photos, original)
 
     @functools.cached_property
     def canary(self) -> Outputs:
