@@ -16,7 +16,9 @@ from small_yolos import NAMES, PHOTOS, assert_same, export, library, load, predi
 import vitcheck
 from vitcheck.errors import ModelError, NotFiniteError
 from vitcheck.inference.predictions import ClassMap, Decoding, Objects, Probabilities
+from vitcheck.models.loading import open_model
 from vitcheck.models.recognise import entry_of
+from vitcheck.spec import ModelSpec, Recipe
 
 PREDICT = Decoding(multi_label=False)
 """`predict` gives each box its best class only."""
@@ -239,6 +241,15 @@ def test_a_golden_from_before_the_second_head_was_recorded_still_passes(
         patch.setattr("vitcheck.models.sources.ultralytics._as_exported", lambda *_: {})
         assert vitcheck.record(suite).ok
     assert vitcheck.run(suite).exit_code == 0
+
+
+def test_an_export_keeps_the_pixels_of_a_golden_from_before_its_metadata_was_read(saved):
+    spec = ModelSpec("m", f"onnx:{export(saved('detect'), 'own.onnx')}")
+    fresh = load(spec.source)
+    assert (fresh.recipe.fit, fresh.recipe.mean, fresh.recipe.size) == ("squash", (0, 0, 0), 64)
+    with open_model(spec, torch.device("cpu"), inherited=Recipe(size=64)) as model:
+        assert model.recipe == Recipe(size=64)
+        assert_same(predict(model.predictor), predict(fresh.predictor))
 
 
 def test_a_copy_is_framed_as_its_original_states(project):

@@ -94,7 +94,7 @@ def _load(
         if precision == "fp32" and (own := _precision_of(network.module)) != "fp32":
             precision = own
             note("precision", f"its weights are {own}, so it runs as with --precision {own}")
-        if inherited and (assumed or network.exported):
+        if inherited and (spec.golden_of if network.exported else assumed):
             recipe = inherited.with_shape(*recipe.shape) if network.fixed_size else inherited
             if (
                 spec.prefix == "python" and recipe.channels == 3
@@ -131,7 +131,18 @@ def _load(
         notes.append(rounding_note(spec.shape, recipe))
     if assumed and not {"mean", "std"} <= spec.preprocess.keys():
         note("assumed_preprocessing", f"preprocessing assumed: {recipe}")
+    if network.exported and not spec.golden_of and inherited not in (None, recipe):
+        # Such a golden was recorded before files' metadata was read.
+        usual = Recipe().with_shape(*recipe.shape) if network.fixed_size else Recipe()
+        if inherited == (recorded := _customise(usual, spec, network)):
+            note("model", "its goldens hold ImageNet's preprocessing; `record` takes the file's")
+            network, recipe = _predicting_with(recipe, network), recorded
     return Model(spec, network, recipe, device, precision, tuple(notes), file)
+
+
+def _predicting_with(recipe: Recipe, network: Network) -> Network:
+    find = network.predictor
+    return replace(network, predictor=find and (lambda model: find(replace(model, recipe=recipe))))
 
 
 def _build(spec: ModelSpec) -> tuple[Network, LoadedCheckpoint | None]:

@@ -167,7 +167,7 @@ class OnnxGraph:
         """The first node that gives NaN, which a later threshold may hide."""
         for values in self._values(self.nodes, feeds):
             for node in self._downstream(image):
-                if _is_float(own := values.get(node.output[0])) and np.isnan(own).any():
+                if _is_float(own := values[node.output[0]]) and np.isnan(own).any():
                     return _named(node)
         return None
 

@@ -132,7 +132,7 @@ def _differ(one: Prediction, other: Prediction) -> bool:
     if not (len(one) and len(other)):
         return bool(len(one) or len(other))
     # A box that lies outside the photo has no area, and would overlap nothing.
-    grown = (torch.from_numpy(each.boxes + np.float32([-1, -1, 1, 1])) for each in (one, other))
+    grown = (torch.from_numpy(each.boxes + np.array([-1, -1, 1, 1])) for each in (one, other))
     same = (box_iou(*grown).numpy() > 0.5) & (one.classes[:, None] == other.classes)
     kept = np.minimum(one.confidences, (same * other.confidences).max(1)).sum()
     return bool(kept < 0.5 * max(one.confidences.sum(), other.confidences.sum()))

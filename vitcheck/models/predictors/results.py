@@ -174,7 +174,7 @@ def _classes(
     }
     if file.by_yolo and not stated:
         # It counts from 1, except on COCO itself, where it gives COCO's numbers.
-        ways = ("data", "from_1") if data.format == "COCO" else ("from_1",)
+        ways = ["data", "from_1"] if data.format == "COCO" else ["from_1"]
         readings = {way: readings[way] for way in ways if way in readings}
     elif data.format == "COCO" and "data" in readings:
         readings = {"data": readings["data"]}
@@ -186,7 +186,7 @@ def _classes(
             "has more, say `args: {classes: data}`"
         )
     if len(set(readings.values())) > 1:
-        ways = tuple({reading: way for way, reading in readings.items()}.values())
+        ways = list({reading: way for way, reading in readings.items()}.values())
         raise ModelError(
             f"{file.path}: its `category_id`s ({ids}) could be "
             f"{' or '.join(_NUMBERINGS[way] for way in ways)}. Say which in a suite, with "

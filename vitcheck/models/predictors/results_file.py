@@ -16,7 +16,6 @@ from vitcheck.errors import ImageError, ModelError
 from vitcheck.inference.predictions import Objects
 
 _Side = Annotated[float, Field(ge=0, le=1e9)]
-_YOLO_KEYS = ["image_id", "file_name", "category_id", "bbox", "score"]
 
 
 class _Detection(BaseModel):
@@ -72,7 +71,7 @@ def read(path: Path) -> ResultsFile:
         key = ImageKey(str(own.image_id), own.file_name or file_names.get(str(own.image_id)))
         found[key].append((*own.bbox, own.score, own.category_id))
     objects = {key: _objects(np.array(table)) for key, table in found.items()}
-    return ResultsFile(path, objects, categories, bool(rows) and all(map(_is_yolos, rows[:100])))
+    return ResultsFile(path, objects, categories, bool(rows) and all(map(_is_yolos, rows)))
 
 
 def _detection(row: Any, where: str) -> _Detection:
@@ -94,6 +93,7 @@ def _objects(table: Any) -> Objects:
 
 
 def _is_yolos(row: dict[str, Any]) -> bool:
+    """It names an image by its file, twice, and has no class 0."""
     stem = PureWindowsPath(row.get("file_name") or "").stem
     own_id = int(stem) if stem.isdecimal() else stem
-    return list(row)[:5] == _YOLO_KEYS and row["image_id"] == own_id
+    return bool(stem and row["image_id"] == own_id and row["category_id"] != 0)
