@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import logging
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from vitcheck.models.checkpoints import LoadedCheckpoint
 from vitcheck.models.fitting import load_checkpoint
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
+from vitcheck.models.training_layers import fake_quantisers, freeze_ranges, local_copy
 from vitcheck.models.untrained import randomise
 from vitcheck.results import Note, NoteReason
 from vitcheck.spec import ModelSpec, Precision, Recipe, Shape, size_text
@@ -61,6 +61,8 @@ def open_model(
         if spec.untrained:
             model.note_details, model.checkpoint_file = (), None
             randomise(model)
+        else:
+            freeze_ranges(model.network.module)
         yield model
     finally:
         if modes:
@@ -92,7 +94,7 @@ def _load(
         if precision == "fp32" and (own := _precision_of(network.module)) != "fp32":
             precision = own
             note("precision", f"its weights are {own}, so it runs as with --precision {own}")
-        if inherited and assumed:
+        if inherited and (spec.golden_of if network.exported else assumed):
             recipe = inherited.with_shape(*recipe.shape) if network.fixed_size else inherited
             if (
                 spec.prefix == "python" and recipe.channels == 3
@@ -115,6 +117,8 @@ def _load(
         with suppress(NotImplementedError):  # an exported program's mode is fixed
             network.module.eval()
         network.module.float().to(device)
+        if network.move_to:
+            note("model", network.move_to(device))
         if network.finish:
             finished = network.finish(network.module).eval().to(device)
             network = replace(network, module=finished, finish=None)
@@ -127,7 +131,18 @@ def _load(
         notes.append(rounding_note(spec.shape, recipe))
     if assumed and not {"mean", "std"} <= spec.preprocess.keys():
         note("assumed_preprocessing", f"preprocessing assumed: {recipe}")
+    if network.exported and not spec.golden_of and inherited not in (None, recipe):
+        # Such a golden was recorded before files' metadata was read.
+        usual = Recipe().with_shape(*recipe.shape) if network.fixed_size else Recipe()
+        if inherited == (recorded := _customise(usual, spec, network)):
+            note("model", "its goldens hold ImageNet's preprocessing; `record` takes the file's")
+            network, recipe = _predicting_with(recipe, network), recorded
     return Model(spec, network, recipe, device, precision, tuple(notes), file)
+
+
+def _predicting_with(recipe: Recipe, network: Network) -> Network:
+    find = network.predictor
+    return replace(network, predictor=find and (lambda model: find(replace(model, recipe=recipe))))
 
 
 def _build(spec: ModelSpec) -> tuple[Network, LoadedCheckpoint | None]:
@@ -145,10 +160,11 @@ def _precision_of(module: torch.nn.Module) -> Precision:
 def _adopt(spec: ModelSpec, device: torch.device) -> Network:
     module = spec.module
     weights = itertools.chain(module.parameters(), module.buffers())
-    if spec.untrained or any(
+    moves = any(
         w.device != device or (w.is_floating_point() and w.dtype != torch.float32) for w in weights
-    ):
-        module = copy.deepcopy(module)  # moving or casting works in place, and it is the user's
+    )
+    if moves or spec.untrained or fake_quantisers(module):
+        module = local_copy(module)  # what follows works in place, and it is the user's
     # A subclass with a forward of its own follows the `python:` contract, not its parent's.
     owner = next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
     package = owner.__module__.partition(".")[0]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vitcheck.data import probes
-from vitcheck.data.datasets import formats, selection
+from vitcheck.data.datasets import class_names, exif, formats, selection
 from vitcheck.data.datasets.sample import (
     Box,
     Columns,
@@ -31,7 +31,7 @@ T = TypeVar("T")
 _EXPECTED = {
     "classes": "at least two class folders, or a table that lists its images",
     "masks": "images/ and masks/, or another layout of masks",
-    "boxes": "YOLO, COCO or Pascal VOC files",
+    "boxes": "YOLO, COCO, Pascal VOC, CVAT, Label Studio or labelme files, or a table of corners",
 }
 _known: ContextVar[dict[Hashable, Any] | None] = ContextVar("known", default=None)
 
@@ -99,12 +99,15 @@ def _of_kind(text: str, request: Request, base: Path, kind: TargetKind | None) -
     raise ImageError(f"{probes.resolve(text, base)} has no {kind}. {held}")
 
 
-def read(request: Request, base: Path, kind: TargetKind | None = None) -> DataSet:
+def read(
+    request: Request, base: Path, kind: TargetKind | None = None, *, learns: bool = True
+) -> DataSet:
     """The `val` samples to score, then the `train` ones, under ids that tell them apart.
 
     With no `train` samples, a task cross-validates. With no `kind`, it takes the first there is.
+    Unless it `learns`, it gives only the samples to score, and opens no training image.
     """
-    return _once(_read, request, base, kind)
+    return _once(_read, request, base, kind, learns)
 
 
 def scored_images(request: Request, base: Path) -> DataSet:
@@ -129,10 +132,10 @@ def _sampled(
         raise ImageError(f"{probes.too_many(probes.MAX_IMAGES)}; `max_images` takes a sample")
     faults = selection.unreadable(chosen) if skip_unreadable else {}
     left_out = selection.few(faults, len(chosen), "unreadable")
-    return [selection.upright(sample) for sample in chosen if sample not in faults], left_out
+    return [sample for sample in chosen if sample not in faults], left_out
 
 
-def _read(request: Request, base: Path, kind: TargetKind | None) -> DataSet:
+def _read(request: Request, base: Path, kind: TargetKind | None, learns: bool) -> DataSet:
     data = _of_kind(request.folder, request, base, kind)
     if (request.label or request.by) and not data.from_table:
         raise ImageError(f"`label` and `by` name columns, and {request.folder} has no table")
@@ -159,6 +162,7 @@ def _read(request: Request, base: Path, kind: TargetKind | None) -> DataSet:
                 f"{scored[0].path} is in both splits; leave out `train` to cross-validate"
             )
         learnt, known = [], set()
+    learnt = learnt if learns else []
     if taken := {sample.id for sample in scored} & {f"train:{sample.id}" for sample in learnt}:
         raise ImageError(f"rename {min(taken)}: a training image goes by that name")
     most, skip = request.max_images, request.skip_unreadable
@@ -166,7 +170,10 @@ def _read(request: Request, base: Path, kind: TargetKind | None) -> DataSet:
     taught, unread = _once(
         _sampled, tuple(replace(s, id=f"train:{s.id}") for s in learnt), most, skip
     )
-    left_out = [*left_out, *unread]
+    asked, turned, remarks = exif.upright(asked)
+    taught, also_turned, also = exif.upright(taught)
+    data = replace(data, remarks=(*data.remarks, *remarks, *also))
+    left_out = [*left_out, *unread, *turned, *also_turned]
     left_out += [LeftOut(each.id, "also in train") for each in asked if each.path in known]
     chosen = [replace(each, split="val") for each in asked if each.path not in known]
     chosen += [replace(each, split="train") for each in taught]
@@ -180,10 +187,11 @@ def _read(request: Request, base: Path, kind: TargetKind | None) -> DataSet:
         chosen = [sample for sample in chosen if sample not in faults]
         data = replace(data, masks=found, remarks=(*data.remarks, *found.remarks()))
     named = sorted({name for sample in chosen for name in selection.class_names(sample)})
+    class_names.verify(named, request.folder)
     names = data.masks.names if data.masks else named
-    sizes = f"{_count(len(scored), most)} images, cross-validated"
+    which = f" of {split}" if known and not request.train else ""
+    sizes = f"{_count(len(scored), most)} images{', cross-validated' if learns else which}"
     if learnt:
-        which = "" if request.train else f" of {split}"
         sizes = (
             f"{_count(len(learnt), most)} images to learn from, {_count(len(scored), most)}{which} "
             "to score"
