@@ -41,7 +41,7 @@ def blocks(module: nn.Module) -> list[nn.Module]:
 def _is_stack(module: nn.Module) -> bool:
     if not isinstance(module, nn.ModuleList | nn.Sequential):
         return False
-    real = [child for child in module if not isinstance(child, nn.Identity)]
+    real = [child for child in module if not isinstance(child, nn.Identity | None)]
     kinds = Counter(type(child) for child in real if any(True for _ in child.children()))
     if isinstance(module, nn.ModuleList):
         return bool(kinds) or all(isinstance(child, nn.Linear | nn.Conv2d) for child in real)

@@ -30,7 +30,7 @@ def load_checkpoint(spec: ModelSpec) -> tuple[Network, LoadedCheckpoint]:
     source = SOURCES.load(spec.prefix)
     network = source.load(spec)
     try:
-        return network, _fill(network, spec)
+        return network, network.loaded or _fill(network, spec)
     except MismatchError as error:
         names = _ARGS.get(spec.prefix, {})
         shapes = _shapes(network, error.match)

@@ -26,6 +26,7 @@ from vitcheck.metrics import sketch
 from vitcheck.models import anatomy, pyramid
 from vitcheck.models.network import Network, Raw
 from vitcheck.models.predictors.checked import CheckedPredictor, library_errors
+from vitcheck.models.predictors.outputs import classifier
 from vitcheck.results import ModelInfo, Note
 from vitcheck.spec import ModelSpec, Precision, Recipe, size_text
 
@@ -167,7 +168,7 @@ class Model:
         """The way to a whole model's own predictions; None for a backbone."""
         network = self.network
         with library_errors("it cannot give predictions"):
-            found = network.predictor(self) if network.predictor else None
+            found = (network.predictor or classifier)(self)
         stated = network.labels if network.labels_stated else None
         return found and CheckedPredictor(found, stated or ())
 

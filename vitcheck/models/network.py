@@ -21,6 +21,7 @@ from vitcheck.spec import Recipe
 
 if TYPE_CHECKING:
     from vitcheck.inference.predictions import Predictor
+    from vitcheck.models.checkpoints import LoadedCheckpoint
     from vitcheck.models.model import Model
 
 Raw = Mapping[str, Any]
@@ -100,9 +101,12 @@ class Network:
     """Parts of the published model that are not run, so that no golden vouches for them."""
     predictor: Callable[[Model], Predictor | None] | None = None
     """For a whole model. It runs `model.network.module`, with `model.recipe`'s size and
-    normalisation, on `model.device` and under `devices.autocast` for `model.precision`."""
+    normalisation, on `model.device` and under `devices.autocast` for `model.precision`.
+    With none, a network that gives `logits` is a classifier."""
     overflow: Callable[[torch.Tensor], str | None] | None = None
     """For an fp16 graph: says which node first passes fp16's range on a normalised batch."""
+    loaded: LoadedCheckpoint | None = None
+    """Where the source has put the suite's checkpoint into `module` itself."""
     tensors: bool = True
     """False for a source of predictions alone, whose module is empty."""
     exported: bool = False

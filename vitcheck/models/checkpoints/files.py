@@ -37,6 +37,7 @@ class CheckpointContents:
     model: PickledModule | None = None
     # Of a task model that lightly-train fine-tuned.
     model_init_args: dict[object, object] = field(default_factory=dict)
+    model_class_path: str = ""
     # Of a model that ultralytics trained.
     train_args: dict[object, object] = field(default_factory=dict)
 
@@ -135,6 +136,7 @@ def _flatten(tree: object) -> CheckpointContents:
         entries(normalize_args),
         model=model,
         model_init_args=fine_tuning,
+        model_class_path=str(top.get("model_class_path", "")),
         train_args=entries(top.get("train_args")),
     )
 

@@ -25,6 +25,7 @@ class Preprocessing:
     bgr: bool = False
     """The model takes the normalised channels in reverse order."""
     notes: tuple[str, ...] = ()
+    processor: Any = None
 
 
 def read(folder: Path, fixed: Shape | None, channels: int) -> Preprocessing:
@@ -42,7 +43,7 @@ def read(folder: Path, fixed: Shape | None, channels: int) -> Preprocessing:
         found = f"it gives {size_text(*recipe.shape)} px, and the model takes {size_text(*fixed)}"
         recipe = recipe.with_shape(*fixed)
     notes = _recipes.note(type(processor).__name__, found, _unsupported(processor))
-    return Preprocessing(recipe, bgr, notes)
+    return Preprocessing(recipe, bgr, notes, processor)
 
 
 def _is(processor: Any, family: str) -> bool:

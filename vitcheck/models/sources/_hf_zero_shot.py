@@ -99,5 +99,6 @@ def network(towers: Any, vision: Network, folder: Path, spec: ModelSpec) -> Netw
         finish=lambda filled: ZeroShotClassifier(filled, tokens),
         forward=functools.partial(_forward, vision.forward),
         labels=spec.labels,
+        predictor=None,
         sigmoid=towers.config.model_type != "clip",
     )

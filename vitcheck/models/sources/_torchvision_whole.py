@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torchvision.models.detection.ssd import SSD
 
 from vitcheck.models import anatomy
 from vitcheck.models.network import Network, Raw, named_outputs, tapped
+from vitcheck.models.predictors.torchvision import Detector, Segmenter
 from vitcheck.spec import Recipe
 
 _SEGMENTER = Recipe(520, "squash", 1.0, interpolation="bilinear")
@@ -16,7 +18,7 @@ _DETECTOR = Recipe(800, "squash", 1.0, interpolation="bilinear", mean=(0, 0, 0),
 """A detector normalises its input itself."""
 
 
-def network(module: Any) -> Network:
+def network(module: Any, labels: Sequence[str] | None) -> Network:
     recipe, forward = _SEGMENTER, _segment
     if transform := getattr(module, "transform", None):
         width, height = transform.fixed_size or (transform.min_size[-1], transform.min_size[-1])
@@ -25,6 +27,8 @@ def network(module: Any) -> Network:
         module,
         forward,
         recipe=recipe,
+        labels=labels,
+        predictor=Detector if transform else Segmenter,
         libraries=("torchvision",),
         notes=("preprocessing differs from torchvision's: an image is squashed to one shape",),
         parts=anatomy.parts(module, _backbone_name(module)),

@@ -18,6 +18,7 @@ from vitcheck.errors import ModelError, UnavailableError, suggest
 from vitcheck.models import anatomy
 from vitcheck.models.hub import HubRevision
 from vitcheck.models.network import Network
+from vitcheck.models.predictors.transformers import of_module
 from vitcheck.models.sources import _hf_forward, _hf_recipe, _hf_whole, _hf_zero_shot, _recipes
 from vitcheck.spec import ModelSpec, Recipe
 from vitcheck.text import listed
@@ -235,6 +236,7 @@ def _network(
         channels=channels,
         notes=published.notes,
         parts=anatomy.parts(module, _hf_whole.backbone_name(module)) if whole else {},
+        predictor=functools.partial(of_module, processor=published.processor),
     )
     if config.model_type == "timm_wrapper":
         return _as_timm(network)
@@ -257,4 +259,5 @@ def _as_timm(network: Network) -> Network:
         labels=network.labels,
         libraries=network.libraries,
         convert=network.convert,
+        predictor=network.predictor,
     )

@@ -1,6 +1,6 @@
 """`lightly:<package>/<name>`: lightly-train's backbones.
 
-Its model API is internal. Only this file uses it, and pyproject.toml holds it to a version range.
+Its model API is internal, so pyproject.toml holds it to a version range.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from vitcheck.models.sources import _recipes
 from vitcheck.spec import ModelSpec, Recipe
 from vitcheck.text import listed
 
+FINE_TUNED = "fine-tuned"
 # From each family's published image processor.
 _DINOV3 = Recipe(fit="squash", crop_fraction=1.0, interpolation="bilinear")
 _SEED = 7919
@@ -29,16 +30,17 @@ _SIBLINGS = {
 }
 
 
-def _helpers() -> Any:
+def package_helpers() -> Any:
+    """Imports the library, with its telemetry off."""
     os.environ.setdefault("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
-    from lightly_train._models import package_helpers
+    from lightly_train._models import package_helpers as helpers
 
-    return package_helpers
+    return helpers
 
 
 def names() -> list[str]:
     """Its own families. The other packages that it wraps have sources of their own."""
-    packages = map(_helpers().get_package, (*_SIBLINGS, "edgecrafter"))
+    packages = map(package_helpers().get_package, (*_SIBLINGS, "edgecrafter"))
     return sorted(name for package in packages for name in package.list_model_names())
 
 
@@ -47,7 +49,7 @@ def backbone_of(init_args: Mapping[Any, Any]) -> tuple[str, dict[str, Any]] | No
     name = str(init_args.get("model_name") or init_args.get("model") or "")
     args = dict(init_args.get("backbone_args") or {})
     if "ltdetr" in name:
-        _helpers()
+        package_helpers()
         from lightly_train._task_models.ltdetr_instance_segmentation import config as masks
         from lightly_train._task_models.ltdetr_object_detection import config as boxes
 
@@ -63,7 +65,7 @@ def backbone_of(init_args: Mapping[Any, Any]) -> tuple[str, dict[str, Any]] | No
 
 
 def is_published_task_model(name: str) -> bool:
-    _helpers()
+    package_helpers()
     from lightly_train._task_models import task_model_helpers
 
     return name in task_model_helpers.DOWNLOADABLE_MODEL_URL_AND_HASH
@@ -75,6 +77,10 @@ def labels(spec: ModelSpec) -> list[str]:
 
 
 def load(spec: ModelSpec) -> Network:
+    if spec.target == FINE_TUNED:
+        from vitcheck.models.sources import _lightly_fine_tuned
+
+        return _lightly_fine_tuned.load(spec)
     family, _, name = spec.target.partition("/")
     if family in ("ultralytics", "rfdetr"):  # these packages would run the pickle of their weights
         raise ModelError(f"name this model as {family}:{name}")
@@ -110,7 +116,7 @@ def load(spec: ModelSpec) -> Network:
 def _build(spec: ModelSpec, channels: int) -> Any:
     try:
         with downloading("lightly-train"):
-            return _helpers().get_wrapped_model(
+            return package_helpers().get_wrapped_model(
                 spec.target,
                 channels,
                 model_args=dict(spec.args) or None,
@@ -124,8 +130,8 @@ def _build(spec: ModelSpec, channels: int) -> Any:
         ) from error
 
 
-def adopt(module: Any, spec: ModelSpec) -> Network:
-    wrapped = _helpers().get_wrapped_model(module, 3)
+def adopt(module: Any, spec: ModelSpec | None) -> Network:
+    wrapped = package_helpers().get_wrapped_model(module, 3)
     family = "dinov3" if "dinov3" in type(wrapped).__module__ else "dinov2"
     return _network(wrapped, "edgecrafter" if wrapped is module else family, assumed=True)
 
@@ -154,7 +160,7 @@ def _network(wrapped: Any, name: str, *, assumed: bool) -> Network:
     def siblings() -> Iterator[tuple[str, dict[str, tuple[int, ...]]]]:
         for sibling in _SIBLINGS.get(family, ()):
             model = (
-                _helpers()
+                package_helpers()
                 .get_wrapped_model(f"{family}/{sibling}", 3, load_weights=False)
                 .get_model()
             )

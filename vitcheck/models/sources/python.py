@@ -17,6 +17,7 @@ from vitcheck.data.probes import resolve
 from vitcheck.errors import ModelError, suggest
 from vitcheck.models import anatomy
 from vitcheck.models.network import Network
+from vitcheck.models.predictors.outputs import of_factory
 from vitcheck.spec import ModelSpec
 
 _WHOLE_TORCHVISION_MODELS = ("torchvision.models.detection", "torchvision.models.segmentation")
@@ -49,6 +50,7 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
         patch_size=patch if isinstance(patch, int) else None,
         labels=getattr(module, "labels", None),
         parts=anatomy.parts(module, "backbone") if hasattr(module, "backbone") else {},
+        predictor=of_factory,
     )
 
 

@@ -94,7 +94,8 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
 
 def _network(module: Any, weights: Any, *, assumed: bool) -> Network:
     if hasattr(module, "backbone"):
-        return _torchvision_whole.network(module)
+        published = weights.meta["categories"] if "COCO" in weights.name else None
+        return _torchvision_whole.network(module, getattr(module, "labels", published))
     preset = weights.transforms()
     is_vit = isinstance(module, models.VisionTransformer)
     recipe = Recipe(
