@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import logging
 from collections.abc import Iterable, Iterator
@@ -76,6 +77,19 @@ class OnnxGraph:
         if not isinstance(tensor, onnx.TensorProto):
             return None if tensor is None else np.asarray(tensor)
         return None if tensor.external_data else onnx.numpy_helper.to_array(tensor)
+
+    def table(self, name: str) -> list[int] | None:
+        """The integers that a value is looked up in, if that is how it is computed."""
+        if self.operator(name) not in ("Gather", "GatherND"):
+            return None
+        name = self.origin(self._makers[self.origin(name)].input[0])
+        values = self.constant(name)
+        if name in self._stored:  # perhaps in another file
+            values = onnx.numpy_helper.to_array(
+                copy.copy(self._stored[name]), str(self.path.parent)
+            )
+        is_table = values is not None and values.ndim == 1 and values.dtype.kind == "i"
+        return values.tolist() if is_table else None
 
     def shares(self, operator: str, position: int) -> Iterator[tuple[str, float]]:
         """Each such node's output, where that input of it is one number between 0 and 1."""

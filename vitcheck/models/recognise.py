@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from vitcheck.models.checkpoints.files import read
-from vitcheck.models.checkpoints.locate import PRETRAINED_NAMES
+from vitcheck.models.checkpoints.lightly_folder import EXPORT
+from vitcheck.models.checkpoints.locate import PRETRAINED_NAMES, locate
+from vitcheck.models.sources._lightly_fine_tuned import why_not
 from vitcheck.models.sources._ultralytics_export import runtime_of
+from vitcheck.models.sources.lightly import FINE_TUNED
 
 Entry = dict[str, Any]
 
@@ -51,4 +54,19 @@ def _ultralytics(path: Path) -> Entry | None:
     return None
 
 
-_RECOGNISERS: tuple[Callable[[Path], Entry | None], ...] = (_by_name, _transformers, _ultralytics)
+def _lightly(path: Path) -> Entry | None:
+    """A model that lightly-train fine-tuned, or its run's folder."""
+    is_run = any((path / name).is_file() for name in (EXPORT, "checkpoints/last.ckpt"))
+    if not (is_run or (path.is_file() and path.suffix in (".pt", ".ckpt"))):
+        return None
+    if why_not(read(locate(path))):
+        return None
+    return {"source": f"lightly:{FINE_TUNED}", "checkpoint": str(path)}
+
+
+_RECOGNISERS: tuple[Callable[[Path], Entry | None], ...] = (
+    _by_name,
+    _transformers,
+    _ultralytics,
+    _lightly,
+)

@@ -8,6 +8,8 @@ from answers import PHOTOS, assert_same_map, assert_same_objects, load, predict
 from task_models import CLASSES, NORMALIZE
 
 from vitcheck.errors import CheckpointError, NotFiniteError
+from vitcheck.inference.predictions import Photo
+from vitcheck.models.recognise import entry_of
 
 SOURCE = "lightly:fine-tuned"
 
@@ -20,6 +22,8 @@ def pair(lightly_train, tmp_path):
         file = task_models.save(name, tmp_path / "exported_models/exported_last.pt", **changes)
         model = load(SOURCE, checkpoint=tmp_path)
         assert model.predictor.names == CLASSES
+        for path in (tmp_path, file):
+            assert entry_of(path) == {"source": SOURCE, "checkpoint": str(path)}
         return model, lightly_train.load_model(file, device="cpu")
 
     return make
@@ -118,3 +122,68 @@ def test_a_head_of_nan_is_not_taken_for_a_map_of_one_class(pair):
     model.network.module.head.bias.data[0] = torch.nan
     with pytest.raises(NotFiniteError):
         predict(model)
+
+
+def export(library, folder, **keys):
+    file = folder / "model.onnx"
+    if type(library).__name__ == "LTDETRObjectDetection":  # its own exporter takes 17 s
+        from lightly_train._export.onnx_helpers import write_onnx_metadata
+
+        names = {"input_names": ["images"], "output_names": ["logits", "boxes"]}
+        with library.deploy().register_forward_hook(lambda *call: (call[2].logits, call[2].boxes)):
+            torch.onnx.export(library, (torch.zeros(1, 3, 112, 112),), file, dynamo=False, **names)
+        write_onnx_metadata(file, library.onnx_export_metadata())
+    else:
+        library.export_onnx(file, simplify=False, verify=False)
+    return load(f"onnx:{file}", **keys)
+
+
+def assert_sound(model):
+    photos = [Photo(model.spec.base, np.array(photo)) for photo in PHOTOS]
+    assert model.predictor.names.keys() == CLASSES.keys()
+    assert model.predictor.library == "lightly-train"
+    assert model.predictor.faults([model.predictor.prepare(photo) for photo in photos]) == []
+
+
+@pytest.mark.parametrize("name", ["ltdetr", "picodet", "ltdetr-instances"])
+def test_a_detectors_export_gives_the_librarys_objects(pair, tmp_path, name):
+    original, library = pair(name)
+    model = export(library, tmp_path, preprocess={} if name == "ltdetr" else NORMALIZE)
+    for photo, ours, same in zip(PHOTOS, predict(model), predict(original), strict=True):
+        theirs = library.predict(photo, threshold=0)
+        assert_same_objects(ours, theirs["bboxes"], theirs["scores"], theirs["labels"], 0.01)
+        assert same.masks is None or (ours.masks == same.masks).mean() > 0.999
+    assert (model.predictor.names == CLASSES) == (name != "ltdetr-instances")
+    assert_sound(model)
+
+
+def test_a_segmenters_export_is_fed_tiles_as_the_library_feeds_them(pair, tmp_path):
+    _, library = pair("eomt")
+    model = export(library, tmp_path, preprocess=NORMALIZE)
+    for photo, ours in zip(PHOTOS, predict(model), strict=True):
+        assert_same_map(ours, library.predict(photo), 0.999)
+    assert_sound(model)
+
+
+def test_an_export_of_instances_is_padded_as_the_library_pads(pair, tmp_path):
+    original, library = pair("eomt-instances")
+    model = export(library, tmp_path, preprocess=NORMALIZE)
+    for photo, ours, theirs in zip(PHOTOS, predict(model), predict(original), strict=True):
+        # Unlike `predict`, the graph averages a mask's confidence over the padding too.
+        *_, [scores] = library(library.preprocess_image(photo)[0][None])
+        scores = scores[scores >= 0.001].sort(descending=True).values
+        np.testing.assert_allclose(ours.confidences, scores.detach(), atol=1e-4)
+        assert sorted(ours.classes) == sorted(theirs.classes)
+        np.testing.assert_allclose(np.sort(ours.boxes, 0), np.sort(theirs.boxes, 0), atol=2)
+    assert_sound(model)
+
+
+@pytest.mark.parametrize("task", ["multiclass", "multilabel"])
+def test_a_classifiers_export_gives_the_librarys_top_classes(pair, tmp_path, task):
+    _, library = pair("classifier", classification_task=task)
+    model = export(library, tmp_path, preprocess=NORMALIZE)
+    for photo, ours in zip(PHOTOS, predict(model), strict=True):
+        theirs = library.predict(photo, threshold=0)
+        np.testing.assert_allclose(ours.values[theirs["labels"]], theirs["scores"], atol=1e-5)
+        assert np.count_nonzero(ours.values) == len(theirs["labels"])
+    assert_sound(model)

@@ -8,6 +8,7 @@ import transformers
 from answers import PHOTOS, assert_same_map, assert_same_objects, load, predict
 
 from vitcheck.errors import NotFiniteError
+from vitcheck.inference.predictions import Photo
 
 NAMES = {"id2label": {0: "N/A", 1: "cat", 2: "cup"}}
 EDGES = {"size": {"shortest_edge": 64, "longest_edge": 90}}
@@ -115,7 +116,7 @@ def test_a_classifier_gives_its_pipelines_probabilities(problem, tmp_path):
     model = load(f"hf:{tmp_path}")
     for photo, ours in zip(PHOTOS, predict(model), strict=True):
         theirs = {each["label"]: each["score"] for each in pipeline(photo)}
-        named = {name: ours.values[number] for number, name in model.predictor.names.items()}
+        named = {name or "N/A": ours.values[n] for n, name in model.predictor.names.items()}
         assert named == pytest.approx(theirs, abs=0.005)  # Pillow's resize, for torchvision's
 
 
@@ -125,3 +126,55 @@ def test_a_head_of_nan_is_not_taken_for_one_that_finds_nothing(tmp_path):
     module.save_pretrained(tmp_path)
     with pytest.raises(NotFiniteError):
         predict(load(f"hf:{tmp_path}"))
+
+
+class Named(torch.nn.Module):
+    def __init__(self, module, names):
+        super().__init__()
+        self.module, self.names = module, names
+
+    def forward(self, pixel_values):
+        return tuple(map(self.module(pixel_values).get, self.names))
+
+
+def export(module, file, names, free=(0,)):
+    torch.onnx.export(
+        Named(module, names).eval(),
+        (torch.zeros(2, 3, 64, 64),),
+        file,
+        input_names=["pixel_values"],
+        output_names=names,
+        dynamic_axes={"pixel_values": {axis: f"side{axis}" for axis in free}},
+        dynamo=False,
+    )
+    return f"onnx:{file}"
+
+
+def test_a_detectors_export_is_read_by_the_config_beside_it(tmp_path):
+    library = save("detr", tmp_path)
+    source = export(library[0], tmp_path / "model.onnx", ["logits", "pred_boxes"], (0, 2, 3))
+    model = load(source)
+    for photo, ours in zip(PHOTOS, predict(model), strict=True):
+        assert_same_objects(ours, *detections(*library, photo), atol=0.01)
+    assert model.predictor.names == {0: "", 1: "cat", 2: "cup"}
+    prepared = [model.predictor.prepare(Photo(tmp_path, np.array(photo))) for photo in PHOTOS]
+    assert model.predictor.faults(prepared) == []
+
+    (tmp_path / "config.json").unlink()
+    alone = load(source)
+    assert alone.predictor is None and "config.json" in alone.notes[0]
+
+
+def test_a_segmenters_export_gives_its_originals_map(tmp_path):
+    module, _ = save("segformer", tmp_path, {"num_labels": 12})
+    (tmp_path / "onnx").mkdir()
+    model = load(export(module, tmp_path / "onnx" / "model.onnx", ["logits"]))
+    for ours, theirs in zip(predict(model), predict(load(f"hf:{tmp_path}")), strict=True):
+        assert_same_map(ours, torch.from_numpy(theirs.classes), 0.999)
+
+
+def test_a_classifiers_export_has_its_names_and_normalisation(tmp_path):
+    module, _ = save("vit", tmp_path, NAMES | {"problem_type": "multi_label_classification"})
+    model, original = load(export(module, tmp_path / "m.onnx", ["logits"])), load(f"hf:{tmp_path}")
+    assert model.predictor.names == original.predictor.names
+    np.testing.assert_allclose(predict(model)[0].values, predict(original)[0].values, atol=1e-5)

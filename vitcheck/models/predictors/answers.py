@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -25,19 +25,19 @@ def objects(
     boxes: torch.Tensor,
     scores: torch.Tensor,
     labels: torch.Tensor,
-    masks: torch.Tensor | None = None,
+    mask: Callable[[int], torch.Tensor] | None = None,
     keypoints: torch.Tensor | None = None,
 ) -> Objects:
-    """`boxes` `(N, 4)` are in the photo's pixels, and `masks` `(N, H, W)` are flags over it."""
+    """`boxes` `(N, 4)` are in the photo's pixels. `mask` gives a row's `(H, W)` flags over it."""
     refuse_nan(scores)
     order = scores.argsort(descending=True, stable=True)
     order = order[scores[order] >= LOWEST_CONFIDENCE]
     boxes, scores = boxes[order].float(), scores[order].float()
     crops = None
-    if masks is not None:
+    if mask is not None:
         crops = torch.zeros(len(order), MASK_SIDE, MASK_SIDE, dtype=torch.bool)
         for row in range(int((scores >= MASK_CONFIDENCE).sum())):
-            crops[row] = _within(masks[order[row]], boxes[row])
+            crops[row] = _within(mask(int(order[row])), boxes[row])
     return Objects(
         boxes.cpu().numpy(),
         scores.cpu().numpy(),
@@ -61,9 +61,10 @@ def outlined(masks: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor) ->
     from torchvision.ops import masks_to_boxes
 
     seen = masks.flatten(1).any(1)
-    boxes = masks_to_boxes(masks[seen]).float()
+    masks = masks[seen]
+    boxes = masks_to_boxes(masks).float()
     boxes[:, 2:] += 1  # it gives the last pixel's index, and not its far edge
-    return objects(boxes, scores[seen], labels[seen], masks[seen])
+    return objects(boxes, scores[seen], labels[seen], lambda row: masks[row])
 
 
 def class_map(classes: torch.Tensor) -> ClassMap:

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Framed:
-    pixels: NDArray[np.uint8]
-    """`(H, W, channels)`, before normalisation."""
+    pixels: NDArray[np.uint8 | np.float32]
+    """`(H, W, channels)`, from 0 to 255, before normalisation."""
     photo_shape: Shape
     scale: tuple[float, float]
     """Across and down: a point of the photo lies at `point * scale + offset` in `pixels`."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch.nn.functional import interpolate
 
 from vitcheck.inference import devices
 from vitcheck.inference.predictions import (
@@ -68,12 +69,24 @@ class TaskModelPredictor(Predictor):
         if self.kind == "classes":
             found = self.module.predict(image, topk=len(self.names), threshold=-1)
             return probabilities(found["labels"], found["scores"], self.names)
+        if type(self.module).__name__ == "LTDETRInstanceSegmentation":
+            return self._boxes_and_masks(image)
         found = self.module.predict(image, threshold=LOWEST_CONFIDENCE)
         if "bboxes" not in found:
             return answers.outlined(found["masks"], found["scores"], found["labels"])
-        return answers.objects(
-            found["bboxes"], found["scores"], found["labels"], found.get("masks")
-        )
+        return answers.objects(found["bboxes"], found["scores"], found["labels"])
+
+    def _boxes_and_masks(self, image: torch.Tensor) -> Prediction:
+        """`predict` would enlarge 300 masks to the photo's size: 14 GB for 12 megapixels."""
+        batch = self.module.preprocess_batch(self.module.preprocess_image(image)[0][None])
+        outputs = self.module(batch, torch.tensor([image.shape[1:]]))
+        labels, boxes, masks, scores = (output[0] for output in outputs)
+
+        def mask(row: int) -> torch.Tensor:
+            logits = interpolate(masks[None, [row]], image.shape[1:], mode="bilinear")
+            return logits[0, 0] > 0
+
+        return answers.objects(boxes, scores, labels, mask)
 
 
 def probabilities(

@@ -71,8 +71,11 @@ class OnnxPredictor(Predictor):
         recipe = self.model.recipe if self.kind == "classes" else self.model.whole_view.recipe
         return by_recipe(photo, recipe)
 
+    def run(self, prepared: Sequence[Framed], *, together: bool) -> list[ImageOutputs]:
+        return self.file.run(batch_of(prepared, self.model), together=together)
+
     def predict(self, prepared: Sequence[Framed], *, together: bool = False) -> list[Prediction]:
-        outputs = self.file.run(batch_of(prepared, self.model), together=together)
+        outputs = self.run(prepared, together=together)
         # A threshold would drop a confidence of NaN without a word.
         if any(value.isnan().any() for own in outputs for value in own.values()):
             raise NotFiniteError

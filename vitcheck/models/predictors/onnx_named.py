@@ -72,7 +72,7 @@ def form(file: OnnxFile, stated: Stated, logits: str | None) -> Form:
             return _Segmenter(model, file, stated.class_map)
         name = stated.probabilities or logits or _unnamed_classes(model, file)
         return (
-            _Classifier(model, file, name, stated) if name and len(file.shapes[name]) == 2 else None
+            Classifier(model, file, name, stated) if name and len(file.shapes[name]) == 2 else None
         )
 
     guessed = not stated.boxes and {"boxes", "scores"} <= file.shapes.keys()
@@ -101,7 +101,10 @@ def _blank(model: Model, file: OnnxFile, name: str, axis: int | None) -> dict[in
     return dict.fromkeys(range(count), "")
 
 
-class _Classifier(OnnxPredictor):
+class Classifier(OnnxPredictor):
+    sigmoid = False
+    """Each class has a probability of its own."""
+
     def __init__(self, model: Model, file: OnnxFile, name: str, stated: Stated) -> None:
         super().__init__(model, file, "classes", _blank(model, file, name, 0))
         self.name = name
@@ -117,7 +120,9 @@ class _Classifier(OnnxPredictor):
         if len(values) == 1:  # one score, for the second of two classes
             second = values if self.final else values.sigmoid()
             return Probabilities(torch.cat([1 - second, second]).numpy())
-        return Probabilities((values if self.final else values.softmax(0)).numpy())
+        if not self.final:
+            values = values.sigmoid() if self.sigmoid else values.softmax(0)
+        return Probabilities(values.numpy())
 
 
 class _Segmenter(OnnxPredictor):

@@ -77,9 +77,9 @@ class Detector(Predictor):
     def _detect(self, framed: Framed) -> Prediction:
         with devices.autocast(self.model.device, self.model.precision):
             [found] = self.model.network.module(list(batch_of([framed], self.model)))
-        masks = found["masks"][:, 0] > 0.5 if "masks" in found else None
+        mask = (lambda row: found["masks"][row, 0] > 0.5) if "masks" in found else None
         objects = answers.objects(
-            found["boxes"], found["scores"], found["labels"], masks, found.get("keypoints")
+            found["boxes"], found["scores"], found["labels"], mask, found.get("keypoints")
         )
         return objects.take(np.isin(objects.classes, list(self.names)))
 

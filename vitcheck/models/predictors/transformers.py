@@ -33,6 +33,16 @@ class Processed:
     inputs: Mapping[str, Any]
     photo_shape: Shape
 
+    @property
+    def canvas(self) -> tuple[float, float]:
+        """The input's size in the photo's pixels. A processor with a `pad_size` trains a model to
+        give boxes as fractions of the padded input."""
+        height, width = self.photo_shape
+        if (mask := self.inputs.get("pixel_mask")) is None:
+            return height, width
+        rows, columns = mask.shape[1:]
+        return height * rows / int(mask[0, :, 0].sum()), width * columns / int(mask[0, 0].sum())
+
 
 class ProcessorPredictor(Predictor):
     """One photo at a time: a processor pads a batch to its largest, which changes the answers."""
@@ -45,10 +55,7 @@ class ProcessorPredictor(Predictor):
         self.model, self.kind = model, kind
         self.processor = processor or usual_processor(config)
         self.settings = _settings(model, self.processor)
-        self.names = {
-            number: "" if re.fullmatch(r"LABEL_\d+|N/A", name) else name
-            for number, name in sorted(config.id2label.items())
-        }
+        self.names = class_names(config)
         if kind == "masks" and len(self.names) == 1:
             self.names = {0: "background", 1: self.names[0]}
         name = type(self.processor).__name__
@@ -66,16 +73,16 @@ class ProcessorPredictor(Predictor):
             return module(**{k: v for k, v in inputs.to(self.model.device).items() if k in taken})
 
     def predict(self, prepared: Sequence[Processed]) -> Sequence[Prediction]:
-        return [self._decode(self.run(own.inputs), own) for own in prepared]
+        return [self.decode(self.run(own.inputs), own.photo_shape, own.canvas) for own in prepared]
 
-    def _decode(self, output: Any, processed: Processed) -> Prediction:
+    def decode(self, output: Any, photo_shape: Shape, canvas: tuple[float, float]) -> Prediction:
         for name, value in list(output.items()):
             if "logits" in name or name == "pred_boxes":
                 answers.refuse_nan(value)
                 output[name] = value.float() if torch.is_tensor(value) else value
         if self.kind == "boxes":
             [found] = self.processor.post_process_object_detection(
-                output, threshold=LOWEST_CONFIDENCE, target_sizes=[_canvas(processed)]
+                output, threshold=LOWEST_CONFIDENCE, target_sizes=[canvas]
             )
             return answers.objects(found["boxes"], found["scores"], found["labels"])
         if "logits" in output and output["logits"].shape[1] == 1:  # log odds, against background
@@ -84,20 +91,10 @@ class ProcessorPredictor(Predictor):
         size = {"size": self.settings.get("size")}  # EoMT joins its tiles by it
         [classes] = decode(
             output,
-            target_sizes=[processed.photo_shape],
+            target_sizes=[photo_shape],
             **size if "size" in inspect.signature(decode).parameters else {},
         )
         return answers.class_map(classes)
-
-
-def _canvas(processed: Processed) -> tuple[float, float]:
-    """The input's size in the photo's pixels. A processor with a `pad_size` trains a model to give
-    boxes as fractions of the padded input."""
-    height, width = processed.photo_shape
-    if (mask := processed.inputs.get("pixel_mask")) is None:
-        return height, width
-    rows, columns = mask.shape[1:]
-    return height * rows / int(mask[0, :, 0].sum()), width * columns / int(mask[0, 0].sum())
 
 
 def _settings(model: Model, processor: Any) -> dict[str, Any]:
@@ -127,6 +124,17 @@ def _settings(model: Model, processor: Any) -> dict[str, Any]:
     return settings | ({"size": size} if size else {})
 
 
+def class_names(config: Any) -> dict[int, str]:
+    return {
+        number: "" if re.fullmatch(r"LABEL_\d+|N/A", name) else name
+        for number, name in sorted(config.id2label.items())
+    }
+
+
+def is_multilabel(config: Any) -> bool:
+    return bool(config.problem_type == "multi_label_classification")
+
+
 def usual_processor(config: Any) -> Any:
     """That of the model's family, with its default settings."""
     return transformers.IMAGE_PROCESSOR_MAPPING[type(config)]["torchvision"]()
@@ -137,7 +145,9 @@ def of_module(model: Model, processor: Any | None) -> Predictor | None:
     config, name = module.config, type(module).__name__
     if "ForImageClassification" in name:
         if found := outputs.classifier(model):
-            found.sigmoid = config.problem_type == "multi_label_classification"
+            found.sigmoid = is_multilabel(config)
+            if len(found.names) == config.num_labels:
+                found.names = class_names(config)
         return found
     if not name.endswith(("ForObjectDetection", "Segmentation")):
         return None

@@ -18,11 +18,15 @@ from vitcheck.models.network import (
     tokens_to_grid,
 )
 from vitcheck.models.onnx_file import OnnxFile
-from vitcheck.models.predictors import onnx_named, onnx_ultralytics
+from vitcheck.models.predictors import onnx_lightly, onnx_named, onnx_transformers, onnx_ultralytics
 from vitcheck.models.predictors.onnx import Form, ImageOutputs
 from vitcheck.spec import ModelSpec, Recipe
 
-FORMS: tuple[Callable[[OnnxFile], Form | None], ...] = (onnx_ultralytics.form,)
+FORMS: tuple[Callable[[OnnxFile], Form | None], ...] = (
+    onnx_ultralytics.form,
+    onnx_lightly.form,
+    onnx_transformers.form,
+)
 """Each knows one library's exports, and gives None for any other file."""
 _ROLES = {
     "features": ("features", "last_hidden_state", "x_norm_patchtokens"),
