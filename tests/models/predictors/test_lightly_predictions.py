@@ -127,10 +127,15 @@ def test_a_head_of_nan_is_not_taken_for_a_map_of_one_class(pair):
 def export(library, folder, **keys):
     file = folder / "model.onnx"
     if type(library).__name__ == "LTDETRObjectDetection":  # its own exporter takes 17 s
-        from lightly_train._export.onnx_helpers import write_onnx_metadata
+        from lightly_train._export.onnx_helpers import (
+            precalculate_for_onnx_export,
+            write_onnx_metadata,
+        )
 
         names = {"input_names": ["images"], "output_names": ["logits", "boxes"]}
-        with library.deploy().register_forward_hook(lambda *call: (call[2].logits, call[2].boxes)):
+        with precalculate_for_onnx_export():
+            library.deploy()(torch.zeros(1, 3, 112, 112))
+        with library.register_forward_hook(lambda *call: (call[2].logits, call[2].boxes)):
             torch.onnx.export(library, (torch.zeros(1, 3, 112, 112),), file, dynamo=False, **names)
         write_onnx_metadata(file, library.onnx_export_metadata())
     else:
@@ -187,3 +192,23 @@ def test_a_classifiers_export_gives_the_librarys_top_classes(pair, tmp_path, tas
         np.testing.assert_allclose(ours.values[theirs["labels"]], theirs["scores"], atol=1e-5)
         assert np.count_nonzero(ours.values) == len(theirs["labels"])
     assert_sound(model)
+
+
+def test_goldens_cover_the_head_and_hold_an_export_to_it(pair, project):
+    model, library = pair("picodet")
+    export(library, project.root)
+    original = {"source": SOURCE, "checkpoint": str(model.checkpoint_file)}
+    copy = {"source": f"onnx:{project.root / 'model.onnx'}", "golden_of": "whole"}
+    keys = {"size": None, "checks": {"features": {}, "outputs": {}}}
+    project.write(models={"whole": original}, **keys)
+    assert project.cli("record", project.suite).code == 0
+    project.write(models={"whole": original, "copy": copy}, **keys)
+    assert (ran := project.cli("run", project.suite)).code == 0, ran.text
+
+    def spoil(checkpoint):
+        for name, tensor in checkpoint["train_model"].items():
+            tensor *= 2 if "o2o_head" in name else 1
+
+    spoilt = original | {"checkpoint": str(edit(model.checkpoint_file, spoil))}
+    project.write(models={"whole": spoilt}, **keys)
+    assert project.cli("run", project.suite).code == 1

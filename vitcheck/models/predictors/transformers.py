@@ -140,6 +140,11 @@ def usual_processor(config: Any) -> Any:
     return transformers.IMAGE_PROCESSOR_MAPPING[type(config)]["torchvision"]()
 
 
+def is_decoded(class_name: str) -> bool:
+    """Whether such a model's predictions go through its processor."""
+    return class_name.endswith(("ForObjectDetection", "Segmentation"))
+
+
 def of_module(model: Model, processor: Any | None) -> Predictor | None:
     module: Any = model.network.module
     config, name = module.config, type(module).__name__
@@ -149,7 +154,7 @@ def of_module(model: Model, processor: Any | None) -> Predictor | None:
             if len(found.names) == config.num_labels:
                 found.names = class_names(config)
         return found
-    if not name.endswith(("ForObjectDetection", "Segmentation")):
+    if not is_decoded(name):
         return None
     decoder = processor or usual_processor(config)
     if hasattr(decoder, "post_process_object_detection"):

@@ -30,7 +30,7 @@ def network(module: Any, labels: Sequence[str] | None) -> Network:
         labels=labels,
         predictor=Detector if transform else Segmenter,
         libraries=("torchvision",),
-        notes=("preprocessing differs from torchvision's: an image is squashed to one shape",),
+        notes=("preprocessing differs from torchvision's for tensors only: an image is squashed",),
         parts=anatomy.parts(module, _backbone_name(module)),
     )
 

@@ -18,7 +18,7 @@ from vitcheck.errors import ModelError, UnavailableError, suggest
 from vitcheck.models import anatomy
 from vitcheck.models.hub import HubRevision
 from vitcheck.models.network import Network
-from vitcheck.models.predictors.transformers import of_module
+from vitcheck.models.predictors.transformers import is_decoded, of_module
 from vitcheck.models.sources import _hf_forward, _hf_recipe, _hf_whole, _hf_zero_shot, _recipes
 from vitcheck.spec import ModelSpec, Recipe
 from vitcheck.text import listed
@@ -223,6 +223,7 @@ def _network(
         _hf_recipe.read(folder, size, channels or 3) if folder else _hf_recipe.Preprocessing()
     )
     whole = _hf_whole.is_whole(type(module).__name__)
+    decodes = is_decoded(type(module).__name__)
     network = Network(
         module,
         functools.partial(_hf_whole.forward if whole else _hf_forward.forward, bgr=published.bgr),
@@ -234,7 +235,9 @@ def _network(
         libraries=("transformers",),
         convert=convert,
         channels=channels,
-        notes=published.notes,
+        notes=tuple(
+            f"{n}; predictions are not affected" if decodes else n for n in published.notes
+        ),
         parts=anatomy.parts(module, _hf_whole.backbone_name(module)) if whole else {},
         predictor=functools.partial(of_module, processor=published.processor),
     )
