@@ -39,10 +39,11 @@ class TaskModelPredictor(Predictor):
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.module: Any = model.network.module
+        module: Any = model.network.module
+        self.module = module
         self.task = next(task for task in _KINDS if type(self.module).__name__.endswith(task))
         self.kind = _KINDS[self.task]
-        classes = self.module.classes or dict.fromkeys(range(self.module.num_classes), "")
+        classes = module.classes or dict.fromkeys(range(module.num_classes), "")
         self.names = dict(sorted(classes.items()))
         if self.task == "InstanceSegmentation":
             self.notes = [answers.BOXES_ONLY.format("masks")]

@@ -86,7 +86,7 @@ class _Export(OnnxPredictor):
     def prepare(self, photo: Photo) -> Framed:
         processed, recipe = self.codec.prepare(photo), self.model.recipe
         values = processed.inputs["pixel_values"][0].permute(1, 2, 0).numpy()
-        pixels = 255 * (values * np.float32(recipe.std) + np.float32(recipe.mean))
+        pixels = (255 * (values * recipe.std + recipe.mean)).astype(np.float32)
         (height, width), (rows, columns) = processed.canvas, pixels.shape[:2]
         return Framed(pixels, processed.photo_shape, (columns / width, rows / height))
 

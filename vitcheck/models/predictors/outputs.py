@@ -52,9 +52,11 @@ class OutputsPredictor(Predictor):
         found = labels.probabilities(logits, sigmoid=self.sigmoid)
         return [Probabilities(row) for row in found.cpu().numpy()]
 
-    def _objects(self, framed: Framed, boxes: torch.Tensor, *rest: torch.Tensor) -> Objects:
+    def _objects(
+        self, framed: Framed, boxes: torch.Tensor, scores: torch.Tensor, classes: torch.Tensor
+    ) -> Objects:
         corners = framed.to_photo(boxes.float().reshape(-1, 2, 2))
-        found = answers.objects(corners.flatten(1), *rest)
+        found = answers.objects(corners.flatten(1), scores, classes)
         if unknown := set(found.classes.tolist()) - self.names.keys():
             raise ModelError(
                 f"it found an object of class {max(unknown)}, and `labels` names {len(self.names)} "
