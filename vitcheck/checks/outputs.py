@@ -5,7 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from vitcheck.checks.base.golden import CANARY_ERROR, GoldenCheck, GoldenComparison, GoldenData
+from vitcheck.checks.base.golden import (
+    CANARY_ERROR,
+    GoldenCheck,
+    GoldenComparison,
+    GoldenData,
+    MissingPartError,
+)
 from vitcheck.inference.outputs import Outputs, Tensors
 from vitcheck.metrics import output_sketch
 from vitcheck.results import Result
@@ -57,7 +63,7 @@ class OutputsCheck(GoldenCheck[OutputsOptions]):
             self.limits(case)["max_output_error"],
         )
         if not golden:
-            raise KeyError("outputs")
+            raise MissingPartError
         # An export may rename outputs and leave some out; a model's own golden must find them all.
         if self.model.spec.golden_of and (pairs := output_sketch.paired(own, golden)):
             found = output_sketch.errors({k: own[name] for k, name in pairs.items()}, golden, limit)

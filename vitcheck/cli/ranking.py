@@ -15,12 +15,6 @@ from vitcheck.data import SAMPLE_SIZE
 from vitcheck.errors import UsageError
 from vitcheck.files import outputs
 
-Source = Annotated[
-    str,
-    Argument(
-        help="A source such as hf:facebook/dinov2-small, or SOURCE=CHECKPOINT.", show_default=False
-    ),
-]
 Train = Annotated[
     str | None,
     Option(
@@ -38,7 +32,16 @@ By = Annotated[
     Option(metavar="COLUMN", help="Also give the main score for each value of this column."),
 ]
 MaxImages = Annotated[
-    int, Option(metavar="N", help="A larger split gives a seeded, stratified sample of this size.")
+    int | None,
+    Option(
+        metavar="N",
+        help="A larger split gives a seeded, stratified sample of this size. By default "
+        f"{SAMPLE_SIZE:,} for backbones, and all for whole models.",
+    ),
+]
+Confidence = Annotated[
+    float | None,
+    Option(metavar="C", help="From this confidence on, a box counts as found; by default 0.25."),
 ]
 IgnoreIndex = Annotated[
     int | None, Option(metavar="N", help="The masks' value for unlabelled pixels; by default 255.")
@@ -50,7 +53,7 @@ def grade(
         list[str],
         Argument(
             metavar="MODEL...",
-            help="A lightly-train output folder, a source such as timm:resnet18, or "
+            help="A run's folder, a file such as best.pt, a source such as timm:resnet18, or "
             "SOURCE=CHECKPOINT. A quoted glob names several checkpoints.",
             show_default=False,
         ),
@@ -75,7 +78,8 @@ def grade(
     train: Train = None,
     label: Label = None,
     by: By = None,
-    max_images: MaxImages = SAMPLE_SIZE,
+    max_images: MaxImages = None,
+    confidence: Confidence = None,
     baseline: Annotated[
         list[str] | None,
         Option(
@@ -118,7 +122,7 @@ def grade(
     output: ReportFlags,
     kept: HistoryFlags,
 ) -> None:
-    """Score a distilled checkpoint against its teacher: pass or fail.
+    """Judge a distilled checkpoint against its teacher, or a whole model on its labels.
 
     It needs no suite. For example: vitcheck grade out/run --images holdout/
     """
@@ -131,6 +135,7 @@ def grade(
         label=label,
         by=by,
         max_images=max_images,
+        confidence=confidence,
         baselines=baseline or (),
         start=start,
         finetune=finetune,
@@ -143,8 +148,15 @@ def grade(
 
 
 def compare(
-    a: Source,
-    b: Source,
+    models: Annotated[
+        list[str],
+        Argument(
+            metavar="MODEL...",
+            help="Two or more: a file such as best.pt or best.onnx, a run's folder, "
+            "predictions:FILE, a source such as hf:facebook/detr-resnet-50, or SOURCE=CHECKPOINT.",
+            show_default=False,
+        ),
+    ],
     *,
     images: Annotated[
         list[str] | None,
@@ -155,23 +167,42 @@ def compare(
             help="A file, glob, folder or data set; by default six sample photos.",
         ),
     ] = None,
+    seeds: Annotated[
+        bool,
+        Option("--seeds", help="Each quoted glob is one recipe, trained with several seeds."),
+    ] = False,
+    max_drop: Annotated[
+        float | None,
+        Option(metavar="D", help="A clear drop of more than this fails; by default 0.02."),
+    ] = None,
+    max_unseen_drop: Annotated[
+        float | None,
+        Option(metavar="D", help="A pass must rule out a drop of this size; by default 0.2."),
+    ] = None,
+    confidence: Confidence = None,
     teacher: Annotated[
-        str | None, Option(metavar="SOURCE", help="Also score both against this model.")
+        str | None, Option(metavar="SOURCE", help="Rank their backbones against this model.")
     ] = None,
     train: Train = None,
     label: Label = None,
     by: By = None,
-    max_images: MaxImages = SAMPLE_SIZE,
+    max_images: MaxImages = None,
     ignore_index: IgnoreIndex = None,
     size: flags.Size = None,
     on: DeviceFlags,
     output: ReportFlags,
 ) -> None:
-    """Compare two models on the same images, with no suite."""
+    """Say whether a model is worse than the first, such as a release or an export.
+
+    For example: vitcheck compare best.pt best.onnx --images data.yaml. Backbones are ranked.
+    """
+    if len(models) < 2:
+        raise UsageError("compare takes two models or more; `vitcheck grade` judges one")
     keywords = {"images": images, "teacher": teacher, "size": size, **vars(on)}
-    keywords |= {"train": train, "label": label, "by": by}
-    keywords |= {"max_images": max_images, "ignore_index": ignore_index}
-    output.run_and_exit(vitcheck.compare, a, b, **keywords)
+    keywords |= {"train": train, "label": label, "by": by, "seeds": seeds}
+    keywords |= {"max_images": max_images, "ignore_index": ignore_index, "confidence": confidence}
+    keywords |= {"max_drop": max_drop, "max_unseen_drop": max_unseen_drop}
+    output.run_and_exit(vitcheck.compare, *models, **keywords)
 
 
 def sweep(

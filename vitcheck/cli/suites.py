@@ -1,4 +1,4 @@
-"""`validate`, `schema` and `init`: commands that load no model."""
+"""`validate`, `schema` and `init`."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def init(
     source: Annotated[
         str | None,
         Argument(
-            help="The model, such as lightly:dinov3/vits16, or SOURCE=CHECKPOINT.",
+            help="The model, such as best.pt, lightly:dinov3/vits16 or SOURCE=CHECKPOINT.",
             show_default=False,
         ),
     ] = None,
@@ -79,10 +79,10 @@ def init(
     ] = None,
 ) -> None:
     """Write a starter suite."""
-    from vitcheck.suite import starter
+    from vitcheck.commands import init
 
     path = output or Path("suites", "student.yaml" if teacher else "model.yaml")
-    needs_checkpoint = starter.write(path, source, teacher, images, label)
+    needs_checkpoint = init.init(path, source, teacher, images, label)
     arguments = shlex.quote(path.as_posix())
     if needs_checkpoint:
         arguments += " --checkpoint student=PATH"

@@ -9,9 +9,10 @@ from typing import Literal, TypedDict, Unpack
 
 from vitcheck.commands.grade.profile import ModelProfiler
 from vitcheck.errors import UsageError, suggest
+from vitcheck.inference.heads import Reading
 from vitcheck.results import Card, ModelInfo, Report, Role, Score
 from vitcheck.runner import Progress, Runner, Settings, SharedInputs, plan
-from vitcheck.scoring import cards, conclusion, flips, ranking
+from vitcheck.scoring import behind, cards, conclusion, flips, ranking
 from vitcheck.scoring.metric import of_score
 from vitcheck.spec import CheckSpec, ModelSpec, Precision, Suite
 
@@ -65,10 +66,15 @@ def score(
     checks = scoring_checks(students[0])
     models = {name: replace(spec, checks=(), required=False) for name, spec in suite.models.items()}
     models |= {spec.name: spec for spec in students}
+    originals = {spec.original for spec in students if spec.original}
+    if originals:
+        checks = tuple(replace(check, reading=Reading()) for check in checks[-1:])
     models |= {spec.name: replace(spec, checks=checks, reference=True) for spec in baselines}
     suite = replace(suite, models=models, path=None)
-    shown = students[0].checks[0].probes if conditions.get("pictures") else ()
-    profiler = ModelProfiler(suite.name, shown)
+    probes = students[0].checks[0].probes
+    whole = all(check.name in ("accuracy", "agreement") for check in students[0].checks)
+    shown = probes if conditions.get("pictures") and not whole else ()
+    profiler = ModelProfiler(suite.name, shown, probes[0].path if whole and probes else None)
     settings = Settings("score", **conditions)
     if inputs is None:
         unfit = profiler.try_checkpoints(students, settings.progress)
@@ -79,7 +85,7 @@ def score(
         report = runner.run(notes=notes, caveats=caveats)
     infos = profiler.with_costs(runner.models.values())
     others: dict[str, Role] = {s.started_from: "baseline" for s in students if s.started_from}
-    others |= {spec.name: "baseline" for spec in baselines}
+    others |= {s.name: "reference" if s.name in originals else "baseline" for s in baselines}
     others |= {name: "untrained" for _, name in runner.untrained}
     # `Evaluator`'s scorecard ends with its student.
     scorecard = _scorecard(report, infos, students, {} if inputs else others, earlier)
@@ -87,7 +93,7 @@ def score(
     main, best = ranking.main_score(graded), ranking.best(graded)
     order = [card.model for card in scorecard]
     panels = [panel for panel in profiler.panels if panel.model in order]
-    results, flipped = flips.among(graded, report.results)
+    results, flipped = (report.results, []) if originals else flips.among(graded, report.results)
     unscored = [c for c in scorecard if c.role == "baseline" and c.problem and not c.scores]
     return report.model_copy(
         update={
@@ -125,8 +131,10 @@ def _scorecard(
 
     graded = [card(spec.name, "student") for spec in students]
     others = [card(name, role) for name, role in references.items()]
-    others = [each for each in others if each.scores or each.role == "baseline"]
+    others = [each for each in others if each.scores or each.role != "untrained"]
     relative = [key for each in graded for key in each.scores if of_score(key).relative]
     ones = [key for key in relative if key != "mean_patch_fidelity"]
     teachers = [card(name, "teacher", ones) for name in sorted(names)]
-    return [*teachers, *ranking.placed(graded), *others]
+    first = [each for each in others if each.role == "reference"]
+    graded = graded if first else behind.with_remarks(graded, report.results)
+    return [*teachers, *first, *ranking.placed(graded), *(c for c in others if c not in first)]

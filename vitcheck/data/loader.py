@@ -6,14 +6,16 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from vitcheck.data.duplicates import Fingerprint
 from vitcheck.data.images import Pixels, View
 from vitcheck.errors import ImageError
+from vitcheck.inference.predictions import Decoding, Prediction
 from vitcheck.lazy import torch
 
 AHEAD = 2
@@ -37,6 +39,10 @@ class RenderedImage:
     warning: str | None
     fingerprint: Fingerprint
     views: dict[View, Pixels]
+    prepared: Any = None
+    """The input of a model's own predictor."""
+    answers: Mapping[Decoding | None, Prediction] = field(default_factory=dict)
+    """Its predictions instead, where the cache has them."""
 
 
 @dataclass(frozen=True)

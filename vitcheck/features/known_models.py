@@ -152,7 +152,7 @@ def _key(
     except OSError:  # a folder, whose weights may lie in any of its files
         return None
     own = replace(spec, name="", checks=(), base=Path(), started_from=None, required=False)
-    return repr((own, twin, files, devices.label(device), precision, libraries, _own_code()))
+    return repr((own, twin, files, devices.label(device), precision, libraries, own_code()))
 
 
 @functools.cache
@@ -165,6 +165,6 @@ def _libraries() -> list[tuple[str, str]] | None:
 
 
 @functools.cache
-def _own_code() -> list[str]:
+def own_code() -> list[str]:
     """An install from git changes under one version number."""
     return [version("vitcheck"), *map(file_digest, sorted(Path(__file__).parents[1].rglob("*.py")))]

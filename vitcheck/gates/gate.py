@@ -11,7 +11,7 @@ from vitcheck.checks.diagnosis import inputs
 from vitcheck.data.datasets.usable import NoScoreError
 from vitcheck.gates.ratchet import Outcome, Ratchet
 from vitcheck.results import Card, Result, Score
-from vitcheck.scoring import gain, metric, verdict
+from vitcheck.scoring import gain, metric, paired, verdict
 from vitcheck.scoring.finding import Finding, together
 from vitcheck.scoring.verdict import Limits, References
 from vitcheck.tasks.base.task import Description, Measurement, Task
@@ -33,22 +33,29 @@ class Gate:
     @property
     def limits(self) -> Limits:
         options = self.task.options
-        return Limits(options.floors(), options.max_drop, options.max_unseen_drop)
+        reading = self.task.spec.reading
+        same_scale = reading is None or reading.same_scale
+        return Limits(options.floors(), options.max_drop, options.max_unseen_drop, same_scale)
 
     def feed(self, batch: Batch) -> None:
         ids = [probe.id for probe in batch.probes]
         self.task.digests |= zip(ids, batch.digests, strict=True)
         self.task.fingerprints |= zip(ids, (each.fingerprint for each in batch.images), strict=True)
-        if self._keeps_baseline:
+        if self._keeps_baseline and batch.views:
             self._pixels |= zip(ids, map(inputs.digest, batch.views[0].host_pixels), strict=True)
-        if not all(view.outputs.finite().all() for view in batch.views):
+        elif self._keeps_baseline:
+            self._pixels |= {image: self.task.fingerprints[image].digest for image in ids}
+        lacking = self.task.reads_predictions and not batch.predictions
+        if lacking or not all(view.outputs.finite().all() for view in batch.views):
             self.finding = NOT_FINITE
         if self.finding.status == "pass":
             self.task.update(batch)
 
     @property
     def _keeps_baseline(self) -> bool:
-        return self.task.spec.kind == "ratchet" and self.task.context.mode != "score"
+        """A copy whose original has just run is held to that, and not to a baseline."""
+        spec = self.task.spec
+        return spec.kind == "ratchet" and self.task.context.mode != "score" and not spec.reading
 
     def measure(self) -> Measurement | None:
         try:
@@ -67,19 +74,25 @@ class Gate:
         for name, score in self.scores.items():
             self._figures |= score.metrics(name)
         self._summary = self.task.summary(self._figures)
-        findings = []
+        if original := self.task.references.get("original"):
+            for name, before in original.scores.items():
+                if moved := paired.between(measured.scores.get(name), before):
+                    self._figures |= moved.score().metrics(f"{name}_change")
+            values = {name: score.per_image for name, score in original.scores.items()}
+            self._figures |= self.task.since(values, original.stored)
+        findings = [Finding("fail", "broken_export", _clause(fault)) for fault in measured.faults]
         if self._keeps_baseline:
             ratchet = Ratchet(self.task, measured, self._pixels)
             self._ratchet = ratchet, ratchet.compare(self._summary)
             findings.append(self._ratchet[1].finding)
-            self._figures |= findings[0].figures
+            self._figures |= findings[-1].figures
             for name, own in measured.scores.items():
-                moved, best = (
+                change, best = (
                     self._figures.get(f"{name}_change"),
                     self.scores.get(f"teacher_{name}"),
                 )
-                if moved is not None and best and "retention" in self.scores:
-                    self._figures["retention_change"] = moved / (best.value - (own.chance or 0))
+                if change is not None and best and "retention" in self.scores:
+                    self._figures["retention_change"] = change / (best.value - (own.chance or 0))
         self.finding = together([*self._floors(references), *findings])
 
     def _beside_teacher(self, card: Card, references: References) -> Iterator[tuple[str, Score]]:
@@ -132,6 +145,7 @@ class Gate:
             needs_force=found.needs_force,
             main_score=main and main.name,
             scores=self.scores,
+            detail=self.measured.detail if self.measured and task.reads_predictions else None,
             evidence=told.evidence,
             slices=told.slices,
         )
@@ -149,3 +163,7 @@ class Gate:
             gated = self.task.gates() or self.scores
             short = {name: values.get(f"{name}_change", 0) for name in gated}
         return sorted(short, key=short.__getitem__) or [main.name if main else "drop"]
+
+
+def _clause(sentence: str) -> str:
+    return sentence[0].lower() + sentence[1:].rstrip(".")

@@ -14,6 +14,7 @@ from vitcheck.errors import GoldenError
 from vitcheck.golden import ALL_IMAGES, GoldenEntry, baseline, legacy
 from vitcheck.golden.baseline import SIMILAR_SHARE, ImageScores, PairedScores
 from vitcheck.golden.policy import RecordingPolicy
+from vitcheck.inference.outputs import Outputs
 from vitcheck.results import Result
 from vitcheck.scoring import change, metric, paired
 from vitcheck.scoring.change import MIN_IMAGES, Change
@@ -172,10 +173,13 @@ class Ratchet:
         if any(pairs[name].shared < 1 for name in gated):
             whose += f" on the {max(len(pairs[name].rows) for name in gated)} images in common"
         found = change.judge([changes[name] for name in gated], whose, "limit")
-        moved = {f"{n}_change": each.metric.sign * each.lead.value for n, each in changes.items()}
+        moved: dict[str, float] = {}
+        for name, each in changes.items():
+            signed = replace(each.lead, value=each.metric.sign * each.lead.value)
+            moved |= signed.score().metrics(f"{name}_change")
         return replace(
             found,
-            figures={**found.figures, **moved, **self.task.since(before)},
+            figures={**found.figures, **moved, **self.task.since(before, entry.data)},
             causes=() if found.status == "pass" else self._other_version(entry),
             limits={"max_drop": options.max_drop},
         )
@@ -201,11 +205,11 @@ class Ratchet:
         if result.status == "stale":
             said = f"{result.finding}; recorded {summary}"
         means = {name: round(each.mean, 4) for name, each in kept.items()}
-        data: dict[str, Any] = {"basis": self.basis, "means": means, **task.stored()}
+        data: dict[str, Any] = {"basis": self.basis, "means": means, **self.measured.stored}
         path, step = task.model.checkpoint
         if path:  # a golden is committed, so it holds no path of this machine
             name = Path(path).name if Path(path).is_absolute() else path
             data["checkpoint"] = name if step is None else f"{name} (step {step})"
-        origin = task.context.origin(task.model.canary)
+        origin = task.context.origin(task.model.canary if task.model.network.tensors else Outputs())
         files = baseline.add_files(self.goldens, task.spec.name, kept)
         policy.stage(result, GoldenEntry(origin=origin.key, data=data, files=files), origin, said)

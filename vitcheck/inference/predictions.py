@@ -106,6 +106,8 @@ class Predictor(ABC):
     notes: Sequence[str] = ()
     """What a report should say of it, such as an assumption."""
     decoding: Decoding | None = None
+    outlines: bool = False
+    """Its objects have masks or keypoints."""
 
     def bind(self, data: DataSet) -> None:  # noqa: B027
         """Is told the data set before any photo. `names` and `notes` may change by it."""

@@ -97,11 +97,14 @@ def miou(confusion: Counts, by_image: Counts) -> TaskScore:
     without = np.where(np.isnan(without), per_class, without)[:, present].mean(1)
     per_image = value + (count - 1) * (without.mean() - without)
     half_width = paired.half_width(per_image)
-    # The better of always naming the largest class, and naming each as often as it occurs.
-    shares = confusion.sum(1) / confusion.sum()
-    chance = float(max(shares.max(), (shares / (2 - shares)).sum()) / present.sum())
     overall = Score(value=value, low=max(0, value - half_width), high=min(1, value + half_width))
-    return TaskScore(overall, per_image, per_class, confusion, chance)
+    return TaskScore(overall, per_image, per_class, confusion, chance_miou(confusion))
+
+
+def chance_miou(confusion: Counts) -> float:
+    """The better of always naming the largest class, and naming each as often as it occurs."""
+    shares = confusion.sum(1) / confusion.sum()
+    return float(max(shares.max(), (shares / (2 - shares)).sum()) / np.count_nonzero(shares))
 
 
 def near_borders(labels: Classes) -> NDArray[np.bool_]:

@@ -76,7 +76,7 @@ def _load(
     spec: ModelSpec, device: torch.device, precision: Precision, inherited: Recipe | None
 ) -> Model:
     notes: list[Note] = []
-    file = None
+    file, is_copy = None, spec.golden_of or spec.inherited_recipe
 
     def note(reason: NoteReason, text: str) -> None:
         notes.append(Note(reason=reason, text=text))
@@ -94,13 +94,13 @@ def _load(
         if precision == "fp32" and (own := _precision_of(network.module)) != "fp32":
             precision = own
             note("precision", f"its weights are {own}, so it runs as with --precision {own}")
-        if inherited and (spec.golden_of if network.exported else assumed):
+        if inherited and (is_copy if network.exported else assumed):
             recipe = inherited.with_shape(*recipe.shape) if network.fixed_size else inherited
             if (
                 spec.prefix == "python" and recipe.channels == 3
             ):  # its contract fixes the normalisation
                 recipe = replace(recipe, mean=Recipe.mean, std=Recipe.std)
-            note("model", f"preprocessing as {spec.golden_of}")
+            note("model", f"preprocessing as {spec.golden_of or spec.original}")
             assumed = False
         if loaded:
             note("checkpoint", loaded.note)
@@ -131,7 +131,7 @@ def _load(
         notes.append(rounding_note(spec.shape, recipe))
     if assumed and not {"mean", "std"} <= spec.preprocess.keys():
         note("assumed_preprocessing", f"preprocessing assumed: {recipe}")
-    if network.exported and not spec.golden_of and inherited not in (None, recipe):
+    if network.exported and not is_copy and inherited not in (None, recipe):
         # Such a golden was recorded before files' metadata was read.
         usual = Recipe().with_shape(*recipe.shape) if network.fixed_size else Recipe()
         if inherited == (recorded := _customise(usual, spec, network)):

@@ -21,7 +21,7 @@ from vitcheck.errors import ModelError
 from vitcheck.files.names import shortest
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs, Tensors
-from vitcheck.inference.predictions import Photo, Predictor
+from vitcheck.inference.predictions import Photo, Prediction, Predictor
 from vitcheck.metrics import sketch
 from vitcheck.models import anatomy, pyramid
 from vitcheck.models.network import Network, Raw
@@ -214,7 +214,16 @@ class Model:
     def _pass(self, pixels: torch.Tensor) -> Outputs:
         return self.forward(self.normalise(pixels, self.recipe), self.precision)
 
-    def _in_batches(self, pixels: torch.Tensor, work: Callable[[torch.Tensor], T]) -> Iterator[T]:
+    def predict(self, predictor: Predictor, prepared: Sequence[Any]) -> list[Prediction]:
+        return [each for part in self._in_batches(prepared, predictor.predict) for each in part]
+
+    def why_unlike(self, original: Original, photos: Sequence[Photo]) -> list[str]:
+        """Each cause that a trial shows, with its cure."""
+        from vitcheck.models.causes import explain
+
+        return explain(self, photos, original)
+
+    def _in_batches(self, pixels: Any, work: Callable[[Any], T]) -> Iterator[T]:
         """A batch that runs out of memory is halved."""
         start = 0
         while start < len(pixels):

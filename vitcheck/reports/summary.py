@@ -274,15 +274,17 @@ def _choice(report: Report) -> list[str]:
     """Of several students, those that failed the command, and the one to take."""
     if len(report.graded) < 2:
         return []
+    # Beside a reference, each model stands alone.
+    best = None if any(card.role == "reference" for card in report.scorecard) else report.best
     if report.ok:
-        won = any(card.model == report.best and not card.tied for card in report.graded)
+        won = any(card.model == best and not card.tied for card in report.graded)
         return [f"the best is {report.best}"] if won else []
     found = [
         f"{words.listed(names, 3)} {happened}"
         for verdict, happened in (("fail", "failed"), ("error", "could not be judged"))
         if (names := [c.model for c in report.graded if c.verdict == verdict and not c.earlier])
     ]
-    return [*found, f"the one to ship is {report.best}"] if report.best else found
+    return [*found, f"the one to ship is {best}"] if best else found
 
 
 def headline(report: Report) -> str:

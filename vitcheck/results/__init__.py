@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import Field, computed_field, field_validator
 
+from vitcheck.results.changes import Changes
 from vitcheck.results.score import FrozenModel as FrozenModel
 from vitcheck.results.score import Score as Score
 
@@ -19,7 +20,7 @@ Reason = Literal[
     "limit", "not_finite", "input_changed", "outputs_changed", "strict",  # fail
     "collapse", "unused_golden",  # fail
     "no_better_than_untrained", "worse_than_start", "same_as_start",  # a student fails
-    "worse_than_original", "finds_nothing",  # a whole model fails
+    "worse_than_original", "finds_nothing", "broken_export",  # a whole model fails
     "absolute_check_failed", "not_recorded",  # `record` did not write it
     "no_golden", "image_changed", "settings_changed", "conditions_lost",  # missing or stale
     "corrected_reading",  # only in stored reports
@@ -31,7 +32,7 @@ NoteReason = Literal[
     "not_checked",
 ]  # fmt: skip
 
-Role = Literal["student", "teacher", "baseline", "untrained"]
+Role = Literal["student", "teacher", "baseline", "untrained", "reference"]
 GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")
 
 
@@ -150,6 +151,7 @@ class Evidence(FrozenModel):
     mistakes: tuple[Answer, ...] | None = Field(default=None, exclude=True, repr=False)
     """All the images that the model's own head gets wrong, to set beside another model's."""
     flips: Flips | None = None
+    changes: Changes | None = None
 
 
 class Slice(FrozenModel):
@@ -160,8 +162,9 @@ class Slice(FrozenModel):
     images: int
     score: Score
     teacher: Score | None = None
+    original: Score | None = None
     loss: Score | None = None
-    """The teacher's score less the model's."""
+    """The teacher's score, or the original's, less the model's."""
 
 
 class Result(FrozenModel):
@@ -199,6 +202,8 @@ class Result(FrozenModel):
     """The baseline is stale, and only `record --force` may replace it."""
     scores: dict[str, Score] = Field(default={}, exclude=True, repr=False)
     """A task's, with their values for each image."""
+    detail: Any = Field(default=None, exclude=True, repr=False)
+    """A detector's or a segmenter's answers beside the labels, to set beside another's."""
 
     @field_validator("metrics")
     @classmethod
@@ -295,6 +300,13 @@ class Card(FrozenModel):
     """The floor that applied to each score."""
     baseline: dict[str, float] = {}
     """What a ratchet held each score to."""
+    change: dict[str, Score] = {}
+    """Each score less the reference's or the baseline's, with its paired interval."""
+    lost: int | None = None
+    gained: int | None = None
+    """The objects, or the images, that only the reference gets right; that only this model does."""
+    remark: str | None = None
+    """How it falls short of the best model beside it, which does not change its verdict."""
     place: int | None = None
     """1 is the best; None where the model could not be scored, or the models not be compared."""
     tied: bool = False
@@ -409,6 +421,7 @@ class Report(FrozenModel):
             deciding = [card for card in self.graded if not card.earlier]
             # Early checkpoints are expected to fall short, but each must load.
             choosing = bool(self.ranking) and all(card.scores for card in deciding)
+            choosing = choosing and not any(card.role == "reference" for card in self.scorecard)
             return exit_status([card.verdict for card in deciding], any_will_do=choosing)
         statuses = {result.status for result in self.results}
         # A shard may draw nothing but skips; `merge` then judges the whole.

@@ -21,6 +21,8 @@ class Score(FrozenModel):
     """For paired tests, by image id. Their mean is the score, or near it."""
     noise: float = Field(default=0, exclude=True, repr=False)
     """A standard error that more images would not lower, such as that of a fine-tune's seeds."""
+    runs: int = Field(default=0, exclude=True, repr=False)
+    """How many runs `noise` was estimated from; 0 where it is taken as known."""
     chance: float | None = Field(default=None, exclude=True, repr=False)
     """What a guess scores that does not see the image, where that is known."""
 

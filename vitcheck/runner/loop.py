@@ -14,14 +14,16 @@ from vitcheck.checks.base.check import Batch, Check, CheckContext, NotApplicable
 from vitcheck.data import loader
 from vitcheck.data.duplicates import CopyFilter
 from vitcheck.data.images import View
-from vitcheck.errors import ImageError, describe
+from vitcheck.errors import ImageError, NotFiniteError, describe
 from vitcheck.features.cache import OutputCache
 from vitcheck.features.teacher import Request, TeacherFeatures
 from vitcheck.gates import judging
 from vitcheck.gates.gate import Gate
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs
+from vitcheck.inference.predictions import Decoding, Prediction
 from vitcheck.results import Note, Result
+from vitcheck.runner.answers import Answers
 from vitcheck.runner.collector import ResultCollector
 from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.panels import panels
@@ -38,6 +40,7 @@ _OUTPUT_WORDS = {
     "logits": "classifier head",
     "outputs": "output besides features and logits",
 }
+_Answered = Mapping[Path, Mapping[Decoding | None, Prediction]]
 
 
 @dataclass
@@ -77,15 +80,22 @@ class EvaluationLoop:
         """The files' names under each warning that reading them gave."""
         self.copies: dict[str, CopyFilter] = {}
         """By the name of the check."""
-        # A model under test is never cached: a stale answer could pass it.
-        self._cache = OutputCache(self.model, inputs.disk) if self.model.spec.reference else None
-        for collector in collectors:
+        self._answers: Answers | None = None
+        advisory = [item for item in self.collector.pending.values() if item.check.advisory]
+        self._drop(self.collector, advisory)
+        self._advice = ResultCollector(advisory if advisory and self.model.network.tensors else ())
+        for collector in (*collectors, self._advice):
             by_check: dict[str, list[PlannedCheck]] = {}
             for item in collector.pending.values():
                 by_check.setdefault(item.check.name, []).append(item)
             for items in by_check.values():
                 with self._guard(collector, items):
                     self._begin(collector, items)
+
+    @functools.cached_property
+    def _cache(self) -> OutputCache | None:
+        """A model under test is never cached: a stale answer could pass it."""
+        return OutputCache(self.model, self.inputs.disk) if self.model.spec.reference else None
 
     def _begin(self, collector: ResultCollector, items: list[PlannedCheck]) -> None:
         spec, copies = items[0].check, None
@@ -96,7 +106,11 @@ class EvaluationLoop:
             collector.add_all(items, "error" if needed else "skip", "no_images", why)
             return
         teacher = self.teachers.get(spec.teacher or "")
-        if not spec.per_image:
+        by_tensors = not spec.implementation.reads_predictions
+        held_to_goldens = spec.kind == "golden" and self.model.spec.golden_of
+        if spec.implied and by_tensors and not (held_to_goldens or self.model.network.tensors):
+            raise NotApplicableError
+        if not spec.per_image and by_tensors:
             copies = self.copies[spec.name] = CopyFilter(spec.probes)
             distinct = tuple(probe for probe in spec.probes if probe not in copies.originals)
             spec = replace(spec, probes=distinct, copies=copies.originals)
@@ -106,6 +120,9 @@ class EvaluationLoop:
             gate = Gate(check)
         else:
             check = spec.implementation(*arguments)
+        if check.reads_predictions:
+            self._answers = self._answers or Answers(self.model, self.inputs.disk)
+            self._answers.want(spec.reading.decoding if spec.reading else None)
         probes: dict[Path, list[Probe]] = {}
         for probe in (probe for item in items for probe in item.probes):
             probes.setdefault(probe.path, []).append(probe)
@@ -158,14 +175,23 @@ class EvaluationLoop:
         done = 0
         size = batch_size or devices.batch_size(self.model.device, self.model.recipe.shape)
 
+        predicted = {
+            p for each in self.running if each.check.reads_predictions for p in each.probes
+        }
+
         def render(path: Path) -> loader.RenderedImage:
-            return self.inputs.render(self.model, path, wanted[path])
+            if not (self._answers and path in predicted):
+                return self.inputs.render(self.model, path, wanted[path])
+            shown = self.inputs.render(self.model, path, wanted[path]).views if wanted[path] else {}
+            return replace(self._answers.render(path), views=shown)
 
         with closing(loader.batches(render, list(wanted), size, self.model.device)) as batches:
             for decoded in batches:
                 self._step(decoded, teacher, for_students)
                 done += len(decoded.images) + len(decoded.failures)
                 progress(done, len(wanted))
+        advice = (each.evidence for each in self._advice.verdicts.values() if each.evidence)
+        self.context.change_begins = next((each.begins for each in advice if each.begins), None)
         for collector in dict.fromkeys(running.collector for running in self.running):
             self._finish(collector)
         if teacher:
@@ -225,12 +251,25 @@ class EvaluationLoop:
                 teacher.add(requests, outputs.take([stack.rows[each.path] for each in requests]))
         if self.context.pictures:
             self._draw(decoded, seen)
+        answers = self._predict(decoded)
         for running in self.running:
             with self._guard(running.collector, running.items):
-                self._feed(running, decoded, seen)
+                self._feed(running, decoded, seen, answers)
+
+    def _predict(self, decoded: loader.DecodedBatch) -> _Answered | None:
+        """None if they are not finite."""
+        asked = {p: i for p, i in decoded.images.items() if i.prepared is not None or i.answers}
+        try:
+            return self._answers.predict(asked) if self._answers else {}
+        except NotFiniteError:
+            return None
 
     def _feed(
-        self, running: _RunningCheck, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]
+        self,
+        running: _RunningCheck,
+        decoded: loader.DecodedBatch,
+        seen: Mapping[View, ViewBatch],
+        answers: _Answered | None,
     ) -> None:
         for path, error in decoded.failures.items():
             for probe in running.probes.get(path, ()):
@@ -249,14 +288,20 @@ class EvaluationLoop:
             seen[view].take([decoded.stacks[view].rows[path] for path in paths])
             for view in running.views
         ]
-        if not self._supported(running, views[0].outputs):
+        if views and not self._supported(running, views[0].outputs):
             return
-        if views[0].outputs.others and running.check.spec.kind == "golden":
+        if views and views[0].outputs.others and running.check.spec.kind == "golden":
             self._miss_new_outputs(running)
         requests = [Request(path, running.check.whole_image) for path in paths]
         teacher = running.teacher.get(requests, self.model.device) if running.teacher else None
         running.fed = True
-        batch = Batch(probes, [decoded.images[path] for path in paths], views, teacher)
+        reading = running.check.spec.reading
+        predictions = [
+            answers[path][reading.decoding if reading else None]
+            for path in paths
+            if answers and running.check.reads_predictions
+        ]
+        batch = Batch(probes, [decoded.images[p] for p in paths], views, teacher, predictions)
         if isinstance(running.check, Check):
             for result in running.check.feed(batch):
                 running.collector.add(result)
@@ -365,7 +410,11 @@ class EvaluationLoop:
 
     def _draw(self, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]) -> None:
         drawn = {panel.image for panel in self.collector.panels}
-        for running in (running for running in self.running if running.collector is self.collector):
+        for running in (
+            running
+            for running in self.running
+            if running.collector is self.collector and running.views
+        ):
             probes = [
                 probe
                 for path in decoded.images

@@ -33,6 +33,16 @@ def teacher_check(model: ModelSpec) -> CheckSpec | None:
     return found if found and not (model.reference or found.options.report_only) else None
 
 
+def original_of(item: PlannedCheck) -> str | None:
+    """The model whose own predictions this check holds its model's to."""
+    model, kind = item.model, item.check.implementation
+    if model.untrained or not any(metric.own_head for metric in kind.metrics):
+        return None
+    # An exact copy of a classifier keeps to its original's stored baseline.
+    live = kind.reads_predictions or model.tolerance != "exact"
+    return model.original or (model.golden_of if live else None)
+
+
 class ReferencePlan:
     """For some planned checks: each model that they need, and each way in which it is scored."""
 
@@ -68,12 +78,13 @@ class ReferencePlan:
             found["teacher"] = replace(models[check.teacher], started_from=None, checks=())
         if not (issubclass(kind, Task) and kind.ranks_by):
             return found
-        if item.model.original and any(metric.gates for metric in kind.metrics):
-            found["original"] = replace(models[item.model.original], started_from=None)
-        if item.model.started_from:
+        if original := original_of(item):
+            found["original"] = replace(models[original], started_from=None)
+        if item.model.started_from and check.name != "agreement":
             found["start"] = replace(models[item.model.started_from], started_from=None)
         labelled = any(metric.labelled for metric in kind.metrics)
         gated = teacher_check(item.model) and (labelled or check.name == "teacher")
+        gated = gated and not kind.reads_predictions  # random weights find nothing
         if not item.model.untrained and (gated or "teacher" in found):
             found["untrained"] = self._untrained_twin(item)
         return found

@@ -23,7 +23,7 @@ from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.inference import devices
 from vitcheck.lazy import torch
 from vitcheck.results import Interrupted, ModelInfo, Reason, Report, Result, Status
-from vitcheck.runner import conditions, references, unused
+from vitcheck.runner import conditions, heads, references, unused
 from vitcheck.runner.collector import Key, ResultCollector
 from vitcheck.runner.inputs import ModelKey, Scored, SharedInputs
 from vitcheck.runner.loop import EvaluationLoop
@@ -68,6 +68,7 @@ class Runner(ExitStack):
         if settings.mode == "record" and not settings.force:
             self._add_absolute_checks()
         self._add_labelled_tasks()
+        self.items = {key: heads.beside_original(own) for key, own in self.items.items()}
         self._chosen = [item for chosen in self.items.values() for item in chosen]
         for each, scored in list(self.inputs.scored.items()):
             if not scored.result.metrics:  # it may load this time
@@ -333,8 +334,10 @@ class Runner(ExitStack):
     def _open(self, spec: ModelSpec, goldens: GoldenStore, held: ExitStack) -> Model:
         from vitcheck.models.loading import open_model
 
-        origins = goldens.manifest.origins.values() if spec.golden_of else ()
-        inherited = next((origin.preprocessing for origin in origins), None)
+        # An earlier vitcheck did not read an ONNX file's own recipe, and its goldens still hold.
+        as_recorded = spec.prefix == "onnx" and self.settings.mode != "record"
+        origins = goldens.manifest.origins.values() if spec.golden_of or as_recorded else ()
+        inherited = next((origin.preprocessing for origin in origins), spec.inherited_recipe)
         opener = self.settings.opener or open_model
         model = held.enter_context(opener(spec, self.device, self.settings.precision, inherited))
         # After loading, since importing a model's library may change either setting.

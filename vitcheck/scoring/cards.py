@@ -16,9 +16,13 @@ def keyed(
 ) -> dict[str, Score]:
     """A task's scores that have a title, under their keys on a card."""
     plain = {name: Score(value=value) for name, value in figures.items() if value is not None}
-    found = {**plain, **scores}
-    declared = metrics.of_check(check).items()
-    return {metric.key: found[name] for name, metric in declared if metric.title and name in found}
+    return {
+        metric.key: score
+        for name, metric in metrics.of_check(check).items()
+        # A classifier's `recall` is a plain figure, and another thing than a detector's.
+        if metric.title
+        and (score := scores.get(name, None if metric.own_head else plain.get(name)))
+    }
 
 
 def _of_check(check: str, results: Sequence[Result]) -> dict[str, Score]:
@@ -53,7 +57,7 @@ def card(
     **fields: Any,
 ) -> Card:
     """`info` is None where the model did not load. Only a student gets a verdict."""
-    shown, limits, baseline = scores(results) if shown is None else shown, {}, {}
+    shown, limits, baseline, moved = scores(results) if shown is None else shown, {}, {}, {}
     for result in {result.check: result for result in reversed(results)}.values():
         for name, metric in metrics.of_check(result.check).items():
             if metric.key not in shown:
@@ -61,14 +65,22 @@ def card(
             if role == "student" and (limit := result.thresholds.get(metric.limit)):
                 limits[metric.key] = limit
             if (change := result.metrics.get(f"{name}_change")) is not None:
-                baseline[metric.key] = shown[metric.key].value - change
+                low, high = (result.metrics.get(f"{name}_change_{end}") for end in ("low", "high"))
+                moved[metric.key] = Score(value=change, low=low, high=high)
+                if "max_drop" in result.thresholds:
+                    baseline[metric.key] = shown[metric.key].value - change
+    # Where labels and agreement both count objects, the labels' come last.
+    own = sorted((r for r in results if r.image is None), key=lambda r: r.check == "accuracy")
+    figures = {name: value for r in own for name, value in r.metrics.items() if value is not None}
     known = {"model": model, "role": role, "scores": shown, "limits": limits, "baseline": baseline}
-    facts = {}
+    facts: dict[str, Any] = {}
     if info:
         facts = info.model_dump(include=ModelInfo.model_fields.keys() & Card.model_fields.keys())
         facts["architecture"] = info.source, info.parameters, info.size, info.width
+    beside: dict[str, Any] = {"change": moved, "figures": figures}
+    beside |= {"lost": figures.get("broken"), "gained": figures.get("fixed")}
     outcome = _outcome(results) if role == "student" else {"problem": _unscored(results)}
-    return Card.model_validate(known | facts | outcome | fields)
+    return Card.model_validate(known | beside | facts | outcome | fields)
 
 
 def _unscored(results: Sequence[Result]) -> str | None:
@@ -83,7 +95,8 @@ def _unscored(results: Sequence[Result]) -> str | None:
 def _outcome(results: Sequence[Result]) -> dict[str, object]:
     # Of two failures, a user can act on that of the main score.
     worst = min(results, key=lambda r: (GRAVEST_FIRST.index(r.status), not r.main_score))
-    decided = [metrics.of_check(r.check)[r.main_score].key for r in results if r.main_score]
+    mains = (metrics.of_check(r.check)[r.main_score] for r in results if r.main_score)
+    decided = [metric.key for metric in sorted(mains, key=lambda metric: metric.priority)]
     collapsed = next((r for r in results if r.reason in ("collapse", "not_finite")), None)
     problem = worst.finding if worst.main_score else f"{worst.check}: {worst.finding}"
     return {

@@ -22,6 +22,9 @@ def sentences(
     spec_of = {spec.name: spec for spec in specs}
     students = [card for card in scorecard if card.role == "student"]
     teachers = [card for card in scorecard if card.role == "teacher"]
+    if any(card.role == "reference" for card in scorecard):
+        yield from _beside_reference(students, specs, results)
+        return
     ordered = ranking.order(students)
     if len(students) > 1 and ordered:
         yield _order(ordered, taught=bool(teachers))
@@ -38,6 +41,7 @@ def sentences(
         for other in scorecard:
             if other.role == "baseline":
                 yield from _against(card, other, own_start=other.model == spec.started_from)
+    yield from (f"{card.model} is {card.remark}." for card in students if card.remark)
     if (main := ranking.main_score(students)) and main.scope:
         yield main.scope
     for card in students if len(students) < 3 else (ordered or students)[:1]:
@@ -52,6 +56,16 @@ def sentences(
                 f"Their patch features agree with a CKA of {cka:.2f}, where 1 is the same features "
                 "up to a rotation."
             )
+
+
+def _beside_reference(
+    judged: Sequence[Card], specs: Sequence[ModelSpec], results: Sequence[Result]
+) -> Iterator[str]:
+    for card in judged:
+        own = [result.finding for result in results if result.model == card.model]
+        yield f"{card.model}: {card.problem or own[-1]}."
+    if any(card.change for card in judged) and not all(s.head and s.head.exported for s in specs):
+        yield "This compares these files, and not the recipes that made them; --seeds does that."
 
 
 def _first(result: Result) -> Metric:

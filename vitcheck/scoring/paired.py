@@ -22,6 +22,8 @@ class Mean:
     error: float
     """Its standard error."""
     images: int
+    degrees_of_freedom: float | None = None
+    """By default one less than the images."""
 
     @classmethod
     def of(cls, values: Collection[float], noise: float = 0) -> Mean:
@@ -34,7 +36,7 @@ class Mean:
         """From the mean to Student's one-sided bound; by default half of the 95% interval."""
         from scipy.special import stdtrit
 
-        return float(stdtrit(self.images - 1, confidence)) * self.error
+        return float(stdtrit(self.degrees_of_freedom or self.images - 1, confidence)) * self.error
 
     def exceeds(self, level: float = 0) -> bool:
         """Whether it is clearly above `level`, and not by rounding alone."""
@@ -57,8 +59,20 @@ def between(new: Score | None, old: Score | None) -> Mean | None:
     both = [image for image in new.per_image if image in old.per_image]
     if len(both) < 2:
         return None
-    changes = [new.per_image[image] - old.per_image[image] for image in both]
-    return Mean.of(changes, math.hypot(new.noise, old.noise))
+    return _with_noise([new.per_image[image] - old.per_image[image] for image in both], new, old)
+
+
+def of_score(score: Score) -> Mean:
+    return _with_noise(score.per_image.values(), score)
+
+
+def _with_noise(values: Collection[float], *scores: Score) -> Mean:
+    """A spread between a few runs is itself uncertain, which Welch and Satterthwaite allow for."""
+    plain = Mean.of(values)
+    error = math.hypot(plain.error, *(score.noise for score in scores))
+    doubts = [score.noise**4 / (score.runs - 1) for score in scores if score.runs and score.noise]
+    freedom = error**4 / (plain.error**4 / (plain.images - 1) + sum(doubts)) if doubts else None
+    return Mean(plain.value, error, plain.images, freedom)
 
 
 def lead(new: Score | None, old: Score | None, sign: int = 1) -> Mean | None:

@@ -23,13 +23,14 @@ def sentences(slices: Sequence[Slice], title: str) -> Iterator[str]:
     told = (f"{each.value} {each.score} on {counted(each.images, 'image')}" for each in ordered)
     yield f"By {worst.column}, the {title} is: {listed(told, _SHOWN)}."
     name = f"{worst.column} {worst.value}"
-    if not (worst.teacher and worst.loss):
+    other, who = worst.teacher or worst.original, "teacher" if worst.teacher else "reference"
+    if not (other and worst.loss):
         yield f"It is weakest on {name}."
     elif worst.loss.value <= 0:
-        yield f"It is below the teacher for no {worst.column}."
+        yield f"It is below the {who} for no {worst.column}."
     else:
         doubt = "" if sure_loss(worst) > 0 else ", which may be chance"
         yield (
-            f"It loses most on {name}: {worst.score.value:.3f}, where the teacher scores "
-            f"{worst.teacher.value:.3f}{doubt}."
+            f"It loses most on {name}: {worst.score.value:.3f}, where the {who} scores "
+            f"{other.value:.3f}{doubt}."
         )

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from vitcheck.results import Card, Score
+from vitcheck.results import Card, Score, Status
 from vitcheck.scoring import change, gain, paired
 from vitcheck.scoring import wording as say
 from vitcheck.scoring.change import Change
@@ -22,6 +22,7 @@ POOR, MIN_GAIN, SOUND = 0.25, 0.45, 0.75
 MIN_SEPARATION = 1.5
 """Labels decide where the teacher leads by this many times the paired test's half-width."""
 MIN_IMAGE_FIDELITY, MIN_BUILT_IN_FIDELITY, MIN_CONTENT_CKA = 0.4, 0.7, 0.55
+MIN_AGREEMENT = 0.95
 MIN_IMAGES = 40
 """Distinct images that a verdict without labels needs."""
 
@@ -46,6 +47,8 @@ class Limits:
     """Each replaces the default floor of that metric."""
     max_drop: float = change.MAX_DROP
     max_unseen_drop: float = change.MAX_UNSEEN_DROP
+    same_scale: bool = True
+    """False: its confidences do not compare with its original's, so the main score gates alone."""
 
 
 @dataclass(frozen=True)
@@ -61,17 +64,35 @@ def judge(card: Card, references: References, limits: Mapping[str, Limits] = {})
     if unscored := [say.unscored(each) for each in cards if each.problem]:
         return Verdict(None, together(unscored))
     main = main_score(card, references)
+    stated = limits.get(main.check, Limits()) if main else Limits()
+    original = references.original
+    if original and original.figures.get("found") == 0:
+        return Verdict(main, say.original_finds_nothing(original))
+    if card.figures.get("found") == 0:
+        return Verdict(main, say.finds_nothing(card))
+
     findings = [*_against_start(card, references, main, limits)]
-    if references.original:
-        compared = [metric for metric in _metrics(card) if metric.gates]
-        findings += _change(card, references.original, compared, limits)
-    floors = limits.get(main.check, Limits()).floors if main else ()
-    if main and (references.teacher or not floors):
+    gated = [each for each in _metrics(card) if each.gates and (stated.same_scale or each == main)]
+    if original and gated:
+        findings += _change(card, original, gated, limits)
+    if main is None:
+        findings += [say.no_score_can_tell(card, MIN_IMAGES)] if references.teacher else []
+    elif main.key == "agreement":
+        findings += [] if stated.floors else [_by_agreement(card, original)]
+    elif references.teacher or not (stated.floors or together(findings).status == "fail"):
         rule = _by_labels if main.labelled else _by_fidelity
-        findings.append(rule(card, references, main, floors))
-    elif references.teacher:
-        findings.append(say.no_score_can_tell(card, MIN_IMAGES))
+        findings.append(rule(card, references, main, stated.floors))
     return Verdict(main, together([*findings, *say.caveats(card, references, main)]))
+
+
+def _by_agreement(card: Card, original: Card | None) -> Finding:
+    own = card.scores["agreement"]
+    status: Status = "error"
+    if own.low is not None and own.high is not None and card.figures.get("found_by_original"):
+        status = (
+            "pass" if own.low >= MIN_AGREEMENT else "fail" if own.high < MIN_AGREEMENT else status
+        )
+    return say.agreement(status, own, original, MIN_AGREEMENT)
 
 
 def _by_labels(
@@ -80,9 +101,8 @@ def _by_labels(
     own, zero = card.scores[main.key], zero_of(card, references, main)
     assert zero is not None
     lead = paired.lead(own, zero, main.sign)
-    assert lead is not None
-    if lead.images < change.MIN_IMAGES:
-        return change.too_few(lead.images)
+    if lead is None or lead.images < change.MIN_IMAGES:
+        return change.too_few(len(own.per_image))
     towards_teacher = gain_of(card, references, main)
     found = towards_teacher or gain.gain(own, gain.constant(1, own), zero)
     if towards_teacher and "min_gain" not in floors:
@@ -132,7 +152,7 @@ def _against_start(
         yield say.same_as_start()
     elif not references.teacher:
         ranking = [metric for metric in _metrics(card) if metric.ranks]
-        if start.scores:  # else its head is for other classes
+        if start.scores and ranking:  # else its head is for other classes
             yield from _change(card, start, ranking[:1], limits, from_start=True)
     elif main:
         # A start may lack the main score, as where its head is for other classes.
@@ -226,7 +246,7 @@ def _beats_zero(card: Card, references: References, metric: Metric) -> bool:
 
 def _metrics(card: Card) -> list[Metric]:
     """Those that have a value for each image, the nearest to the user's task first."""
-    found = (of_score(key) for key, score in card.scores.items() if len(score.per_image) > 1)
+    found = (of_score(key) for key, score in card.scores.items() if score.per_image)
     return sorted(found, key=lambda metric: metric.priority)
 
 

@@ -102,6 +102,32 @@ def start_makes_no_difference(case: Case) -> Finding:
     return case.finding("error", "inconclusive", why, "That is no fault of the model.")
 
 
+def finds_nothing(card: Card) -> Finding:
+    why = f"it finds nothing at a confidence of {card.figures['confidence']:g}"
+    return Finding("fail", "finds_nothing", why)
+
+
+def original_finds_nothing(original: Card) -> Finding:
+    why = (
+        f"{original.model} finds nothing in these images at a confidence of "
+        f"{original.figures['confidence']:g}, so there is nothing to hold this model to"
+    )
+    return Finding("error", "inconclusive", why, ("Give images that hold its objects.",))
+
+
+def agreement(status: Status, own: Score, original: Card | None, floor: float) -> Finding:
+    name, limits = original.model if original else "its original", {"min_agreement": floor}
+    told = f"agreement {own}, and {floor:g} is needed"
+    if status == "pass":
+        return Finding(text=f"its answers are those of {name}: agreement {own}", limits=limits)
+    if status == "fail":
+        return Finding(
+            "fail", "limit", f"its answers are not those of {name}: {told}", limits=limits
+        )
+    why = f"these images cannot show whether it answers as {name} does: {told}; give more of them"
+    return Finding("error", "too_few_images", why, limits=limits)
+
+
 def same_as_start() -> Finding:
     why = "it has learnt nothing: its features are those of its starting weights"
     return Finding("fail", "same_as_start", why)

@@ -8,9 +8,12 @@ import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from vitcheck.results import Kind
+
+if TYPE_CHECKING:
+    from vitcheck.inference.heads import Head, Reading
 
 ResizeMode = Literal["crop", "squash"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
@@ -123,13 +126,23 @@ class CheckSpec:
     """Its subclass of `Check`."""
     copies: Mapping[Probe, Probe] = field(default_factory=dict, repr=False)
     """While it runs: for each image that is left out as a copy, the one that counts."""
+    reading: Reading | None = None
+    """Beside an original: how the objects of both are picked."""
+    advisory: bool = False
+    """It gives no result, and only says where a loss begins: the model's predictions judge it."""
 
     @functools.cached_property
     def scoring(self) -> Hashable:
         """Equal for two checks that give a model the same scores, whatever their limits."""
         teacher = None if self.implementation.scores_teacher else self.teacher
         method = {k: v for k, v in self.options if not k.startswith(("min_", "max_"))}
-        return self.name, teacher, repr(method | {"ratchet": None, "teacher": None}), self.probes
+        return (
+            self.name,
+            teacher,
+            repr(method | {"ratchet": None, "teacher": None}),
+            self.probes,
+            self.reading,
+        )
 
 
 @dataclass(frozen=True)
@@ -163,6 +176,10 @@ class ModelSpec:
     """A reference model with the weights that training began with. It must not be clearly worse."""
     original: str | None = None
     """A model whose own predictions this one's must not be worse than."""
+    inherited_recipe: Recipe | None = None
+    """Its original's, for an export that does not say how it is to be shown a photo."""
+    head: Head | None = field(default=None, repr=False, compare=False)
+    """Where a command has loaded it already."""
     step: int | None = None
     """Of training, where the caller gives it."""
     health: Mapping[str, Any] | None = field(default_factory=dict)

@@ -5,6 +5,7 @@ from vitcheck.suite.build import (
     make_suite,
     model_entry,
     named_checks,
+    named_entry,
     named_model,
     named_options,
 )
@@ -16,6 +17,7 @@ __all__ = [
     "make_suite",
     "model_entry",
     "named_checks",
+    "named_entry",
     "named_model",
     "named_options",
 ]

@@ -51,11 +51,15 @@ def model_entry(text: str) -> dict[str, Any]:
 
 def named_model(text: str) -> ModelSpec:
     """The same as a model of its own. No suite was written, so an error names no key."""
+    return replace(named_entry(model_entry(text)), name=text)
+
+
+def named_entry(entry: Mapping[str, Any]) -> ModelSpec:
     try:
-        suite = make_suite({"models": {"model": model_entry(text) | {"reference": True}}})
+        suite = make_suite({"models": {"model": {**entry, "reference": True}}})
     except SuiteError as error:
         raise UsageError("; ".join(error.problems)) from error
-    return replace(suite.models["model"], name=text)
+    return suite.models["model"]
 
 
 def named_options(schema: type[T], given: Mapping[str, Any]) -> T:

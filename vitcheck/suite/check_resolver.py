@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vitcheck.checks.base.check import Check
+from vitcheck.checks.base.check import BatchReader
 from vitcheck.data import image_list
 from vitcheck.errors import ImageError, UsageError
 from vitcheck.spec import CheckSpec, Probe
@@ -59,6 +59,8 @@ class CheckResolver:
         implied = [*DEFAULT_CHECKS] if self.file.checks is None else []
         if any(probe.expect for probe in images.probes):
             implied.append("expect")
+        if original and (entry.tolerance != "exact" or entry.source.startswith("predictions:")):
+            implied.append("agreement")
         requests = {name: _Request() for name in implied}
         layers: list[tuple[Key | None, _Layer]] = [((), self.shared)]
         if original:
@@ -130,7 +132,7 @@ class CheckResolver:
         key: Key,
         optional: bool,
     ) -> CheckSpec | None:
-        check: type[Check[Any]] = CHECKS.load(name)
+        check: type[BatchReader[Any]] = CHECKS.load(name)
         request = requests[name]
         places = request.places or [key]
         options = validate(check.Settings, request.options, self.document, *places)
@@ -139,12 +141,14 @@ class CheckResolver:
         if entries := getattr(options, "images", None):
             place = self.document.owner(places, "images")
             images = self._find(entries, (*place, "images"), optional)
+        implementation: type[BatchReader[Any]] = check
         try:
             asked = name, repr(options), images.probes
             if asked not in self._chosen:
                 self._chosen[asked] = check.choose(options, images.probes, self.base)
             chosen = self._chosen[asked]
             images = _FoundImages(chosen, None if chosen else images.problem)
+            implementation = check.variant(options, chosen)
         except ImageError as error:
             images = self._lacking(places[-1], str(error), optional)
         if not (images.probes or images.problem):
@@ -159,7 +163,7 @@ class CheckResolver:
             teacher=check.teacher_of(options, {k: v.options for k, v in requests.items()}),
             implied=not request.places,
             problem=images.problem,
-            implementation=check,
+            implementation=implementation,
         )
 
     def _find(self, entries: list[ImageEntry] | None, key: Key, optional: bool) -> _FoundImages:

@@ -59,6 +59,9 @@ def _verify_names(
 
 def _verify_judged(model: ModelSpec, document: SuiteDocument) -> None:
     """A probe with no floor and no baseline could not fail, but for a student's verdict."""
+    if not model.golden_of and any(check.name == "agreement" for check in model.checks):
+        problem = "`agreement` compares a copy with its original; name that with `golden_of`"
+        document.complain(("models", model.name), problem)
     student = any(check.name == "teacher" for check in model.checks)
     for check in model.checks:
         unjudged = getattr(check.options, "ratchet", None) is False and not check.options.floors()

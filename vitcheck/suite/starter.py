@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vitcheck.data import datasets, duplicates, probes
-from vitcheck.data.datasets import Request, files
+from vitcheck.data.datasets import Request, TargetKind, files
 from vitcheck.data.datasets.usable import NoScoreError
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
@@ -50,6 +50,19 @@ models:
 {model}
 """
 
+_WHOLE = """\
+# `vitcheck record` stores this model's scores on your labels as the baseline.
+# `vitcheck run --checkpoint model=PATH` fails a new release that is clearly worse.
+checks:
+  accuracy: {accuracy}  # a floor, such as `{floor}: 0.5`, may replace the baseline
+
+models:
+  model:
+{model}
+  # An export that must do the same job:
+  # export: {{source: "onnx:best.onnx", golden_of: model, tolerance: quantized}}
+"""
+
 _QUALITY_HINT = """\
   # To fail a checkpoint that is worse than the last, name 48 or more held-out photos:
   # quality: {{images: {photos}}}"""
@@ -76,7 +89,9 @@ def relative_source(source: str, folder: Path) -> str:
         is_path = False
     else:  # a published name, such as yolo11n.pt, is a path only where the user has such a file
         is_path = (
-            prefix == "onnx" or file.startswith(".") or (prefix == "ultralytics" and "/" in file)
+            prefix in ("onnx", "predictions")
+            or file.startswith(".")
+            or (prefix == "ultralytics" and "/" in file)
         )
         is_path = is_path or probes.resolve(file, Path.cwd()).exists()
     return f"{prefix}:{relative_path(folder, file)}{colon}{factory}" if file and is_path else source
@@ -168,3 +183,13 @@ def write(
             text += "".join(f"      {line}\n" for line in ratchets)
     outputs.write(outputs.STARTER_SUITE, path, text.encode())
     return bool(teacher) and not has_weights
+
+
+def write_whole(path: Path, source: str, data: Request, kind: TargetKind) -> None:
+    """The same for a model with a head for these labels."""
+    options = data.of_kind(kind).options() | {"folder": relative_path(path.parent, data.folder)}
+    options |= {"targets": kind} if len(datasets.kinds(data, Path.cwd())) > 1 else {}
+    floor = {"classes": "min_accuracy", "boxes": "min_map", "masks": "min_miou"}[kind]
+    model = _lines(_entry(source, path.parent))
+    text = _WHOLE.format(accuracy=_flow(options), floor=floor, model=model)
+    outputs.write(outputs.STARTER_SUITE, path, text.encode())

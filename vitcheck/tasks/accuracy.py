@@ -2,53 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pydantic import Field, model_validator
 
 from vitcheck.checks.base.check import Batch, NotApplicableError
-from vitcheck.data import labels
+from vitcheck.data import datasets, labels
 from vitcheck.data.datasets import Sample
-from vitcheck.errors import UsageError
+from vitcheck.errors import ImageError, UsageError
 from vitcheck.golden import ALL_IMAGES
+from vitcheck.inference.predictions import Probabilities
 from vitcheck.lazy import torch
 from vitcheck.metrics import task_scores
 from vitcheck.metrics.task_scores import TaskScore
 from vitcheck.pictures import thumbnails
-from vitcheck.results import Answer, Evidence, Example, Flips, Kind
-from vitcheck.scoring.metric import Metric
-from vitcheck.spec.options import Fraction
+from vitcheck.results import Answer, Evidence, Example, Flips, Kind, Score
+from vitcheck.spec import Probe
 from vitcheck.tasks import _head_classes
+from vitcheck.tasks._dense_accuracy import BoxAccuracy, MaskAccuracy
 from vitcheck.tasks._head_classes import CURE, HeadClasses
-from vitcheck.tasks.base.classification import ClassificationOptions, ClassificationTask
+from vitcheck.tasks._own_scores import FLOORS, METRICS, AccuracyOptions
+from vitcheck.tasks.base.classification import ClassificationTask
 from vitcheck.tasks.base.labelled import Evaluation
+from vitcheck.tasks.base.predictions import OwnHead
+from vitcheck.tasks.base.task import Description, Task
 from vitcheck.text import counted
 
 MOST_DRAWN = 120
 """Of the images that flipped or are wrong, those that get a picture."""
 _ANOTHER = "another class"
-
-
-class AccuracyOptions(ClassificationOptions):
-    k: Annotated[int, Field(ge=2, le=100)] = 5
-    min_top_k_accuracy: Fraction | None = None
-    min_recall: Fraction | None = None
-    """A floor on every class's recall."""
-    max_broken: Annotated[int, Field(ge=0)] | None = None
-    """How many images that were right in the baseline may now be wrong."""
-    optional: bool = False
-    """A model whose head is not for these classes is passed over with a note, and is no error."""
-
-    @model_validator(mode="after")
-    def _no_teacher(self) -> Self:
-        if given := [*self.relative_floors(), *(["teacher"] if self.teacher else [])]:
-            raise ValueError(f"{given[0]} does not apply: a model's own head needs no teacher")
-        return self
-
-    def floors(self) -> dict[str, float]:
-        return {name: limit for name, limit in super().floors().items() if name != "max_broken"}
 
 
 class AccuracyTask(ClassificationTask[AccuracyOptions]):
@@ -57,31 +42,31 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
     scores_teacher = learns = False
     score_name = "head accuracy"
     class_score_name = "recall"
-    metrics = (
-        Metric(
-            "accuracy",
-            "How often the top class of the model's own head is the image's label.",
-            title="head accuracy",
-            key="head_accuracy",
-            priority=5,
-            own_head=True,
-            gates=True,
-            standard="linear_accuracy",
-        ),
-        Metric(
-            "gain",
-            "How far the head has come, from an untrained one (0%) to a linear probe on the "
-            "teacher (100%).",
-            title="head gain",
-            key="head_gain",
-            percent=True,
-        ),
-        Metric("top_k_accuracy", "How often the label is among the head's top k classes."),
-        Metric("recall", "The lowest recall of any class: the share of its images that are right."),
-        Metric("broken", "How many images were right in the baseline, and are now wrong."),
-        Metric("fixed", "How many images were wrong in the baseline, and are now right."),
-        Metric("chance", "The score of a model that guesses without seeing the image."),
-    )
+    metrics = METRICS
+    ranks_by = ("accuracy", "map", "miou")
+
+    @classmethod
+    def choose(
+        cls, options: AccuracyOptions, given: tuple[Probe, ...], base: Path
+    ) -> tuple[Probe, ...]:
+        """The head has learnt already, so a training split is not read."""
+        kinds = datasets.kinds(options.request(), base)
+        floored = (kind for kind in FLOORS if kind in kinds and FLOORS[kind] >= {*options.floors()})
+        kind = options.targets or next(floored, None) or next(iter(kinds), cls.targets)
+        samples = datasets.read(options.request(), base, kind, learns=False).samples
+        if foreign := options.floors().keys() - FLOORS[kind]:
+            raise ImageError(f"{min(foreign)} does not apply to {kind}, which these labels are")
+        if kind == "classes":
+            cls.verify_labels(samples)
+        elif kind == "masks" and options.max_broken is not None:
+            raise ImageError("max_broken counts images or objects, and these labels are masks")
+        return samples
+
+    @classmethod
+    def variant(cls, options: AccuracyOptions, probes: Sequence[Probe]) -> type[Task[Any]]:
+        origin = probes[0].origin if probes and isinstance(probes[0], Sample) else None
+        dense: dict[object, type[Task[Any]]] = {"boxes": BoxAccuracy, "masks": MaskAccuracy}
+        return dense.get(origin and origin.kind, cls)
 
     @classmethod
     def kind_of(cls, options: AccuracyOptions) -> Kind:
@@ -96,10 +81,31 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
         self.head: HeadClasses | None = None
         self.tops: dict[str, list[int]] = {}
         """By id, the head's k likeliest outputs."""
+        self.own: OwnHead | None = None
+        # Beside other checks, the logits of their pass serve.
+        by_predictor = self.spec.reading or self.model.fact("no logits", self._needs_predictor)
+        if by_predictor and (predictor := self.model.predictor) and predictor.kind == "classes":
+            self.own, self.reads_predictions = OwnHead(self.spec, self.context, predictor), True
+            self.notes += predictor.notes
         self.flipped: tuple[list[str], list[str]] | None = None
 
+    def _needs_predictor(self) -> bool:
+        return not self.model.network.tensors or self.model.canary.logits is None
+
+    def _names(self) -> list[str] | None:
+        if self.own is None:
+            return self.model.labels(self.outputs)
+        names = [name for _, name in sorted(self.own.predictor.names.items())]
+        return names if any(names) else None
+
     def update(self, batch: Batch) -> None:
-        if (logits := batch.outputs.logits) is None:
+        if self.own:
+            self.own.keep(batch)
+            answers = [each.values for each in batch.predictions if isinstance(each, Probabilities)]
+            logits: torch.Tensor | None = torch.from_numpy(np.stack(answers))
+        else:
+            logits = batch.outputs.logits
+        if logits is None:
             if self.options.optional or self.spec.implied or self.model.spec.reference:
                 raise NotApplicableError
             raise UsageError("this model has no classifier head; `knn` or `linear` scores features")
@@ -111,18 +117,20 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
         self.tops |= zip((probe.id for probe in batch.probes), ranked.tolist(), strict=True)
 
     def _match(self) -> HeadClasses:
-        first, names = next(iter(self.samples.values())), self.model.labels(self.outputs)
+        first, names = next(iter(self.samples.values())), self._names()
         # With those of the other splits, which the head was trained on too.
         everything = (*self.samples.values(), *(first.origin.samples if first.origin else ()))
         classes = sorted({name for sample in everything for name in sample.target.classes})
         entry = self.context.goldens.entry(self.spec.name, ALL_IMAGES)
-        known = entry.data.get("outputs", {}) if entry and self.model.spec.golden_of else {}
+        stored = entry.data if entry and self.model.spec.golden_of else {}
+        original = self.references.get("original")
+        known = (original.stored if original else stored).get("outputs", {})
         if names is None and known.keys() >= set(classes):  # an export keeps its original's order
             return HeadClasses(known)
         try:
             head = _head_classes.match(classes, names, self.outputs)
         except UsageError as error:
-            if self.options.optional or self.model.spec.reference:
+            if self.options.optional or (self.model.spec.reference and not self.spec.reading):
                 raise NotApplicableError(f"its own head was not scored: {error}") from error
             raise UsageError(f"{error}; {CURE}") from error
         # A head that knows these classes among others, as ImageNet's may, was not made for them.
@@ -138,7 +146,7 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
     def evaluate(self) -> Evaluation:
         assert self.head
         of_output = {i: name for name, outputs in self.head.outputs.items() for i in outputs}
-        own = self.model.labels(self.outputs)
+        own = self._names()
         self.said = {
             image: of_output.get(top[0]) or (own[top[0]] if own else labels.unnamed(top[0]))
             for image, top in self.tops.items()
@@ -158,7 +166,15 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
         )
         if self.head.assumed:
             self._doubt_the_order(score, self.head.assumed)
-        return Evaluation(score, None, figures)
+        self.faults = self.own.faults() if self.own else ()
+        return Evaluation(score, self.own and self.own.kept, figures)
+
+    def describe(self, scores: Mapping[str, Score], in_question: Collection[str]) -> Description:
+        told, original = super().describe(scores, in_question), self.references.get("original")
+        if not (self.own and in_question and original and original.detail.predictions):
+            return told
+        causes = self.own.causes(original.detail.predictions, self.options.confidence)
+        return replace(told, sentences=(*causes, *told.sentences))
 
     def _doubt_the_order(self, score: TaskScore, assumed: str) -> None:
         """A head that is sure of itself and mostly wrong is likelier misread than broken."""
@@ -178,7 +194,7 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
             raise NotApplicableError(f"its own head was not scored: {assumed}, but {why}; {CURE}")
         self.notes.append(f"{assumed}, but {why}; {CURE}")
 
-    def since(self, before: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    def since(self, before: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, float]:
         now = self.whole["accuracy"].per_image
         moves = {image: now[image] - then for image, then in before["accuracy"].items()}
         broken = [image for image, move in moves.items() if move < -1e-6]
@@ -204,7 +220,8 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
             for image in (*broken, *fixed, *wrong)
         }
         flips = Flips(
-            against="the baseline",
+            against=(self.spec.reading and (self.model.spec.original or self.model.spec.golden_of))
+            or "the baseline",
             broken=tuple(answers[image] for image in broken),
             fixed=tuple(answers[image] for image in fixed),
         )

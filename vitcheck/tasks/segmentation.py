@@ -35,12 +35,11 @@ MAX_SCORED_PIXELS = 2048 * 1024
 """A larger mask is sampled evenly."""
 
 Level = Annotated[int, Field(ge=0, le=255)]
+IgnoreIndex = Annotated[int, Field(ge=-65535, le=65535)] | tuple[Level, Level, Level] | None
 
 
 class SegmentationOptions(LabelledOptions):
-    ignore_index: Annotated[int, Field(ge=-65535, le=65535)] | tuple[Level, Level, Level] | None = (
-        None
-    )
+    ignore_index: IgnoreIndex = None
     """The masks' value, or `[R, G, B]` colour, for unlabelled pixels. By default 255."""
     k: Annotated[int, Field(ge=1, le=1000)] = 30
     bank_size: Annotated[int, Field(ge=256, le=100_000_000)] = 65_536

@@ -15,6 +15,7 @@ from vitcheck.golden.manifest import CURE, NAME
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs, take
+from vitcheck.inference.predictions import Prediction
 from vitcheck.lazy import torch
 from vitcheck.results import Kind, Result, Status
 from vitcheck.scoring.finding import Finding
@@ -59,6 +60,8 @@ class Batch:
     views: Sequence[ViewBatch]
     """In the order of `Check.views`."""
     teacher: Outputs | None = None
+    predictions: Sequence[Prediction] = ()
+    """For each image, if the check `reads_predictions`."""
 
     @property
     def digests(self) -> list[str]:
@@ -95,6 +98,8 @@ class CheckContext:
     """The model is there only to teach, so a check may spare it what only students need."""
     shown_trained_by: Literal["labels", "fidelity"] | None = None
     """Its tasks are judged before any check finishes, since they outrank a heuristic."""
+    change_begins: str | None = None
+    """The stage at which a copy's tensors first depart from its original's goldens."""
     progress: Callable[[str, int, int], None] = lambda *_: None
     """Shows a bar for long work of a check's own: its label, the steps done, and their total."""
 
@@ -132,6 +137,8 @@ class BatchReader(Generic[S]):
     """False: it reads only `summary` and `logits`, which are far less to cache."""
     scores_teacher: ClassVar[bool] = False
     """Its teacher gets the same check, and is among `references`. No batch then has `teacher`."""
+    reads_predictions: bool = False
+    """It takes the model's own predictions, for every image even if that is a copy, and no view."""
     order: ClassVar[int] = 100
     """Its place among a model's checks in a report."""
     metrics: ClassVar[Sequence[Metric]] = ()
@@ -164,6 +171,11 @@ class BatchReader(Generic[S]):
         return probes
 
     @classmethod
+    def variant(cls, options: S, probes: Sequence[Probe]) -> type[BatchReader[Any]]:
+        """The class that does its work on these images. Raise `ImageError` if none can."""
+        return cls
+
+    @classmethod
     def teacher_of(cls, options: S, checks: Mapping[str, Mapping[str, Any]]) -> str | None:
         """The model whose outputs it needs, given the unvalidated options of all the checks."""
         return None
@@ -177,11 +189,14 @@ class BatchReader(Generic[S]):
         """Set up what it keeps between batches."""
 
     def views(self) -> Sequence[View]:
+        if self.reads_predictions:
+            return []
         return [self.model.whole_view if self.whole_image else self.model.view]
 
     def called(self, name: str) -> str:
         """A metric in a sentence. A head and each probe have an `accuracy`, so it says whose."""
-        titles = (each.title for each in self.metrics if each.name == name == "accuracy")
+        own = (each for each in self.metrics if each.name == name)
+        titles = (each.title for each in own if each.own_head or name == "accuracy")
         return next(titles, "") or name
 
     def result(

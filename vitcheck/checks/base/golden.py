@@ -46,7 +46,7 @@ _PIXELS = {
 }
 
 
-class _MissingPartError(Exception):
+class MissingPartError(Exception):
     """A golden lacks something that its check reads."""
 
 
@@ -54,7 +54,7 @@ class _Stored(dict[str, Any]):
     """What a golden holds. Only a key that is missing here means that the golden is damaged."""
 
     def __missing__(self, key: str) -> NoReturn:
-        raise _MissingPartError(key)
+        raise MissingPartError(key)
 
 
 @dataclass(frozen=True)
@@ -126,13 +126,14 @@ class GoldenCheck(Check[S]):
 
     def feed(self, batch: Batch) -> Iterable[Result]:
         finite = batch.outputs.finite().tolist()
+        self._overflow = self._find_overflow(batch)
         opened = [self._open(batch, row) for row in range(len(batch.probes))]
         cases = {row: case for row, case in enumerate(opened) if isinstance(case, GoldenComparison)}
         results = {row: result for row, result in enumerate(opened) if isinstance(result, Result)}
         if cases:
             try:
                 measured = self.measure(batch.outputs.take(list(cases)), list(cases.values()))
-            except _MissingPartError:
+            except MissingPartError:
                 damaged = self.incomplete_golden()
                 results |= {row: self.result_of(case.probe, damaged) for row, case in cases.items()}
             else:
@@ -161,6 +162,13 @@ class GoldenCheck(Check[S]):
             results[row].model_copy(update=extras[row]) if extras and finite[row] else results[row]
             for row in sorted(results)
         ]
+
+    def _find_overflow(self, batch: Batch) -> str | None:
+        """A CPU runs much of an fp16 graph in fp32, and so hides what fp16 cannot hold."""
+        memo, find = self.context.memo, self.model.network.overflow
+        if find and find not in memo:
+            memo[find] = find(self.model.normalise(batch.views[0].pixels, self.model.recipe))
+        return memo.get(find)
 
     def _recorded_as(self, batch: Batch, row: int) -> str:
         """The id of an image's golden. A copy of an image that is still there has its own."""
@@ -222,7 +230,7 @@ class GoldenCheck(Check[S]):
             diagnoser = self.diagnoser(entry)
         except GoldenError as error:
             return self.result(probe, "error", str(error), reason="damaged_golden")
-        except _MissingPartError:
+        except MissingPartError:
             return self.result_of(probe, self.incomplete_golden())
         entry = entry.model_copy(update={"data": _Stored(entry.data)})
         change = (
@@ -306,6 +314,11 @@ class GoldenCheck(Check[S]):
         metrics: dict[str, float],
         finite: bool,
     ) -> Result:
+        if self._overflow:
+            why = "it overflows in fp16"
+            return self.result(
+                case.probe, "fail", why, reason="not_finite", causes=[self._overflow]
+            )
         compares_input = self.spec.kind == "golden"
         result = self.judge(
             case.probe,

@@ -15,13 +15,16 @@ from vitcheck.errors import UsageError, VitcheckError
 from vitcheck.files.names import shortest
 from vitcheck.spec import ModelSpec, Recipe, Shape, parse_size
 from vitcheck.spec.registry import SOURCES
-from vitcheck.suite import model_entry, named_model
+from vitcheck.suite import model_entry, named_entry, named_model
 from vitcheck.suite.schema import Preprocess
 from vitcheck.text import listed
 
 if TYPE_CHECKING:
     from vitcheck.commands.grade.lightly_run import LightlyRun
     from vitcheck.commands.grade.recorded_models import RecordedModel
+
+
+_SOURCES = "Name a model's file, a run's folder, or a source such as hf:facebook/dinov2-small"
 
 
 def matching_checkpoints(pattern: str) -> list[Path]:
@@ -41,11 +44,39 @@ def short_names(paths: Sequence[Path]) -> list[str]:
 
 
 def model_of(text: str) -> ModelSpec:
-    """`SOURCE` or `SOURCE=CHECKPOINT`."""
+    """`SOURCE`, `SOURCE=CHECKPOINT`, or a file or folder that says what it is."""
+    if not _has_source(text) and (path := Path(text).expanduser()).exists():
+        return replace(_recognised(text, path), name=text)
+    if ":" not in text:
+        raise UsageError(f"{text}: no such file or folder. {_SOURCES}")
     try:
         return replace(named_model(text), reference=False)
     except UsageError as error:
         raise UsageError(f"{text}: {error}") from error
+
+
+def models_of(text: str) -> list[ModelSpec]:
+    """The same, or a glob of paths or of checkpoints."""
+    pattern = model_entry(text).get("checkpoint", "") if _has_source(text) else text
+    if not glob.has_magic(pattern) or Path(pattern).exists():
+        return [model_of(text)]
+    prefix = text.removesuffix(pattern)
+    return [model_of(prefix + shortest(path)) for path in matching_checkpoints(pattern)]
+
+
+def _has_source(text: str) -> bool:
+    return ":" in text and text.partition(":")[0] in SOURCES.targets()
+
+
+def _recognised(text: str, path: Path) -> ModelSpec:
+    from vitcheck.models import recognise
+
+    if entry := recognise.entry_of(path):
+        return replace(named_entry(entry), reference=False)
+    if _run_of(path.absolute()):
+        return [*read_models(text)[text].checkpoints.values()][-1]
+    cure = f"Name that too, as in timm:resnet18={text}"
+    raise UsageError(f"{text}: nothing records the model's architecture. {cure}")
 
 
 def shape_of(size: object) -> Shape | None:
@@ -75,14 +106,11 @@ class GivenModel:
 
 def read_models(text: str) -> dict[str, GivenModel]:
     """`SOURCE`, `SOURCE=CHECKPOINT`, or a lightly-train output folder or checkpoints of one."""
-    has_source = text.partition(":")[0] in SOURCES.targets() and ":" in text
+    has_source = _has_source(text)
     if not has_source and not (Path(text).expanduser().exists() or glob.has_magic(text)):
         if ":" in text:
             model_of(text)  # names the mistyped source
-        raise UsageError(
-            f"{text}: no such folder. Name a lightly-train output folder, or a source such as "
-            f"hf:facebook/dinov2-small"
-        )
+        raise UsageError(f"{text}: no such file or folder. {_SOURCES}")
     named = model_of(text) if has_source else None
     if named and not named.checkpoint:
         return {text: GivenModel({text: named}, text)}
@@ -100,6 +128,17 @@ def _run_of(path: Path) -> Path | None:
 
     folder = path.parents[1] if path.parent.name in ("checkpoints", "exported_models") else path
     return folder if is_run(folder) else None
+
+
+def is_distillation(text: str) -> bool:
+    """Whether it names a run that trained a backbone alone, or such a run's checkpoints."""
+    pattern = model_entry(text).get("checkpoint") if _has_source(text) else text
+    if not pattern or not (Path(pattern).expanduser().exists() or glob.has_magic(pattern)):
+        return False
+    from vitcheck.models.checkpoints.lightly_log import read_log
+
+    folders = filter(None, map(_run_of, matching_checkpoints(pattern)))
+    return any(not ((log := read_log(folder)) and log.calls[-1].task) for folder in folders)
 
 
 def _of_run(

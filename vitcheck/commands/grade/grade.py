@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from vitcheck.commands import scorer
-from vitcheck.commands.grade import arguments, labels, saved_suite
+from vitcheck.commands.grade import arguments, labels, saved_suite, whole_models
 from vitcheck.commands.grade.arguments import GivenModel
 from vitcheck.commands.grade.lineup import Lineup
+from vitcheck.commands.grade.whole_models import Choice
 from vitcheck.commands.scorer import Conditions
 from vitcheck.data import SAMPLE_SIZE, datasets
+from vitcheck.data.datasets import Request
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
 from vitcheck.results import Report
@@ -29,7 +32,7 @@ def grade(
     train: StrPath | None = None,
     label: str | None = None,
     by: str | None = None,
-    max_images: int = SAMPLE_SIZE,
+    max_images: int | None = None,
     baselines: Sequence[str] = (),
     start: str | None = None,
     finetune: bool = False,
@@ -37,9 +40,10 @@ def grade(
     ignore_index: int | None = None,
     size: int | str | Sequence[int] | None = None,
     save_suite: StrPath | None = None,
+    confidence: float | None = None,
     **conditions: Unpack[Conditions],
 ) -> Report:
-    """Score students against their teacher. The report's `scorecard` has a row for each model.
+    """Score students against their teacher, or whole models by their own predictions.
 
     A model is `SOURCE`, `SOURCE=CHECKPOINT` (or a glob of them), or a lightly-train output folder,
     which also gives the teacher, the starting weights and the size. Without `images`, it uses
@@ -49,12 +53,25 @@ def grade(
         saved_suite.verify(Path(save_suite))
     texts = [models] if isinstance(models, str | os.PathLike) else models
     data = labels.request(images, train, label, by, max_images, ignore_index)
-    labelled = labels.checks(data) if data else {}
-    if finetune := finetune or finetune_steps is not None:
-        labelled = labels.with_finetuning(labelled, finetune_steps)
+    finetune = finetune or finetune_steps is not None
+    if not (teacher or finetune or start) and (whole := _whole_models(texts, data)):
+        lineup, students = _as_whole(*whole, arguments.shape_of(size), confidence)
+        others = [_baseline(lineup, text, None) for text in baselines]
+        report = scorer.score("grade", lineup.suite, students, others, **conditions)
+        if save_suite:
+            saved_suite.save(lineup, students, report.models, Path(save_suite))
+        return report
     given = {
         name: model for text in texts for name, model in arguments.read_models(str(text)).items()
     }
+    data = data and replace(data, max_images=max_images or SAMPLE_SIZE)
+    # Distilling trains the backbone alone, and leaves any head as it was.
+    distilled = any(arguments.is_distillation(str(text)) for text in texts)
+    labelled = labels.checks(data, heads=not (distilled or finetune)) if data else {}
+    if finetune:
+        labelled = labels.with_finetuning(labelled, finetune_steps)
+    if confidence is not None and "accuracy" in labelled:
+        labelled["accuracy"] |= {"confidence": confidence}
     notes = [note for model in given.values() for note in model.notes]
     photos = [labels.image_entry(data)] if data else [ImageEntry(path=name) for name in SAMPLES]
     # These see whole images, so the other checks share that pass.
@@ -79,9 +96,7 @@ def grade(
         students += own
         earlier += [spec.name for spec in own[:-1]] if model.is_run else []
     shape = next(iter(shapes.values()))
-    others = [
-        lineup.add(text, arguments.model_of(text), shape, {}, reference=True) for text in baselines
-    ]
+    others = [_baseline(lineup, text, shape) for text in baselines]
     caveats = []
     if data and (seen := labels.seen_in_training(data, given.values())):
         caveats, notes = [seen[0]], [*notes, seen[1]]
@@ -92,6 +107,32 @@ def grade(
         deciding = [spec for spec in students if spec.name not in earlier]
         saved_suite.save(lineup, deciding, report.models, Path(save_suite))
     return report
+
+
+def _whole_models(
+    texts: Sequence[StrPath], data: Request | None
+) -> tuple[list[ModelSpec], Choice] | None:
+    """Where each has a head for the labels. A distillation's folder holds a backbone."""
+    if data is None or any(arguments.is_distillation(str(text)) for text in texts):
+        return None
+    models = whole_models.with_heads([m for text in texts for m in arguments.models_of(str(text))])
+    choice = whole_models.choose(models, data)
+    if choice.misfit and not any(Path(text).is_dir() for text in texts):
+        raise UsageError(f"{choice.misfit}. To judge its backbone, name a --teacher")
+    return (models, choice) if choice.request else None
+
+
+def _as_whole(
+    models: Sequence[ModelSpec], choice: Choice, shape: Shape | None, confidence: float | None
+) -> tuple[Lineup, list[ModelSpec]]:
+    assert choice.request
+    lineup = Lineup("grade", [labels.image_entry(choice.request)])
+    checks = choice.accuracy(confidence=confidence)
+    return lineup, [lineup.add(model.name, model, shape, checks) for model in models]
+
+
+def _baseline(lineup: Lineup, text: str, shape: Shape | None) -> ModelSpec:
+    return lineup.add(text, arguments.model_of(text), shape, {}, reference=True)
 
 
 def _shapes(given: Mapping[str, GivenModel], asked: Shape | None) -> dict[str, Shape | None]:
@@ -145,7 +186,8 @@ def _teacher(text: str | None, given: Sequence[GivenModel]) -> ModelSpec:
     recorded = [model.teacher for model in given if model.teacher]
     if not recorded:
         raise UsageError(
-            "the teacher is not known. Name it, as in --teacher hf:facebook/dinov2-small"
+            "the teacher is not known. Name it, as in --teacher hf:facebook/dinov2-small. A whole "
+            "model needs none, if --images has labels for its head"
         )
     if any(teacher != recorded[0] for teacher in recorded):
         raise UsageError(

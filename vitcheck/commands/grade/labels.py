@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vitcheck.commands.grade.arguments import GivenModel
-from vitcheck.data import SAMPLE_SIZE, datasets, duplicates, probes
+from vitcheck.data import datasets, duplicates, probes
 from vitcheck.data.datasets import Request, files
 from vitcheck.data.datasets.usable import NoScoreError
 from vitcheck.errors import UsageError
@@ -25,11 +25,11 @@ def request(
     train: StrPath | None = None,
     label: str | None = None,
     by: str | None = None,
-    max_images: int = SAMPLE_SIZE,
+    max_images: int | None = None,
     ignore_index: int | None = None,
 ) -> Request | None:
     """None for no images."""
-    if max_images < 2:
+    if max_images is not None and max_images < 2:
         raise UsageError(f"--max-images must be at least 2, not {max_images}")
     if images is None:
         if train or label or by or ignore_index is not None:
@@ -41,7 +41,7 @@ def request(
     return Request(os.fspath(images), learnt, label, by, max_images, True, ignore_index)
 
 
-def checks(data: Request) -> dict[str, dict[str, Any]]:
+def checks(data: Request, *, heads: bool = False) -> dict[str, dict[str, Any]]:
     """The tasks that its labels allow. The verdict judges them, so they keep no baseline."""
     try:
         allowed = labelled_checks.of(data)
@@ -53,6 +53,8 @@ def checks(data: Request) -> dict[str, dict[str, Any]]:
     found = {name: options | {"ratchet": False} for name, options in allowed.items()}
     if "knn" in found:  # where a model's own head is for these classes, it is scored too
         found["accuracy"] = found["knn"] | {"optional": True}
+    elif heads and (dense := found.get("detection") or found.get("segmentation")):
+        found["accuracy"] = dense | {"optional": True}
     return found
 
 

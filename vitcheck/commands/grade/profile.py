@@ -29,9 +29,9 @@ GALLERY_IMAGES = 4
 class ModelProfiler:
     """Its `open` is the runner's opener."""
 
-    def __init__(self, suite: str, probes: Sequence[Probe]) -> None:
-        """A few of `probes` get pictures."""
-        self.suite = suite
+    def __init__(self, suite: str, probes: Sequence[Probe], photo: Path | None = None) -> None:
+        """A few of `probes` get pictures. With a `photo`, whole models are timed on that."""
+        self.suite, self.photo = suite, photo
         self.shown = probes[:: max(1, len(probes) // GALLERY_IMAGES)][:GALLERY_IMAGES]
         self.file_bytes: dict[str, int] = {}
         self.panels: list[Panel] = []
@@ -46,7 +46,12 @@ class ModelProfiler:
         """Load each checkpoint before a teacher takes minutes. Gives why any does not fit."""
         unfit = {}
         for spec in students:
-            if spec.checkpoint and spec.module is None and spec.checkpoint.exists():
+            if (
+                spec.checkpoint
+                and spec.module is None
+                and spec.checkpoint.exists()
+                and not spec.head
+            ):
                 from vitcheck.models import untrained
                 from vitcheck.models.loading import open_model
 
@@ -69,7 +74,7 @@ class ModelProfiler:
 
         with ExitStack() as held:
             load = functools.partial(_load, held, spec, device, precision, inherited)
-            if spec.reference:
+            if spec.reference and not self.photo:
                 twin_of = self._twins.get((spec.source, spec.checkpoint))
                 twin_of = twin_of if spec.untrained else None
                 model = held.enter_context(recalled(spec, device, precision, load, twin_of))
@@ -87,7 +92,7 @@ class ModelProfiler:
 
     def with_costs(self, infos: Iterable[ModelInfo]) -> dict[str, ModelInfo]:
         """By name. Call it once all the models have run."""
-        timings, found = timing.of(self._to_time), {}
+        timings, found = timing.of(self._to_time, self.photo), {}
         self._to_time = {}
         for info in infos:
             costs: dict[str, object] = {"file_bytes": self.file_bytes.get(info.name)}
@@ -129,11 +134,14 @@ def _load(held: ExitStack, spec: ModelSpec, *conditions: Any) -> Model:
 def _file_bytes(model: Model) -> int:
     """A file of the weights alone: a training checkpoint also holds an optimiser and a teacher."""
     spec = model.spec
-    if spec.prefix == "onnx":
+    if spec.prefix == "predictions":
+        return 0
+    if model.network.exported:
         path = probes.resolve(spec.target, spec.base)
-        parts = (path.with_name(path.name + ending) for ending in ("", ".data", "_data"))
-        return sum(part.stat().st_size for part in parts if part.exists())
+        parts = [path.with_name(path.name + ending) for ending in ("", ".data", "_data")]
+        return sum(part.stat().st_size for part in (*parts, *path.rglob("*")) if part.is_file())
     state = model.network.module.state_dict().values()
     weights = sum(value.nbytes for value in state if isinstance(value, torch.Tensor))
-    on_disk = spec.checkpoint and spec.checkpoint.is_file() and spec.checkpoint.suffix != ".json"
-    return min(weights, spec.checkpoint.stat().st_size) if spec.checkpoint and on_disk else weights
+    file = spec.checkpoint or model.checkpoint_file
+    on_disk = file and file.is_file() and file.suffix != ".json"
+    return min(weights, file.stat().st_size) if file and on_disk else weights

@@ -50,6 +50,7 @@ def _entry(spec: ModelSpec, folder: Path) -> dict[str, Any]:
         "source": relative_source(spec.source, folder),
         "args": dict(spec.args),
         "weights": spec.weights,
+        "checkpoint_key": spec.checkpoint_key,
         "checkpoint": spec.checkpoint and relative_path(folder, str(spec.checkpoint)),
         "size": spec.size and ([spec.size, spec.width] if spec.width else spec.size),
         "preprocess": Preprocess(**spec.preprocess).model_dump(mode="json", exclude_none=True),

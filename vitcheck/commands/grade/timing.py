@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import platform
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from vitcheck.data import images
+from vitcheck.errors import VitcheckError
 from vitcheck.features.cache import LIBRARY_SOURCES, DiskCache
 from vitcheck.inference import devices
+from vitcheck.inference.predictions import Photo, Predictor
 from vitcheck.lazy import torch
 
 if TYPE_CHECKING:
@@ -34,10 +41,12 @@ def set_aside(model: Model) -> None:
         model.network.module.cpu()
 
 
-def of(models: Mapping[str, Model]) -> dict[str, Timing]:
+def of(models: Mapping[str, Model], photo: Path | None = None) -> dict[str, Timing]:
     """By architecture. Only times that were taken together compare, so they are cached as one."""
     if not models:
         return {}
+    if photo:
+        return _of_predictions(models, photo)
     disk, device = DiskCache(), next(iter(models.values())).device
     machine = platform.node(), devices.label(device), torch.get_num_threads()
     key = f"timings {machine} {[(name, models[name].libraries) for name in sorted(models)]}"
@@ -51,13 +60,38 @@ def of(models: Mapping[str, Model]) -> dict[str, Timing]:
     return found
 
 
+def _of_predictions(models: Mapping[str, Model], path: Path) -> dict[str, Timing]:
+    """From one prepared photo to its answer, with the decoding, as a camera's frames arrive."""
+    passes: dict[str, Callable[[], float]] = {}
+    for key, model in models.items():
+        with suppress(VitcheckError):  # its results have told
+            if model.spec.prefix != "predictions" and (predictor := model.predictor):
+                prepared = predictor.prepare(Photo(path, np.asarray(images.decode(path)[0])))
+                passes[key] = functools.partial(_predict, model, predictor, prepared)
+    return _quickest(passes)
+
+
+def _predict(model: Model, predictor: Predictor, prepared: object) -> float:
+    module = model.network.module.to(model.device)
+    started = time.perf_counter()
+    with torch.no_grad():
+        predictor.predict([prepared])
+    seconds = time.perf_counter() - started
+    module.cpu()
+    return seconds
+
+
 def in_turn(models: Mapping[str, Model]) -> dict[str, Timing]:
+    return _quickest({k: functools.partial(_seconds_per_image, m) for k, m in models.items()})
+
+
+def _quickest(passes: Mapping[str, Callable[[], float]]) -> dict[str, Timing]:
     """Each round times every model once, so that a busy spell slows them all alike."""
-    times: dict[str, list[float]] = {key: [] for key in models}
+    times: dict[str, list[float]] = {key: [] for key in passes}
     for _ in range(ROUNDS):
-        for key, model in models.items():
+        for key, timed in passes.items():
             with suppress(Exception):  # the user's own code, whose fault its results have told
-                times[key].append(_seconds_per_image(model))
+                times[key].append(timed())
     return {
         key: Timing(min(t), max(t) / min(t) - 1) for key, t in times.items() if len(t) == ROUNDS
     }

@@ -55,7 +55,7 @@ class Request:
     def of_kind(self, kind: TargetKind) -> Request:
         """Without the options that belong to other kinds of target."""
         own = self if kind == "masks" else replace(self, ignore_index=None)
-        return own if kind == "classes" else replace(own, label=None, by=None)
+        return own if kind == "classes" else replace(own, label=None)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from unicodedata import normalize
 
@@ -58,14 +59,15 @@ def holds_boxes(table: Table) -> bool:
     return bool(_corners(table)) or loose or not {"bbox", "bboxes", "boxes"}.isdisjoint(names)
 
 
-def read(table: Table) -> DataSet:
+def read(table: Table, by: str | None = None) -> DataSet:
     if not (corners := _corners(table)):
         raise ImageError(
             f"{table.file} seems to hold boxes, but not by their corners. Give it the columns "
             "xmin, ymin, xmax and ymax, or name a column of classes with --label"
         )
     sides = _named(table, _SIZES)
-    column = _class_column(table, {*corners, *sides})
+    by = by and table.column(by)
+    column = _class_column(table, {*corners, *sides, by or ""})
     labels = (
         [*map(files.class_name, table.columns[column])] if column else ["object"] * len(table.lines)
     )
@@ -101,8 +103,15 @@ def read(table: Table) -> DataSet:
     for row, sample in table.samples(found.left_out):
         by_image[sample].append(row)
     for sample in sorted(by_image, key=lambda each: each.path):
-        found.add(sample, partial(target, sample, by_image[sample]))
-    return found.data_set()
+        rows = by_image[sample]
+        values = {files.class_name(table.columns[by][row]) for row in rows} if by else set()
+        if len(values) > 1:
+            raise ImageError(
+                f"{table.file}: `by` needs one {by} an image, and {sample.id} has several"
+            )
+        attributes = tuple((by or "", value) for value in values)
+        found.add(replace(sample, attributes=attributes), partial(target, sample, rows))
+    return replace(found.data_set(), from_table=True)
 
 
 def _sizes_are_of_boxes(numbers: Sequence[Sequence[str]]) -> bool:

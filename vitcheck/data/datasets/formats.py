@@ -189,7 +189,9 @@ def _table(table: tables.Table, columns: Columns) -> DataSet:
         remark = f"The boxes in {table.file.name} are not read, since `label` asks for classes."
         return replace(data, remarks=(remark,))
     return (
-        label_studio.from_table(table) if label_studio.columns_of(table) else box_tables.read(table)
+        label_studio.from_table(table)
+        if label_studio.columns_of(table)
+        else box_tables.read(table, columns.by)
     )
 
 

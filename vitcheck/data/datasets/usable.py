@@ -51,7 +51,7 @@ def usable(
     """
     has_train = any(sample.split == "train" for sample in (*samples, *(copies or ())))
     repeated, why = _of_copies(copies or {}, kind)
-    groups = _groups(samples, kind, fingerprints)
+    groups = picture_groups(samples, kind, fingerprints)
     learnt = {
         groups[each.id] for each in samples if each.split == "train" or why.get(each) == _LEAKED
     }
@@ -136,9 +136,10 @@ def _of_copies(
     return repeated, why
 
 
-def _groups(
+def picture_groups(
     samples: Sequence[Sample], kind: TargetKind, fingerprints: Mapping[str, Fingerprint] | None
 ) -> dict[str, int]:
+    """By id, a number that near-copies share."""
     # Training images come first, so that each scored one is compared with them.
     ordered = sorted(samples, key=lambda each: (each.split == "val", each.id))
     numbers: Sequence[int] = range(len(ordered))

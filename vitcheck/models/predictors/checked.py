@@ -44,6 +44,7 @@ class CheckedPredictor(Predictor):
         inner = self.inner
         self.kind, self.library, self.notes = inner.kind, inner.library, inner.notes
         self.threshold, self.decoding = inner.threshold, inner.decoding
+        self.outlines = inner.outlines
         self.names = dict(zip(sorted(inner.names), self._labels, strict=False)) or inner.names
 
     def bind(self, data: DataSet) -> None:

@@ -53,7 +53,7 @@ class _Export(OnnxPredictor):
     ) -> None:
         self.codec = YoloCodec(model, metadata.described_head, decoding)
         super().__init__(model, file, KINDS[metadata.task], metadata.names, "ultralytics")
-        self.notes, self.decoding = self.codec.notes, decoding
+        self.notes, self.decoding, self.outlines = self.codec.notes, decoding, self.codec.outlines
         self.threshold = max(self.threshold, threshold)
         self.largest_batch = metadata.batch if metadata.args.nms and metadata.batch > 1 else None
 

@@ -78,6 +78,7 @@ class YoloCodec:
         self.model, self.head, self.decoding = model, head, decoding
         self.kind = KINDS[head.task]
         self.notes = [_NOTES[head.task]] if head.task in _NOTES else []
+        self.outlines = head.task in ("segment", "pose")
         self._library = library()
         self._shape = model.recipe.shape
         if self.kind != "classes" and not model.network.fixed_size:
@@ -194,6 +195,7 @@ class YoloPredictor(Predictor):
     def __init__(self, codec: YoloCodec) -> None:
         self.codec, self.model, self.decoding = codec, codec.model, codec.decoding
         self.kind, self.names, self.notes = codec.kind, codec.head.names, codec.notes
+        self.outlines = codec.outlines
 
     @abstractmethod
     def run(self, batch: torch.Tensor) -> list[torch.Tensor]:

@@ -150,7 +150,8 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
         raise ModelError("pass the network that this object holds, its `.model`")
     classifies = _classifies(module)
     size = entries(getattr(module, "args", None)).get("imgsz") or (224 if classifies else 640)
-    padding = "preprocessing differs from ultralytics': an image is squashed, and not padded"
+    padding = "for its features an image is squashed, and not padded as ultralytics pads it"
+    predicts_only = spec.checks and all(c.implementation.reads_predictions for c in spec.checks)
     first = next(layer for layer in module.modules() if isinstance(layer, torch.nn.Conv2d))
     # Only goldens read the neck and the head, which double the cost and may need a larger image.
     whole = not classifies and any(check.kind == "golden" for check in spec.checks)
@@ -167,7 +168,7 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
         predictor=of_module if named else _if_labelled,
         libraries=("ultralytics",),
         channels=first.in_channels,
-        notes=() if classifies else (padding,),
+        notes=() if classifies or predicts_only else (padding,),
     )
 
 

@@ -12,6 +12,7 @@ from vitcheck.scoring.metric import Metric, of_score
 INTERVALS = "± is half the width of the 95% interval over images."
 COSTS = ("parameters", "file size", "ms an image")
 ROLES = {
+    "reference": "The first model, which the others must not be worse than.",
     "baseline": "A model to compare with, such as the weights that the student started from.",
     "untrained": "The student's network with random weights: the score of having learnt nothing.",
 }
@@ -40,7 +41,8 @@ def deciding(cards: Sequence[Card]) -> dict[str, Metric]:
     for main in mains:
         found[main.key] = main
         for key, each in measured.items():
-            beside = main.has_gain if each.name == "gain" else each.column and key in floors
+            beside = each.gates or (each.column and key in floors)
+            beside = main.has_gain if each.name == "gain" else beside
             if each.check == main.check and beside:
                 found[key] = each
     return found
@@ -69,6 +71,24 @@ def cell(score: Score | None, column: Metric) -> str:
     if column.percent or score.low is None or score.high is None or score.low == score.high == 1:
         return number(score.value, column)
     return f"{score.value:.2f} ±{(score.high - score.low) / 2:.2f}"
+
+
+def changes(cards: Sequence[Card]) -> dict[str, list[str]]:
+    """Beside a reference: by title, each row's change of the main score, and its objects."""
+    if not any(card.role == "reference" for card in cards):
+        return {}
+    found = {
+        "change": [_change(card.change.get(card.main_score or "")) for card in cards],
+        "lost": ["-" if card.lost is None else f"{card.lost:,}" for card in cards],
+        "gained": ["-" if card.gained is None else f"{card.gained:,}" for card in cards],
+    }
+    return {title: cells for title, cells in found.items() if set(cells) != {"-"}}
+
+
+def _change(score: Score | None) -> str:
+    if score is None or score.low is None or score.high is None:
+        return "-"
+    return f"{score.value:+.3f} ±{(score.high - score.low) / 2:.3f}"
 
 
 def costs(row: Card) -> list[str]:

@@ -12,14 +12,17 @@ from vitcheck.results import Report
 
 def blocks(report: Report) -> Iterator[str]:
     scored = columns.of(report.scorecard)
-    header = ["model", "verdict", *(column.title for column in scored.values()), *columns.COSTS]
+    changes = columns.changes(report.scorecard)
+    titles = (column.title for column in scored.values())
+    header = ["model", "verdict", *changes, *titles, *columns.COSTS]
     rows = [
         [
             markup.code(row.model),
             f"{markup.MARKS[status]} {status}" if (status := row.verdict) else "",
+            *(column[place] for column in changes.values()),
             *columns.cells(row, scored),
         ]
-        for row in report.scorecard
+        for place, row in enumerate(report.scorecard)
     ]
     yield markup.table(header, rows)
     sentences = filter(None, [*report.conclusion, columns.teacher_line(report)])

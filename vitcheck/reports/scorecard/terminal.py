@@ -14,20 +14,31 @@ from vitcheck.results import Report
 from vitcheck.scoring.metric import Metric
 
 _COSTS = ("parameters", "ms an image")
+_WHOLE_COSTS = ("file size", "ms an image")
 _LEAST_NAME = 20
+
+
+def _whole(report: Report) -> bool:
+    """Whether its models were judged by their own predictions alone."""
+    return all(result.check in ("accuracy", "agreement") for result in report.results)
 
 
 def _table(
     report: Report, scored: Mapping[str, Metric], screen: TerminalLayout, verbose: bool
 ) -> list[Text]:
-    costs = columns.COSTS if verbose else _COSTS
-    titles = [title.rpartition(" ") for title in (*(c.title for c in scored.values()), *costs)]
+    costs = columns.COSTS if verbose else _WHOLE_COSTS if _whole(report) else _COSTS
+    changes = columns.changes(report.scorecard)
+    scores = (column.title for column in scored.values())
+    titles = [title.rpartition(" ") for title in (*scores, *changes, *costs)]
     header = [[name(cell, "dim") for cell in ("", *(t[line] for t in titles))] for line in (0, 2)]
     body = []
-    for card in report.scorecard:
+    for row, card in enumerate(report.scorecard):
         verdict = Text(card.verdict.upper(), STYLES[card.verdict]) if card.verdict else Text()
+        if card.remark and card.passed:
+            verdict = Text("PASS, but worse", STYLES["stale"])
         cost = dict(zip(columns.COSTS, columns.costs(card), strict=True))
         cells = [columns.cell(card.scores.get(key), column) for key, column in scored.items()]
+        cells += [column[row] for column in changes.values()]
         cells = [cell if screen.unicode else cell.replace("±", "+-") for cell in cells]
         body.append([verdict, *map(Text, cells), *(Text(cost[title]) for title in costs)])
     names = [words.printable(card.model) for card in report.scorecard]
@@ -76,6 +87,10 @@ def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[li
         for result in report.results
         if verbose or result.status == "error" or result.model not in report.earlier
     ]
-    for group in (*groups.skips(told), *groups.problems(told)):
+    explained, conclusion = [*groups.skips(told), *groups.problems(told)], report.conclusion
+    if _whole(report) and report.command != "sweep":  # each gets its few lines, even for a pass
+        explained = [groups.ResultGroup([result]) for result in told]
+        conclusion = tuple(s for s in conclusion if not any(r.finding in s for r in told))
+    for group in explained:
         yield failures.explain(group, screen, pictures=verbose, every=verbose, defined=defined)
-    yield [line for sentence in report.conclusion for line in screen.prose(sentence)]
+    yield [line for sentence in conclusion for line in screen.prose(sentence)]

@@ -136,10 +136,8 @@ class LabelledTask(Task[L]):
     @classmethod
     def choose(cls, options: L, given: tuple[Probe, ...], base: Path) -> tuple[Probe, ...]:
         samples = datasets.read(options.request(), base, cls.targets).samples
-        if not cls.learns:
-            samples = tuple(sample for sample in samples if sample.split == "val")
         cls.verify_labels(samples)
-        usable(samples, cls.targets, one_class=cls.one_class, learns=cls.learns)
+        usable(samples, cls.targets, one_class=cls.one_class)
         return samples
 
     @classmethod

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
@@ -46,6 +46,10 @@ class Measurement:
     """The scores in which an image's value does not depend on the other images."""
     detail: Any = None
     """What the same task needs of it, to describe another model beside it."""
+    faults: Sequence[str] = ()
+    """What was seen to be wrong with the model that no score shows, with cause and cure."""
+    stored: Mapping[str, Any] = field(default_factory=dict)
+    """What a baseline keeps of it besides the scores."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,7 @@ class Task(BatchReader[T]):
         """The ids of the images behind a score, in order, where those are not all of them."""
         self.figures: dict[str, float] = {}
         self.detail: Any = None
+        self.faults: Sequence[str] = ()
         self.digests: dict[str, str] = {}
         """The SHA-256 of each image so far by its id, in the order seen."""
         self.fingerprints: dict[str, Fingerprint] = {}
@@ -132,7 +137,10 @@ class Task(BatchReader[T]):
             for name, values in self.scores.items()
             if values
         }
-        return Measurement(means | self.whole, self.figures, independent, self.detail)
+        scores = means | self.whole
+        return Measurement(
+            scores, self.figures, independent, self.detail, self.faults, self.stored()
+        )
 
     def gates(self) -> Collection[str] | None:
         """The scores that a ratchet holds; by default all."""
@@ -165,8 +173,8 @@ class Task(BatchReader[T]):
         """What else a baseline keeps."""
         return {}
 
-    def since(self, before: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-        """More figures, from a baseline's values of each score by image id."""
+    def since(self, before: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, float]:
+        """More figures, from a baseline's or an original's values of each score by image id."""
         return {}
 
 

@@ -1,0 +1,131 @@
+"""`compare --seeds`: a recipe's runs as one model, whose intervals include their spread."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from vitcheck.results import Card, Evidence, Report, Result, Score
+from vitcheck.scoring import cards, change_summary, paired, ranking, verdict
+from vitcheck.scoring.finding import Finding
+from vitcheck.scoring.verdict import Limits, References
+from vitcheck.text import counted
+
+_COSTS = {"parameters", "file_bytes", "seconds_per_image", "timing_noise"}
+
+
+def over_runs(runs: Sequence[Score]) -> Score:
+    images = [image for image in runs[0].per_image if all(image in run.per_image for run in runs)]
+    values = [run.value for run in runs]
+    mean = Score(
+        value=fmean(values),
+        per_image={image: fmean(run.per_image[image] for run in runs) for image in images},
+        noise=stdev(values) / math.sqrt(len(runs)),
+        runs=len(runs),
+        chance=runs[0].chance,
+    )
+    half_width = paired.of_score(mean).half_width() if images[1:] else 1
+    ends = {"low": max(0, mean.value - half_width), "high": min(1, mean.value + half_width)}
+    return mean.model_copy(update=ends)
+
+
+@dataclass(frozen=True)
+class TrainingRecipe:
+    name: str
+    runs: Sequence[Result]
+
+    @functools.cached_property
+    def problem(self) -> str | None:
+        return next((f"{run.model}: {run.finding}" for run in self.runs if not run.scores), None)
+
+    @functools.cached_property
+    def scores(self) -> dict[str, Score]:
+        names = () if self.problem else self.runs[0].scores
+        return {name: over_runs([run.scores[name] for run in self.runs]) for name in names}
+
+    def values(self) -> list[float]:
+        """Of the main score, run by run."""
+        return [run.scores[name].value for name in [*self.scores][:1] for run in self.runs]
+
+    @property
+    def middle(self) -> Result:
+        ordered = sorted(zip(self.values(), range(len(self.runs)), strict=True))
+        return self.runs[ordered[len(ordered) // 2][1]]
+
+    @property
+    def card(self) -> Card:
+        figures = {} if self.problem else cards.card(self.name, [self.middle]).figures
+        scores = cards.keyed("accuracy", self.scores, {})
+        return Card(
+            model=self.name, role="reference", scores=scores, problem=self.problem, figures=figures
+        )
+
+
+def compared(
+    report: Report, members: Mapping[str, Sequence[str]], limits: Limits, *, drawn: bool
+) -> Report:
+    """From the report on all the runs to one on their recipes. The first is the reference."""
+    by_run = {result.model: result for result in report.results}
+    costs = {card.model: card.model_dump(include=_COSTS) for card in report.scorecard}
+    first, *others = recipes = [
+        TrainingRecipe(name, [by_run[run] for run in runs]) for name, runs in members.items()
+    ]
+    results = [_judged(recipe, first, limits, drawn=drawn) for recipe in others]
+    judged = [cards.card(r.model, [r], **costs[members[r.model][0]]) for r in results]
+    main, best = ranking.main_score(judged), ranking.best(judged)
+    said = [f"{result.model}: {result.finding}." for result in results]
+    said += (
+        f"The {counted(len(recipe.runs), 'run')} of {recipe.name} have a {main.title} of "
+        f"{', '.join(f'{value:.3f}' for value in recipe.values())}."
+        for recipe in recipes
+        if main and recipe.scores
+    )
+    reference = first.card.model_copy(update=costs[first.runs[0].model])
+    return report.model_copy(
+        update={
+            "results": tuple(results),
+            "scorecard": (reference, *ranking.placed(judged)),
+            "conclusion": (*said, "The intervals include the spread between a recipe's runs."),
+            "main_score": main and main.key,
+            "best": best and best.model,
+        }
+    )
+
+
+def _judged(
+    recipe: TrainingRecipe, first: TrainingRecipe, limits: Limits, *, drawn: bool
+) -> Result:
+    decided = verdict.Verdict(None, Finding("error", "model_error", recipe.problem or ""))
+    if not recipe.problem:
+        decided = verdict.judge(recipe.card, References(original=first.card), {"accuracy": limits})
+    found = decided.finding
+    figures, causes, changes = dict(found.figures), [*found.causes], None
+    for name, own in recipe.scores.items():
+        moved = paired.between(own, first.scores.get(name))
+        figures |= own.metrics(name) | (moved.score().metrics(f"{name}_change") if moved else {})
+    if recipe.scores and first.scores and hasattr(recipe.middle.detail, "changes"):
+        changes = recipe.middle.detail.changes(first.middle.detail, drawn=drawn)
+        if changes.objects:
+            figures |= {"broken": changes.objects.lost, "fixed": changes.objects.gained}
+        if found.status != "pass":
+            causes.append(f"Of the middle runs, {recipe.middle.model} beside {first.middle.model}:")
+            causes += change_summary.sentences(changes)
+    return Result(
+        suite=recipe.runs[0].suite,
+        model=recipe.name,
+        image=None,
+        check="accuracy",
+        kind="absolute",
+        status=found.status,
+        reason=found.reason,
+        finding=found.text,
+        causes=tuple(causes),
+        caveat=found.caveat,
+        metrics={**figures},
+        main_score=decided.main.name if decided.main else None,
+        scores=recipe.scores,
+        evidence=Evidence(changes=changes),
+    )

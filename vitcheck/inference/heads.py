@@ -1,0 +1,44 @@
+"""What is known of a whole model before it sees a photo, and how two such are read alike."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from vitcheck.inference.predictions import Decoding, PredictionKind
+from vitcheck.spec import Recipe
+
+
+@dataclass(frozen=True)
+class Head:
+    kind: PredictionKind
+    names: Mapping[int, str]
+    library: str
+    threshold: float
+    decoding: Decoding | None
+    exported: bool
+    """It is an export or a results file, so its threshold and its decoding are fixed."""
+    outlines: bool
+    """Its objects have masks or keypoints, which labelled boxes do not vouch for."""
+    recipe: Recipe
+    recipe_assumed: bool
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An export may fix how its objects are picked. The other model is then held to that too."""
+
+    threshold: float = 0
+    decoding: Decoding | None = None
+    same_scale: bool = field(default=True, compare=False, repr=False)
+    """False where two libraries trained them: their confidences then do not compare."""
+
+    @classmethod
+    def of(cls, copy: Head, original: Head) -> Reading:
+        fixed = (each.decoding for each in (copy, original) if each.exported and each.decoding)
+        decoding = next(fixed, None)
+        return cls(
+            max(copy.threshold, original.threshold),
+            None if decoding == Decoding() else decoding,
+            same_scale=len({copy.library, original.library} - {""}) < 2,
+        )
