@@ -295,3 +295,19 @@ def test_no_score_is_taken_on_the_few_images_that_training_has_not_seen(kind):
         prints[sample.id] = Fingerprint(sample.id, noise.tobytes())
     with pytest.raises(NoScoreError, match="7 of the 10 images"):
         usable(samples, kind, one_class=kind == "classes", fingerprints=prints)
+
+
+def test_frames_of_a_fixed_camera_count_apart_where_their_masks_differ():
+    samples, prints = frames([*range(11), 3], 0)
+    Path("set/masks").mkdir(parents=True)
+    for sample in samples:
+        (box,), mask = sample.target.boxes, np.zeros((128, 128))
+        x, y = round(box.left * 128), round(box.top * 128)
+        mask[y : y + 10, x : x + 10] = 1
+        labelled_data.save(Path(f"set/masks/{sample.id}.png"), mask)
+        labelled_data.save(Path(f"set/images/{sample.id}.png"), np.zeros((128, 128, 3)))
+    prints = {f"{name}.png": each for name, each in prints.items()}
+    found = usable(read().samples, "masks", one_class=False, learns=False, fingerprints=prints)
+    assert (
+        len(set(found.groups.values())) == 11 and found.groups["03.png"] == found.groups["11.png"]
+    )
