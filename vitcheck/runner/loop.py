@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 import functools
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from vitcheck.checks.base.check import Batch, Check, CheckContext, NotApplicableError, ViewBatch
 from vitcheck.data import loader
 from vitcheck.data.duplicates import CopyFilter
 from vitcheck.data.images import View
-from vitcheck.errors import ImageError, NotFiniteError, describe
+from vitcheck.errors import NotFiniteError
 from vitcheck.features.cache import OutputCache
 from vitcheck.features.teacher import Request, TeacherFeatures
-from vitcheck.gates import judging
 from vitcheck.gates.gate import Gate
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs
 from vitcheck.inference.predictions import Decoding, Prediction
-from vitcheck.results import Note, Result
+from vitcheck.results import Note
 from vitcheck.runner.answers import Answers
 from vitcheck.runner.collector import ResultCollector
+from vitcheck.runner.finishing import finish
 from vitcheck.runner.inputs import SharedInputs
 from vitcheck.runner.panels import panels
 from vitcheck.runner.plan import PlannedCheck
-from vitcheck.runner.references import ReferencePlan, teacher_check
+from vitcheck.runner.references import ReferencePlan
+from vitcheck.runner.running import RunningCheck, RunningChecks
 from vitcheck.spec import Probe
 from vitcheck.tasks.base.task import Task
 from vitcheck.text import counted, listed
@@ -41,21 +40,6 @@ _OUTPUT_WORDS = {
     "outputs": "output besides features and logits",
 }
 _Answered = Mapping[Path, Mapping[Decoding | None, Prediction]]
-
-
-@dataclass
-class _RunningCheck:
-    check: Check[Any] | Task[Any]
-    collector: ResultCollector
-    items: list[PlannedCheck]
-    views: Sequence[View]
-    probes: dict[Path, list[Probe]]
-    teacher: TeacherFeatures | None
-    copies: CopyFilter | None
-    gate: Gate | None
-    """Of a task."""
-    unread: list[ImageError] = field(default_factory=list)
-    fed: bool = False
 
 
 class EvaluationLoop:
@@ -73,23 +57,22 @@ class EvaluationLoop:
         if self.model.spec.golden_of:
             origins = context.goldens.manifest.origins.values()
             self.model.original_shapes = next((origin.outputs for origin in origins), {})
-        self.running: list[_RunningCheck] = []
+        self.running = RunningChecks()
         self.digests: set[str] = set()
-        self._said: list[str] = []
         self.warnings: dict[str, list[str]] = {}
         """The files' names under each warning that reading them gave."""
         self.copies: dict[str, CopyFilter] = {}
         """By the name of the check."""
         self._answers: Answers | None = None
         advisory = [item for item in self.collector.pending.values() if item.check.advisory]
-        self._drop(self.collector, advisory)
+        self.running.drop(self.collector, advisory)
         self._advice = ResultCollector(advisory if advisory and self.model.network.tensors else ())
         for collector in (*collectors, self._advice):
             by_check: dict[str, list[PlannedCheck]] = {}
             for item in collector.pending.values():
                 by_check.setdefault(item.check.name, []).append(item)
             for items in by_check.values():
-                with self._guard(collector, items):
+                with self.running.guard(collector, items):
                     self._begin(collector, items)
 
     @functools.cached_property
@@ -128,30 +111,8 @@ class EvaluationLoop:
             probes.setdefault(probe.path, []).append(probe)
         features = None if check.scores_teacher else teacher
         self.running.append(
-            _RunningCheck(check, collector, items, check.views(), probes, features, copies, gate)
+            RunningCheck(check, collector, items, check.views(), probes, features, copies, gate)
         )
-
-    @contextmanager
-    def _guard(self, collector: ResultCollector, items: list[PlannedCheck]) -> Iterator[None]:
-        """One check's error ends that check alone."""
-        try:
-            yield
-        except NotApplicableError as why:
-            self._said += why.args
-            self._drop(collector, items)
-        except Exception as error:
-            if os.environ.get("VITCHECK_DEBUG"):
-                raise
-            collector.add_all(items, "error", "check_error", describe(error))
-            self._end(items)
-
-    def _drop(self, collector: ResultCollector, items: list[PlannedCheck]) -> None:
-        for item in items:
-            collector.pending.pop(item.key, None)
-        self._end(items)
-
-    def _end(self, items: list[PlannedCheck]) -> None:
-        self.running = [running for running in self.running if running.items is not items]
 
     def run(
         self,
@@ -193,7 +154,8 @@ class EvaluationLoop:
         advice = (each.evidence for each in self._advice.verdicts.values() if each.evidence)
         self.context.change_begins = next((each.begins for each in advice if each.begins), None)
         for collector in dict.fromkeys(running.collector for running in self.running):
-            self._finish(collector)
+            reported = collector is self.collector
+            finish(self.running, collector, self.context, self.references, reported=reported)
         if teacher:
             teacher.covered |= for_students
         if disk.written or self.model.spec.reference:
@@ -210,7 +172,7 @@ class EvaluationLoop:
             )
         notes = [Note(reason="image", text=text) for text in texts]
         if not self.model.spec.untrained:
-            notes += [Note(reason="model", text=text) for text in dict.fromkeys(self._said)]
+            notes += [Note(reason="model", text=text) for text in dict.fromkeys(self.running.notes)]
         if unchecked := self.model.unchecked:
             notes.append(Note(reason="not_checked", text=f"not checked: {listed(unchecked, 5)}"))
         return notes
@@ -253,7 +215,7 @@ class EvaluationLoop:
             self._draw(decoded, seen)
         answers = self._predict(decoded)
         for running in self.running:
-            with self._guard(running.collector, running.items):
+            with self.running.guard(running.collector, running.items):
                 self._feed(running, decoded, seen, answers)
 
     def _predict(self, decoded: loader.DecodedBatch) -> _Answered | None:
@@ -266,7 +228,7 @@ class EvaluationLoop:
 
     def _feed(
         self,
-        running: _RunningCheck,
+        running: RunningCheck,
         decoded: loader.DecodedBatch,
         seen: Mapping[View, ViewBatch],
         answers: _Answered | None,
@@ -308,7 +270,7 @@ class EvaluationLoop:
         elif running.gate:
             running.gate.feed(batch)
 
-    def _miss_new_outputs(self, running: _RunningCheck) -> None:
+    def _miss_new_outputs(self, running: RunningCheck) -> None:
         """The plan leaves `outputs` out where the goldens show none, yet the model now has some."""
         spec, manifest = self.model.spec, self.context.goldens.manifest
         if self.context.mode != "run" or spec.golden_of or not manifest.kinds:
@@ -320,7 +282,7 @@ class EvaluationLoop:
                 running.collector.items[item.key] = running.collector.pending[item.key] = item
                 running.collector.add(item.result("missing", why, reason="no_golden"))
 
-    def _supported(self, running: _RunningCheck, outputs: Outputs) -> bool:
+    def _supported(self, running: RunningCheck, outputs: Outputs) -> bool:
         spec, manifest = running.check.spec, self.context.goldens.manifest
         original = self.model.spec.golden_of if spec.kind == "golden" else None
         recorded = spec.name in manifest.checks
@@ -351,62 +313,8 @@ class EvaluationLoop:
         elif recorded and self.context.mode == "run" and not self.model.spec.golden_of:
             why = f"{lacks}, but it had one when its golden was recorded"
             verdict("fail", "outputs_changed", why)
-        self._drop(running.collector, running.items)
+        self.running.drop(running.collector, running.items)
         return False
-
-    def _finish(self, collector: ResultCollector) -> None:
-        """Tasks are measured and judged first, since their scores outrank a check's heuristics."""
-
-        def still_running() -> list[_RunningCheck]:
-            return [each for each in self.running if each.collector is collector]
-
-        measured: dict[Gate, _RunningCheck] = {}
-        for running in still_running():
-            with self._guard(collector, running.items):
-                if running.gate and running.fed and running.gate.measure():
-                    measured[running.gate] = running
-        spec, card = self.model.spec, judging.card_of(self.model.spec.name, measured)
-        beside = {gate: self.references.cards(each.items) for gate, each in measured.items()}
-        references = self.references.cards(each.items[0] for each in measured.values())
-        for gate, running in measured.items():
-            with self._guard(collector, running.items):
-                gate.hold(card, references)
-
-        is_student, verdicts = teacher_check(spec) is not None, {}
-        if collector is self.collector and not spec.reference:
-            if is_student and "teacher.content_cka" in card.scores:
-                verdicts = judging.as_student(measured, card, references)
-            else:
-                verdicts = judging.task_by_task(spec.name, beside)
-        self.context.shown_trained_by = judging.shown_trained_by(card, references, verdicts)
-
-        for running in sorted(still_running(), key=lambda each: each.gate is not None):
-            with self._guard(collector, running.items):
-                if not running.fed:
-                    self._add(running, ())
-                elif isinstance(running.check, Check):
-                    self._add(running, running.check.finish())
-                elif own := running.gate:
-                    statuses = [result.status for result in collector.verdicts.values()]
-                    statuses += [gate.finding.status for gate in measured]
-                    broken = is_student and "fail" in statuses
-                    collector.measurements[own.task.spec.name] = own.measured
-                    self._add(running, [own.result(verdicts.get(own), broken=broken)])
-
-    def _add(self, running: _RunningCheck, found: Iterable[Result]) -> None:
-        results, collector = list(found), running.collector
-        self._said += running.check.notes
-        if running.unread and not running.check.per_image:
-            more = f" (and {len(running.unread) - 1} more)" if running.unread[1:] else ""
-            # A failure on the other images still stands in the way of `record`.
-            failed = any(result.status == "fail" for result in results)
-            why = f"{running.unread[0]}{more}"
-            collector.add_all(
-                running.items, "error", "limit" if failed else "unreadable_image", why
-            )
-        for result in results:
-            collector.add(result)
-        collector.add_all(running.items, "error", "check_error", "the check gave no verdict")
 
     def _draw(self, decoded: loader.DecodedBatch, seen: Mapping[View, ViewBatch]) -> None:
         drawn = {panel.image for panel in self.collector.panels}
