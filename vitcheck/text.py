@@ -13,6 +13,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {plural(count, noun)}"
 
 
+def about(name: str, clause: str) -> str:
+    """A clause with its subject named: `it fails` becomes `best.pt fails`."""
+    return f"{name} {clause[3:]}" if clause.startswith("it ") else f"{name}: {clause}"
+
+
 def listed(names: Iterable[str], most: int = 6) -> str:
     unique = list(dict.fromkeys(names))
     rest = f" and {len(unique) - most} more" if len(unique) > most else ""

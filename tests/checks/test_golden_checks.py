@@ -345,6 +345,4 @@ def test_a_checkpoints_head_that_is_left_out_is_named_in_the_headline(project):
     model = {"args": {"head": False}, "checkpoint": "../weights.pt"}
     suite = project.write(model, checks=["features"])
     vitcheck.record(suite)
-    assert (
-        "in tiny, not checked: head" in project.cli("run", suite).text.partition("Passed with")[2]
-    )
+    assert "BUT in tiny, not checked: head" in project.cli("run", suite).text

@@ -42,9 +42,8 @@ def test_each_lost_object_has_its_fate():
     assert change.worst_images == tuple("123456789")
     assert Changes.model_validate_json(change.model_dump_json()) == change
     assert sentences(change)[:2] == [
-        "It lost 36 of the 51 objects that the reference finds (9 misnamed, 9 badly placed, 9 "
-        "found only under the confidence of 0.25 and 9 missed), gained 9, invents 9 more and "
-        "finds 9 more twice.",
+        "It lost 36 of 51 objects (9 misnamed, 9 badly placed, 9 with a confidence under 0.25 and "
+        "9 missed), gained 9, invents 9 more and finds 9 more twice.",
         "It now takes 30% of the cat objects for bird.",
     ]
 
@@ -94,7 +93,7 @@ def test_without_labels_a_confidence_that_slips_under_the_line_is_no_loss():
     assert (change.basis, change.scores, change.objects.invented) == ("unlabelled", (), 9)
     faint = detector([(label, 0.1, *box) for label, _, *box in SOUND], [])
     change = changes.of_boxes(faint, detector(SOUND, []), labelled=False)
-    assert "54 found only under the confidence of 0.125" in sentences(change)[0]
+    assert "with a confidence under 0.125" in sentences(change)[0]
 
 
 def segmenter(keys, labelled=True):

@@ -142,8 +142,8 @@ def test_a_failed_scorecards_header_names_the_one_that_failed_and_the_one_to_shi
     assert [each.verdict for each in graded.graded] == ["pass", "pass", "fail"]
     page = page_of(graded)
     expect(page.locator("h1")).to_have_text("Failed")
-    expect(page.locator("#outcome")).to_contain_text(
-        f"{DIVERGED} failed; the one to ship is {GOOD}"
+    expect(page.locator("#outcome")).to_have_text(
+        re.compile(f"^{DIVERGED} .*; the one to ship is {GOOD}$")
     )
     (result,) = (r for r in graded.results if r.model == DIVERGED and r.main_score)
     why = page.locator("header #problems p", has_text=result.finding)

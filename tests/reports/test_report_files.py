@@ -125,7 +125,8 @@ def test_names_appear_as_typed_in_junit(name, shown):
 def test_names_appear_as_typed_in_markdown_and_only_as_code(name, shown):
     tokens = markdown_tokens(markdown.render(samples.named(name)))
     spans = [token.content for token in tokens if token.type == "code_inline"]
-    assert spans[:4] == [shown, "features", "topk", shown]
+    assert spans[0].startswith(f"{shown} fails features")
+    assert spans[1:5] == [shown, "features", "topk", shown]
     assert any(f"{shown} / {shown} / features" in t.content for t in tokens if t.type == "fence")
     prose = [t.content for t in tokens if t.type in ("text", "html_inline", "html_block")]
     assert not any(shown in text for text in prose)

@@ -158,10 +158,23 @@ def test_an_empty_or_interrupted_run_says_so():
     assert "Interrupted" in printed(samples.report(samples.result(), interrupted=True))
 
 
-def test_the_last_line_is_a_command_that_is_never_wrapped():
+def test_a_command_is_never_wrapped():
     path = "a folder/" * 12 + "demo.yaml"
     report = samples.report(samples.failure(), invocations={"demo": (path,)})
-    assert printed(report).splitlines()[-1] == f"  vitcheck record '{path}' -k student"
+    assert f"  vitcheck record '{path}' -k student" in printed(report).splitlines()
+
+
+def test_the_last_line_is_the_verdict_and_its_one_reason_and_caveats_stand_above_it():
+    assert printed(samples.mixed()).splitlines()[-1] == (
+        "Error: broken could not be judged, and 3 more did not pass"
+    )
+    epochs = [f"runs/a-long-name-for-an-experiment: epoch {number}" for number in range(4)]
+    doubted = [samples.result(epoch, caveat="it saw few images") for epoch in epochs]
+    report = samples.report(samples.result(), *doubted, caveats=("one thing", "another"))
+    *_, first, second, third, last = printed(report).splitlines()
+    assert last == "Passed with caveats: 5 passed in 0.0 s"
+    assert first == f"BUT   {epochs[0]} and 3 more: it saw few images"
+    assert (second, third) == ("BUT   one thing", "BUT   another")
 
 
 @pytest.mark.parametrize("name", samples.AWKWARD)

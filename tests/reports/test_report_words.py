@@ -47,7 +47,7 @@ def test_every_metric_of_the_built_in_checks_has_a_meaning(project):
     )
     vitcheck.record(suite, force=True)
     given = {(r.check, metric) for r in vitcheck.run(suite).results for metric in r.metrics}
-    assert {check for check, _ in given} == set(CHECKS.built_in)
+    assert {check for check, _ in given} == set(CHECKS.built_in) - {"agreement"}  # of copies
     assert {("knn", "unseen_drop"), ("segmentation", "teacher_miou_low")} <= given
     assert [pair for pair in given if not glossary.meaning(*pair)] == []
 

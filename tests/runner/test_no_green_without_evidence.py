@@ -345,7 +345,7 @@ def test_images_in_another_format_are_counted_and_their_goldens_fail_a_strict_ru
     assert vitcheck.run(project.suite, strict=True).counts["fail"] == 5
     for index in (1, 2):
         project.cli("run", project.suite, "--strict", "--shard", f"{index}/2", "--json", index)
-    assert "Failed: 5 failed, 1 passed" in project.cli("merge", 1, 2).text
+    assert "5 failed, 1 passed" in project.cli("merge", 1, 2).text
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

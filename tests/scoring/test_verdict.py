@@ -82,7 +82,7 @@ def test_a_teacher_that_did_not_load_shows_no_score(project, weights):
 @pytest.mark.hub
 def test_a_checkpoint_that_is_the_teacher_or_its_own_start_is_named(project, weights):
     copy = grade(weights["published"])
-    assert copy.ok and "is the teacher's" in copy.graded[0].caveat
+    assert copy.ok and "backbone has the teacher's weights" in copy.graded[0].caveat
     unmoved = grade(weights["sound"], start=weights["sound"])
     assert unmoved.exit_code == 1 and "it has learnt nothing" in unmoved.conclusion[0]
 

@@ -95,6 +95,12 @@ def score(
     panels = [panel for panel in profiler.panels if panel.model in order]
     results, flipped = (report.results, []) if originals else flips.among(graded, report.results)
     unscored = [c for c in scorecard if c.role == "baseline" and c.problem and not c.scores]
+    comments: Sequence[str] = ()
+    if whole and command in ("grade", "compare"):
+        comments = (*conclusion.comments(scorecard, students), *flipped)
+        said = (*conclusion.verdicts(scorecard, results), *comments)
+    else:
+        said = (*conclusion.sentences(scorecard, students, results), *flipped)
     return report.model_copy(
         update={
             "command": command,
@@ -103,7 +109,8 @@ def score(
             "scorecard": tuple(scorecard),
             "main_score": main and main.key,
             "best": best and best.model,
-            "conclusion": (*conclusion.sentences(scorecard, students, results), *flipped),
+            "conclusion": said,
+            "comments": comments,
             "panels": tuple(sorted(panels, key=lambda panel: order.index(panel.model))),
             "notes": (
                 *report.notes,

@@ -60,8 +60,8 @@ def from_answers(
     original: Original, answers: _Answers, names: Mapping[int, str], threshold: float = 0
 ) -> Explanation:
     """`answers`, `names` and `threshold` are the other model's."""
-    if not answers:
-        return Explanation()
+    if all(isinstance(each, Objects) and not len(each) for each in answers):
+        return Explanation()  # that it finds nothing is the verdict, and no cause
     if collapse := _collapse(original, answers, threshold):
         return Explanation((collapse,))
     before = original.agreement(answers, names, threshold)
@@ -83,8 +83,6 @@ def _collapse(original: Original, answers: _Answers, threshold: float) -> str | 
     if not np.isfinite(given).all():
         return "Its confidences are not finite. Look for an overflow, and keep that layer in fp32."
     wanted = wanted[wanted >= max(original.confidence, threshold)]
-    if len(wanted) and not len(given):
-        return "It finds nothing at all."
     values = len(np.unique(given))
     if 0 < 4 * values <= min(len(given), len(np.unique(wanted)), 32):
         return (

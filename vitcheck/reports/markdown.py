@@ -26,6 +26,9 @@ def render(report: Report) -> str:
     mark = MARKS[summary.status(report)]
     heading = f"## {mark} vitcheck {report.command}: {summary.verdict(report).lower()}"
     kept = [heading, f"{summary.totals(report)}."]
+    reason = summary.reason(report)
+    if reason != summary.totals(report) and not report.of_whole_models:  # whose verdicts follow
+        kept[1] = f"{code(reason[:_LONGEST_CAVEAT])} ({summary.totals(report)})"
     if caveats := summary.caveats(report):
         kept.append("\n".join(f"- {code(caveat[:_LONGEST_CAVEAT])}" for caveat in caveats))
     steps = [f"{s.when}:\n\n{block([s.command], 'sh')}" for s in advice.next_steps(report)]
@@ -63,6 +66,7 @@ def _details(report: Report) -> Iterator[str]:
     # Early checkpoints often fail, so words are enough for them.
     outranked = {card.model for card in report.graded if report.best not in (None, card.model)}
     found = sorted(groups.problems(report.results), key=lambda g: g.worst.model in outranked)
+    found = [] if report.of_whole_models else found  # the scorecard has told why
     defined: set[failures.Definition] = set()
     for place, group in enumerate(found):
         pictures = place < _MOST_DRAWN and group.worst.model not in outranked

@@ -9,8 +9,26 @@ from typing import TypeVar
 
 from vitcheck.reports import words
 from vitcheck.results import GRAVEST_FIRST, ModelInfo, Report, Result, Status
+from vitcheck.scoring.metric import of_score
 
 _PAST = {"fail": "failed", "pass": "passed", "skip": "skipped"}
+_FAULTS: dict[str | None, str] = {
+    # By a result's reason, or else by its status.
+    "worse_than_original": "is worse than {original}",
+    "worse_than_start": "is worse than its starting weights",
+    "no_better_than_untrained": "scores no better than an untrained model",
+    "same_as_start": "has learnt nothing",
+    "finds_nothing": "finds nothing",
+    "broken_export": "is a broken export",
+    "not_finite": "gives values that are not finite",
+    "collapse": "has collapsed",
+    "too_few_images": "cannot be judged on these images",
+    "unused_golden": "has goldens that nothing checks",
+    "fail": "fails {checks}",
+    "error": "could not be judged",
+    "missing": "has nothing recorded for {checks}",
+    "stale": "needs {checks} recorded again",
+}
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -192,7 +210,7 @@ def coverage(report: Report) -> dict[tuple[str, str], bool]:
 
 
 def caveats(report: Report) -> list[str]:
-    """What a run does not vouch for, as clauses. Every report's headline gives them."""
+    """What a run does not vouch for, as clauses. Every report gives them beside its verdict."""
     checked, found = coverage(report), []
     if (count := sum(checked.values())) < len(checked):
         models = words.counted(len(checked), ranked(report))
@@ -208,10 +226,16 @@ def caveats(report: Report) -> list[str]:
         owners[tuple(dict.fromkeys(r.check for r in own)), unrecorded].append(model)
     found += _first_few(
         f"{words.listed(checks)} {'was' if len(checks) == 1 else 'were'} not gated for "
-        f"{words.listed(names, 3)} ({'nothing is recorded' if unrecorded else 'skipped'})"
+        f"{words.whom(names)} ({'nothing is recorded' if unrecorded else 'skipped'})"
         for (checks, unrecorded), names in owners.items()
     )
-    found += _first_few(r.caveat for r in report.results if r.caveat and r.status == "pass")
+    doubted = by((r for r in report.results if r.status == "pass"), lambda r: r.caveat)
+    everyone = {model for _, model in checked}
+    found += _first_few(
+        clause if names.keys() == everyone else f"{words.whom(names)}: {clause}"
+        for clause, own in doubted.items()
+        if clause and (names := by(own, lambda result: result.model))
+    )
     pinned = {(r.suite, r.model) for r in report.results if r.kind == "golden" and r.ok}
     found += _first_few(
         f"in {model.name}, {note.text}"
@@ -260,32 +284,58 @@ def totals(report: Report) -> str:
     return f"{told} in {report.seconds:.1f} s"
 
 
-def outcome(report: Report) -> str:
-    """The sentence that follows the verdict."""
-    parts = [totals(report), *caveats(report), *_first_few(_flip_counts(report))]
-    if changes := _changes(report.results):
-        parts.append(f"goldens: {changes}")
+def reason(report: Report) -> str:
+    """The one thing that follows the verdict."""
+    deciding = [card for card in report.graded if not card.earlier]
     if report.interrupted:
-        parts.append("the other checks did not run")
-    return "; ".join([*parts, *_choice(report)])
+        return f"{totals(report)}; the other checks did not run"
+    if not report.ok:
+        unsound = (r for r in report.results if not r.ok and r.model not in report.earlier)
+        return _fault(report, list(unsound)) or totals(report)
+    if changes := _changes(report.results):
+        return f"goldens: {changes}"
+    if report.reference:
+        who = f"all {len(deciding)} models hold" if deciding[1:] else f"{deciding[0].model} holds"
+        return f"{who} up against {report.reference.model}"
+    if deciding[1:]:
+        return f"the best is {report.best}" if _has_winner(report) else totals(report)
+    if deciding and (main := deciding[0].main_score):
+        value = deciding[0].scores[main].value
+        return f"{deciding[0].model} scores {value:.2f} in {of_score(main).title}"
+    return totals(report)
 
 
-def _choice(report: Report) -> list[str]:
-    """Of several students, those that failed the command, and the one to take."""
-    if len(report.graded) < 2:
-        return []
-    # Beside a reference, each model stands alone.
-    best = None if any(card.role == "reference" for card in report.scorecard) else report.best
-    if report.ok:
-        won = any(card.model == best and not card.tied for card in report.graded)
-        return [f"the best is {report.best}"] if won else []
-    found = [
-        f"{words.listed(names, 3)} {happened}"
-        for verdict, happened in (("fail", "failed"), ("error", "could not be judged"))
-        if (names := [c.model for c in report.graded if c.verdict == verdict and not c.earlier])
-    ]
-    return [*found, f"the one to ship is {best}"] if best else found
+def _fault(report: Report, unsound: list[Result]) -> str | None:
+    """The gravest, and how many more models have one."""
+    if not unsound:
+        return None
+    worst = min(unsound, key=lambda r: (GRAVEST_FIRST.index(r.status), not r.main_score))
+    alike = (r for r in unsound if (r.model, r.status) == (worst.model, worst.status))
+    checks = words.listed((result.check for result in alike), 3)
+    original = report.reference.model if report.reference else "its original"
+    told = _FAULTS.get(worst.reason) or _FAULTS[worst.status]
+    text = f"{worst.model} {told.format(checks=checks, original=original)}"
+    others = len({(result.suite, result.model) for result in unsound}) - 1
+    return f"{text}, and {others} more did not pass" if others else text
+
+
+def _has_winner(report: Report) -> bool:
+    return any(card.model == report.best and not card.tied for card in report.graded)
+
+
+def facts(report: Report) -> list[str]:
+    """Clauses on the whole run that are not its reason."""
+    found = [totals(report), *_first_few(_flip_counts(report))]
+    if changes := _changes(report.results):
+        found.append(f"goldens: {changes}")
+    if not report.ok and report.best and report.graded[1:] and not report.reference:
+        found.append(f"the one to ship is {report.best}")
+    if report.interrupted:
+        return found[1:]
+    return [clause for clause in found if clause != reason(report)]
 
 
 def headline(report: Report) -> str:
-    return words.printable(f"{verdict(report)}: {outcome(report)}")
+    """All of it in one line, for a format that has no other."""
+    clauses = [reason(report), *facts(report), *caveats(report)]
+    return words.printable(f"{verdict(report)}: {'; '.join(clauses)}")

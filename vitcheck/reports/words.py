@@ -50,6 +50,12 @@ def parameters(count: int) -> str:
     return str(count)
 
 
+def whom(names: Iterable[str]) -> str:
+    """Before a note. Long names, such as those of a run's epochs, mostly repeat one path."""
+    unique = list(dict.fromkeys(names))
+    return listed(unique, 3 if sum(map(len, unique[:3])) <= 30 else 1)
+
+
 def title(result: Result) -> str:
     return " / ".join(part for part in (result.model, result.image, result.check) if part)
 

@@ -374,6 +374,8 @@ class Report(FrozenModel):
     """The first of the students that pass."""
     conclusion: tuple[str, ...] = ()
     """What the scorecard shows, in sentences."""
+    comments: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
+    """The part of the conclusion that follows the verdicts of whole models."""
     reference_results: tuple[Result, ...] = Field(default=(), exclude=True, repr=False)
     """The scores of reference models, such as baselines. They never set the exit status."""
     history: tuple[HistoryEntry, ...] = Field(default=(), exclude=True, repr=False)
@@ -396,6 +398,17 @@ class Report(FrozenModel):
     @property
     def graded(self) -> list[Card]:
         return [card for card in self.scorecard if card.role == "student"]
+
+    @property
+    def reference(self) -> Card | None:
+        """The first model of a `compare` of whole models."""
+        return next((card for card in self.scorecard if card.role == "reference"), None)
+
+    @property
+    def of_whole_models(self) -> bool:
+        """Whether `grade` or `compare` judged its models by their own predictions alone."""
+        own = all(result.check in ("accuracy", "agreement") for result in self.results)
+        return own and self.command in ("grade", "compare")
 
     @property
     def earlier(self) -> set[str]:

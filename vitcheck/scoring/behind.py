@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vitcheck.results import Card, Result
-from vitcheck.scoring import change, paired, ranking
+from vitcheck.scoring import change, change_summary, paired, ranking
 from vitcheck.text import listed
 
 
@@ -30,7 +30,7 @@ def with_remarks(cards: Sequence[Card], results: Sequence[Result]) -> list[Card]
 def _lost_classes(own: Result, best: Result) -> list[str]:
     if hasattr(own.detail, "changes"):
         classes = own.detail.changes(best.detail, drawn=False).classes
-        return [each.name for each in classes if each.clearly_lower]
+        return [each.name for each in classes if change_summary.fell(each)]
     mine, theirs = (
         {each.name: each.value or 0 for each in result.evidence.classes} if result.evidence else {}
         for result in (own, best)

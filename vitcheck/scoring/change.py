@@ -73,7 +73,7 @@ def judge(changes: Sequence[Change], whose: str, reason: Reason) -> Finding:
     else:
         word = "better than" if any(each.lead.exceeds() for each in changes) else "no worse than"
     text = (
-        f"{word} {whose}: {_told(changes)}; the images leave open a drop of "
+        f"it is {word} {whose}: {_told(changes)}; the images leave open a drop of "
         f"{figures['unseen_drop']:.3f}"
     )
     caveat = f"it may be worse than {whose}: {_told(lower)}" if lower else None

@@ -11,17 +11,23 @@ _FATES: dict[Fate, str] = {
     "missed": "missed",
     "misnamed": "misnamed",
     "misplaced": "badly placed",
-    "unsure": "found only under the confidence of {:g}",
+    "unsure": "with a confidence under {:g}",
 }
 _MOST_NAMED = 3
 _NOTABLE = 0.1
 """A smaller share of a class, or a lower AP, is not worth a place in the summary."""
+_LEAST_FALL = 0.01
 
 
 def sentences(changes: Changes) -> list[str]:
     """Objects, then confused classes, then scores. Each is left out if it has nothing to say."""
     objects = _objects(changes.objects, changes.basis) if changes.objects else ""
     return [sentence for sentence in (objects, _mixups(changes), _scores(changes)) if sentence]
+
+
+def fell(row: ScoreChange) -> bool:
+    """Two copies that are nearly alike can differ clearly, and yet by too little to show."""
+    return row.clearly_lower and row.change is not None and row.change.value <= -_LEAST_FALL
 
 
 def _joined(parts: Sequence[str]) -> str:
@@ -34,8 +40,10 @@ def _objects(counts: ObjectCounts, basis: str) -> str:
     if alone:
         text = f"It finds {counts.found_by_reference - counts.lost:,} of {whole}"
     else:
-        text = f"It lost {counts.lost:,} of the {whole} that the reference finds"
+        text = f"It lost {counts.lost:,} of {whole}"
     fates = [f"{n:,} {_FATES[fate].format(line)}" for fate, n in counts.fates.items()]
+    if len(fates) == 1 and counts.lost > 1 and not alone:
+        fates = [f"all {_FATES[fate].format(line)}" for fate in counts.fates]
     text += f" ({_joined(fates)})" if fates else ""
     more = "" if alone else " more"
     others = (
@@ -77,11 +85,11 @@ def _scores(changes: Changes) -> str:
         return (
             f"Its {metric}{against} is lowest for {_joined(weak[:_MOST_NAMED])}." if several else ""
         )
-    parts = [_fall(each.name, each) for each in changes.classes if each.clearly_lower]
+    parts = [_fall(each.name, each) for each in changes.classes if fell(each)]
     rest = len(parts) - _MOST_NAMED
     parts = parts[:_MOST_NAMED] + [counted(rest, "more class")] * (rest > 0)
-    sizes = [each for each in changes.sizes if each.clearly_lower]
-    kept = [x for x in changes.sizes if not x.clearly_lower and x.new.value >= _NOTABLE]
+    sizes = [each for each in changes.sizes if fell(each)]
+    kept = [x for x in changes.sizes if not fell(x) and x.new.value >= _NOTABLE]
     if kept:  # a loss at every size that it could find says nothing of size
         parts += [_fall(f"{each.name} objects", each) for each in sizes]
     return f"Its {metric} clearly fell for {_joined(parts)}." if parts else ""

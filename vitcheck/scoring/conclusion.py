@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from vitcheck.results import Card, Result
+from vitcheck.results import GRAVEST_FIRST, Card, Result
 from vitcheck.scoring import ranking, slices
 from vitcheck.scoring.metric import Metric, of_check, of_score
 from vitcheck.spec import ModelSpec
+from vitcheck.text import about
 
 _LEAST_SPEED_RATIO = 1.2
 """Three rounds can agree by chance."""
@@ -22,9 +23,6 @@ def sentences(
     spec_of = {spec.name: spec for spec in specs}
     students = [card for card in scorecard if card.role == "student"]
     teachers = [card for card in scorecard if card.role == "teacher"]
-    if any(card.role == "reference" for card in scorecard):
-        yield from _beside_reference(students, specs, results)
-        return
     ordered = ranking.order(students)
     if len(students) > 1 and ordered:
         yield _order(ordered, taught=bool(teachers))
@@ -58,14 +56,50 @@ def sentences(
             )
 
 
-def _beside_reference(
-    judged: Sequence[Card], specs: Sequence[ModelSpec], results: Sequence[Result]
-) -> Iterator[str]:
-    for card in judged:
-        own = [result.finding for result in results if result.model == card.model]
-        yield f"{card.model}: {card.problem or own[-1]}."
-    if any(card.change for card in judged) and not all(s.head and s.head.exported for s in specs):
-        yield "This compares these files, and not the recipes that made them; --seeds does that."
+def verdicts(scorecard: Sequence[Card], results: Sequence[Result]) -> list[str]:
+    """Of whole models: a sentence for each."""
+    judged = (card for card in scorecard if card.role == "student")
+    return [f"{answer(card, scorecard, results)}." for card in judged]
+
+
+def deciding_first(card: Card, results: Sequence[Result]) -> list[Result]:
+    own = (result for result in results if result.model == card.model)
+    return sorted(own, key=lambda each: (GRAVEST_FIRST.index(each.status), not each.main_score))
+
+
+def answer(card: Card, scorecard: Sequence[Card], results: Sequence[Result]) -> str:
+    """A whole model's verdict with its one reason, in a line."""
+    result = deciding_first(card, results)[0]
+    reference = next((each for each in scorecard if each.role == "reference"), None)
+    open_drop, main = result.metrics.get("unseen_drop"), _main(card)
+    if not card.passed or main is None or main.key == "agreement":
+        return about(card.model, result.finding)
+    if card.remark:
+        return f"{card.model} passes, but is {card.remark}"
+    if reference is None or open_drop is None:
+        return f"{card.model} scores {card.scores[main.key].value:.3f} in {main.title}"
+    moved = card.change[main.key]
+    if (moved.low or 0) > 0:
+        lead = f"{main.title} {moved.value:+.3f} ±{moved.value - (moved.low or 0):.3f}"
+        return f"{card.model} is better than {reference.model}: {lead}"
+    if round(open_drop, 3) == 0:
+        return f"{card.model} is no worse than {reference.model}"
+    return f"{card.model} is at most {open_drop:.3f} below {reference.model}"
+
+
+def comments(scorecard: Sequence[Card], specs: Sequence[ModelSpec]) -> Iterator[str]:
+    """Of whole models: what no one verdict says."""
+    judged = [card for card in scorecard if card.role == "student"]
+    if any(card.role == "reference" for card in scorecard):
+        trained = not all(spec.head and spec.head.exported for spec in specs)
+        if trained and any(card.change for card in judged):
+            yield "This compares these files, not the recipes that made them; --seeds does that."
+        return
+    if (ordered := ranking.order(judged)) and ordered[0].tied:
+        yield _order(ordered, taught=False)
+    for card in ordered[:1]:
+        for other in (each for each in scorecard if each.role == "baseline"):
+            yield from _against(card, other, own_start=False)
 
 
 def _first(result: Result) -> Metric:

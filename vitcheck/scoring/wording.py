@@ -119,11 +119,11 @@ def agreement(status: Status, own: Score, original: Card | None, floor: float) -
     name, limits = original.model if original else "its original", {"min_agreement": floor}
     told = f"agreement {own}, and {floor:g} is needed"
     if status == "pass":
-        return Finding(text=f"its answers are those of {name}: agreement {own}", limits=limits)
+        text = f"it answers as {name} does: agreement {own.low:.3f} or more"
+        return Finding(text=text, limits=limits)
     if status == "fail":
-        return Finding(
-            "fail", "limit", f"its answers are not those of {name}: {told}", limits=limits
-        )
+        why = f"it does not answer as {name} does: {told}"
+        return Finding("fail", "limit", why, limits=limits)
     why = f"these images cannot show whether it answers as {name} does: {told}; give more of them"
     return Finding("error", "too_few_images", why, limits=limits)
 
@@ -181,7 +181,7 @@ def caveats(card: Card, references: References, main: Metric | None) -> Iterator
     if teacher is None or main is None:
         return
     if is_teacher(card):
-        yield Finding(caveat=f"the backbone of {card.model} is the teacher's")
+        yield Finding(caveat="its backbone has the teacher's weights")
     labelled = (metric for metric in map(of_score, card.scores) if metric.labelled)
     passed_over = next((metric for metric in labelled if metric.key in teacher.scores), None)
     if passed_over and not main.labelled:

@@ -88,7 +88,7 @@ class DenseAccuracy(Task[AccuracyOptions]):
         # A backbone may carry a head for other work, whose classes overlap these by chance.
         if self.options.optional and (matched.assumed or matched.dropped or matched.lacking):
             raise NotApplicableError("its own head was not scored: it is for other classes")
-        self.notes += [*predictor.notes, *matched.notes()]
+        self.notes += [*predictor.notes, *matched.notes(), *self.head.held_to_threshold()]
         self.scorer = self.make_scorer(matched.outputs)
         self.remarks: list[str] = []
 
@@ -154,7 +154,6 @@ class DenseAccuracy(Task[AccuracyOptions]):
         sentences = [*(change_summary.sentences(found) if told else ()), *self.remarks]
         if original and in_question:
             sentences += self.head.causes(original.detail.kept, self.options.confidence)
-        sentences += self.head.held_to_threshold()
         if sliced := tuple(self._slices(original.detail if original else None)):
             sentences += slices.sentences(sliced, "mAP" if self.targets == "boxes" else "mIoU")
         origin = next(iter(self.samples.values())).origin

@@ -70,7 +70,7 @@ class AgreementTask(Task[AgreementOptions]):
         if (predictor := self.model.predictor) is None:
             raise UsageError("it is a backbone, and gives no predictions to compare")
         self.head = OwnHead(self.spec, self.context, predictor, keep_all=True)
-        self.notes += predictor.notes
+        self.notes += [*predictor.notes, *self.head.held_to_threshold()]
         self.sizes: dict[str, tuple[int, int]] = {}
         self.figures |= {"found": 0, "confidence": self.options.confidence}
         found = self.references.get("original")
@@ -117,7 +117,6 @@ class AgreementTask(Task[AgreementOptions]):
             sentences = change_summary.sentences(found)
         if in_question and self.found.found:
             sentences += self.head.causes(self.original, self.options.confidence)
-        sentences += self.head.held_to_threshold()
         return Description(tuple(sentences), Evidence(changes=found) if found else None)
 
     def _changes(self, original: Kept) -> Changes:

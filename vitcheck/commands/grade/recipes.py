@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from vitcheck.results import Card, Evidence, Report, Result, Score
-from vitcheck.scoring import cards, change_summary, paired, ranking, verdict
+from vitcheck.scoring import cards, change_summary, conclusion, paired, ranking, verdict
 from vitcheck.scoring.finding import Finding
 from vitcheck.scoring.verdict import Limits, References
 from vitcheck.text import counted
@@ -76,19 +76,21 @@ def compared(
     results = [_judged(recipe, first, limits, drawn=drawn) for recipe in others]
     judged = [cards.card(r.model, [r], **costs[members[r.model][0]]) for r in results]
     main, best = ranking.main_score(judged), ranking.best(judged)
-    said = [f"{result.model}: {result.finding}." for result in results]
-    said += (
-        f"The {counted(len(recipe.runs), 'run')} of {recipe.name} have a {main.title} of "
+    comments = [
+        f"{main.title} of the {counted(len(recipe.runs), 'run')} of {recipe.name}: "
         f"{', '.join(f'{value:.3f}' for value in recipe.values())}."
         for recipe in recipes
         if main and recipe.scores
-    )
+    ]
+    comments.append("The intervals include the spread between a recipe's runs.")
     reference = first.card.model_copy(update=costs[first.runs[0].model])
+    scorecard = (reference, *ranking.placed(judged))
     return report.model_copy(
         update={
             "results": tuple(results),
-            "scorecard": (reference, *ranking.placed(judged)),
-            "conclusion": (*said, "The intervals include the spread between a recipe's runs."),
+            "scorecard": scorecard,
+            "conclusion": (*conclusion.verdicts(scorecard, results), *comments),
+            "comments": tuple(comments),
             "main_score": main and main.key,
             "best": best and best.model,
         }

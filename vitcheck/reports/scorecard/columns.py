@@ -134,4 +134,4 @@ def model_notes(report: Report) -> list[str]:
     ]
     if assumed:
         owners["its usual preprocessing was assumed (--verbose shows it)"] = assumed
-    return [f"{words.listed(names, 3)}: {text}" for text, names in owners.items()]
+    return [f"{words.whom(names)}: {text}" for text, names in owners.items()]

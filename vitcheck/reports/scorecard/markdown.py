@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from vitcheck.reports import markup
+from vitcheck.reports import answers, markup
 from vitcheck.reports.scorecard import columns
 from vitcheck.results import Report
 
 
+def _wrapped(sentences: Iterable[str]) -> str:
+    return markup.block(
+        line
+        for sentence in sentences
+        for line in textwrap.wrap(sentence, 92, break_long_words=False, break_on_hyphens=False)
+    )
+
+
 def blocks(report: Report) -> Iterator[str]:
-    scored = columns.of(report.scorecard)
+    whole = report.of_whole_models
+    scored = columns.deciding(report.scorecard) if whole else columns.of(report.scorecard)
+    for answer in answers.of(report) if whole else ():
+        yield f"{markup.MARKS[answer.status]} {markup.code(answer.text)}"
+        if answer.causes:
+            yield _wrapped(answer.causes)
     changes = columns.changes(report.scorecard)
     titles = (column.title for column in scored.values())
     header = ["model", "verdict", *changes, *titles, *columns.COSTS]
@@ -25,12 +38,9 @@ def blocks(report: Report) -> Iterator[str]:
         for place, row in enumerate(report.scorecard)
     ]
     yield markup.table(header, rows)
-    sentences = filter(None, [*report.conclusion, columns.teacher_line(report)])
-    yield markup.block(
-        line
-        for sentence in sentences
-        for line in textwrap.wrap(sentence, 92, break_long_words=False, break_on_hyphens=False)
-    )
+    said = report.comments if whole else report.conclusion
+    if sentences := [*filter(None, [*said, columns.teacher_line(report)])]:
+        yield _wrapped(sentences)
     terms = [*columns.meanings(scored), *columns.roles(report.scorecard)]
     meanings = [f"- **{term}**: {meaning}" for term, meaning in terms]
     yield markup.folded("What the scores mean", "\n".join([*meanings, f"- {columns.INTERVALS}"]))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from rich.text import Text
 
-from vitcheck.reports import groups, summary, words
+from vitcheck.reports import answers, groups, summary, words
 from vitcheck.reports.scorecard import columns
 from vitcheck.reports.terminal import failures, models, tables
 from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, name
@@ -18,19 +18,18 @@ _WHOLE_COSTS = ("file size", "ms an image")
 _LEAST_NAME = 20
 
 
-def _whole(report: Report) -> bool:
-    """Whether its models were judged by their own predictions alone."""
-    return all(result.check in ("accuracy", "agreement") for result in report.results)
-
-
 def _table(
     report: Report, scored: Mapping[str, Metric], screen: TerminalLayout, verbose: bool
 ) -> list[Text]:
-    costs = columns.COSTS if verbose else _WHOLE_COSTS if _whole(report) else _COSTS
-    changes = columns.changes(report.scorecard)
+    # Of whole models, the lines above give the verdicts and the changes.
+    brief = report.of_whole_models and not verbose
+    costs = columns.COSTS if verbose else _WHOLE_COSTS if brief else _COSTS
+    changes = {} if brief else columns.changes(report.scorecard)
     scores = (column.title for column in scored.values())
     titles = [title.rpartition(" ") for title in (*scores, *changes, *costs)]
     header = [[name(cell, "dim") for cell in ("", *(t[line] for t in titles))] for line in (0, 2)]
+    if brief:
+        header = [[name("".join(title), "dim") for title in titles]]
     body = []
     for row, card in enumerate(report.scorecard):
         verdict = Text(card.verdict.upper(), STYLES[card.verdict]) if card.verdict else Text()
@@ -38,9 +37,9 @@ def _table(
             verdict = Text("PASS, but worse", STYLES["stale"])
         cost = dict(zip(columns.COSTS, columns.costs(card), strict=True))
         cells = [columns.cell(card.scores.get(key), column) for key, column in scored.items()]
-        cells += [column[row] for column in changes.values()]
+        cells += [*(column[row] for column in changes.values()), *(cost[title] for title in costs)]
         cells = [cell if screen.unicode else cell.replace("±", "+-") for cell in cells]
-        body.append([verdict, *map(Text, cells), *(Text(cost[title]) for title in costs)])
+        body.append([*([] if brief else [verdict]), *map(Text, cells)])
     names = [words.printable(card.model) for card in report.scorecard]
     if not verbose:
         names = _fitted(names, screen.width - tables.width([*header, *body]))
@@ -60,6 +59,11 @@ def _fitted(names: list[str], room: int) -> list[str]:
 def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[list[Text]]:
     every = columns.of(report.scorecard)
     scored = every if verbose else columns.deciding(report.scorecard)
+    if report.of_whole_models and not verbose:
+        yield [line for each in answers.of(report) for line in failures.answer(each, screen)]
+        yield _table(report, scored, screen, verbose)
+        yield [line for sentence in report.comments for line in screen.prose(sentence)]
+        return
     yield _table(report, scored, screen, verbose)
     legend = [
         columns.teacher_line(report),
@@ -78,8 +82,6 @@ def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[li
             for result in report.results
             for line in screen.prose(f"{result.id}: {words.metrics(result)}", "dim")
         ]
-    else:
-        yield models.notes(columns.model_notes(report), screen)
     defined = {(column.name, column.meaning) for column in scored.values()}
     # An early epoch is expected to fail, but one that could not be judged is news.
     told = [
@@ -87,10 +89,10 @@ def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[li
         for result in report.results
         if verbose or result.status == "error" or result.model not in report.earlier
     ]
-    explained, conclusion = [*groups.skips(told), *groups.problems(told)], report.conclusion
-    if _whole(report) and report.command != "sweep":  # each gets its few lines, even for a pass
+    explained = [*groups.skips(told), *groups.problems(told)]
+    if report.of_whole_models:
         explained = [groups.ResultGroup([result]) for result in told]
-        conclusion = tuple(s for s in conclusion if not any(r.finding in s for r in told))
     for group in explained:
         yield failures.explain(group, screen, pictures=verbose, every=verbose, defined=defined)
-    yield [line for sentence in conclusion for line in screen.prose(sentence)]
+    said = report.comments if report.of_whole_models else report.conclusion
+    yield [line for sentence in said for line in screen.prose(sentence)]

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from vitcheck.reports import advice, glossary, groups, summary, words
+from vitcheck.reports.scorecard import columns
 from vitcheck.reports.terminal import failures, models, tables
 from vitcheck.reports.terminal.layout import (
     STYLES,
@@ -64,15 +65,20 @@ def _blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[l
     else:
         for section in summary.sections(report):
             yield from _section(section, screen, verbose)
-    yield models.notes(report.notes, screen)
-    style = "bold yellow" if report.ok or report.interrupted else "bold red"
-    style = "bold green" if summary.status(report) == "pass" else style
-    verdict = Text(f"{summary.verdict(report)}: ", style)
-    yield screen.prose(words.printable(summary.outcome(report)), lead=verdict)
     yield [
         line
         for step in advice.next_steps(report)
         for line in (Text(f"{step.when}:", "dim"), name(f"  {step.command}", "cyan"))
+    ]
+    style = "bold yellow" if report.ok or report.interrupted else "bold red"
+    style = "bold green" if summary.status(report) == "pass" else style
+    of_models = columns.model_notes(report) if report.scorecard and not verbose else []
+    yield [
+        *models.notes([*of_models, *report.notes], screen),
+        *models.notes(summary.caveats(report), screen, "BUT" if report.ok else "NOTE"),
+        *screen.prose("; ".join(summary.facts(report)), "dim"),
+        # Not wrapped, so that it is the last line at any width.
+        Text.assemble((f"{summary.verdict(report)}: ", style), name(summary.reason(report))),
     ]
 
 

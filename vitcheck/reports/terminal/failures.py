@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from vitcheck.reports import glossary, groups, words
+from vitcheck.reports import answers, glossary, groups, words
 from vitcheck.reports.terminal import drawing
 from vitcheck.reports.terminal.layout import STYLES, TerminalLayout, indent, name, pad, paragraphs
-from vitcheck.results import Result
+from vitcheck.results import Result, Status
 
 _INDENT = 6
 _MOST_OTHERS = 5
@@ -31,8 +31,7 @@ def explain(
     """
     worst = group.worst
     inner = screen.inset(_INDENT)
-    badge = Text.assemble((groups.badge(worst), STYLES[worst.status]), " ")
-    badge.pad_right(max(_INDENT - badge.cell_len, 0))
+    badge = _badge(groups.badge(worst), worst.status)
     heading = screen.prose(words.printable(group.title), "bold", lead=badge)
     said = [line for text in (words.finding(worst), *worst.causes) for line in inner.prose(text)]
     terms = definitions([worst, *group.others[: None if every else _MOST_OTHERS]])
@@ -46,6 +45,17 @@ def explain(
         _others(group, inner, every),
     ]
     return heading + indent(paragraphs(blocks), _INDENT)
+
+
+def _badge(word: str, status: Status) -> Text:
+    return pad(Text.assemble((word, STYLES[status]), " "), _INDENT)
+
+
+def answer(found: answers.ModelAnswer, screen: TerminalLayout) -> list[Text]:
+    """A whole model's verdict, and under it why."""
+    heading = screen.prose(words.printable(found.text), lead=_badge(found.badge, found.status))
+    why = [line for sentence in found.causes for line in screen.inset(_INDENT).prose(sentence)]
+    return heading + indent(why, _INDENT)
 
 
 def definitions(results: Iterable[Result]) -> list[Definition]:

@@ -48,7 +48,8 @@ class TerminalLayout:
         wrapped: list[Text] = []
         for line in words.lines(text):
             wrapper.initial_indent = " " * (hang if wrapped else lead.cell_len)
-            wrapped += [Text(part, style) for part in wrapper.wrap(line)]
+            parts = wrapper.wrap(line.replace(" ±", "\0±"))  # a figure keeps its interval
+            wrapped += [Text(part.replace("\0", " "), style) for part in parts]
         first = wrapped[0].plain[lead.cell_len :] if wrapped else ""
         return [Text.assemble(lead, (first, style)), *wrapped[1:]] if first or lead else []
 

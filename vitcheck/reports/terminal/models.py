@@ -20,5 +20,6 @@ def describe(section: summary.SuiteSection, screen: TerminalLayout) -> list[Text
     return lines
 
 
-def notes(texts: Iterable[str], screen: TerminalLayout) -> list[Text]:
-    return [line for text in texts for line in screen.prose(text, lead=Text("NOTE  ", "yellow"))]
+def notes(texts: Iterable[str], screen: TerminalLayout, label: str = "NOTE") -> list[Text]:
+    lead = pad(Text(label, "yellow"), 6)
+    return [line for text in texts for line in screen.prose(text, lead=lead)]

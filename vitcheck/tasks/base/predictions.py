@@ -75,15 +75,14 @@ class OwnHead:
         if not (threshold := self.reading.threshold):
             return []
         spec = self.context.model.spec
-        who = "It" if self.predictor.threshold == threshold else spec.original or spec.golden_of
-        return [f"{who} drops confidences under {threshold:g}, so both were held to that."]
+        who = "it" if self.predictor.threshold == threshold else spec.original or spec.golden_of
+        return [f"{who} drops confidences under {threshold:g}, so both were held to that"]
 
     def causes(self, original: Kept, confidence: float) -> list[str]:
         """Why its answers are not the original's, where trying shows it."""
         ids = [each for each in self._tried if each in original.packed and each in self.kept.packed]
         wanted = Original([original[image] for image in ids], original.names, confidence)
         found = self.context.model.why_unlike(wanted, self._photos(ids))
-        found = [each for each in found if not each.startswith("It finds nothing")]  # the verdict
         begins = self.context.change_begins
         return found or [f"Its tensors first depart from the golden's in {begins}."] * bool(begins)
 
