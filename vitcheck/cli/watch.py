@@ -16,7 +16,7 @@ from vitcheck.errors import UsageError
 from vitcheck.files import outputs
 
 if TYPE_CHECKING:
-    from vitcheck.results import HistoryEntry, exit_status
+    from vitcheck.results import HistoryEntry
 
 
 @dataclass
@@ -72,6 +72,7 @@ class WatchFlags(FlagGroup):
         from vitcheck.reports.terminal import make_console
         from vitcheck.reports.terminal.watch import WatchTable
         from vitcheck.reports.words import counted, printable
+        from vitcheck.results import exit_status
 
         if other := [name for name, path in output.files.items() if path and name != "html"]:
             raise UsageError(
