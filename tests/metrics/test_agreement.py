@@ -45,17 +45,30 @@ def test_an_object_is_lost_or_added_only_past_half_the_confidence():
     original, copy = objects([0.9, 0.3, 0.3, 0.13, 0.1]), objects([0.9, 0.13, 0.12, 0.3, 0.3])
     found = agreement([(original, copy)])
     assert (found.found, found.lost, found.added) == (3, 1, 1)
-    assert found.score.value == pytest.approx(1 - 2 * 0.3**2 / (0.9**2 + 4 * 0.3**2))
 
 
 def test_near_misses_cancel_unless_they_go_one_way():
-    down, up = (
-        (objects([0.9, 0.3]), objects([0.9, 0.2])),
-        (objects([0.9, 0.2]), objects([0.9, 0.3])),
+    above, below = objects([0.251]), objects([0.249])
+    assert agreement([(above, below), (below, above)] * 5).score.value > 0.999
+    dimmed = agreement([(above, below)] * 10)
+    assert (dimmed.score.value, dimmed.lost) == (pytest.approx(0, abs=1e-9), 0)
+
+
+@pytest.mark.parametrize(("kept", "status"), [(97, "pass"), (93, "error"), (88, "fail")])
+def test_sure_objects_that_are_lost_cost_their_share(kept, status):
+    original = objects([0.9] * 100)
+    found = agreement([(original, original.take(np.arange(kept)))] * 3)
+    assert (found.score.value, status_of(found)) == (pytest.approx(kept / 100), status)
+
+
+def test_confidences_may_be_scaled_a_little_but_not_collapse():
+    confidences = np.linspace(0.99, 0.3, 20)
+    scaled, collapsed = (
+        agreement([(objects(confidences), objects(changed))] * 3)
+        for changed in (confidences * 0.9, np.round(confidences * 2) / 2)
     )
-    assert agreement([down, up] * 5).score.value == pytest.approx(1)
-    dimmed = agreement([down] * 10)
-    assert (dimmed.score.value, dimmed.lost, status_of(dimmed)) == (pytest.approx(0.9), 0, "fail")
+    assert scaled.score.value == pytest.approx(1)
+    assert (collapsed.lost, status_of(collapsed)) == (0, "error")
 
 
 def test_an_original_that_finds_nothing_gives_no_verdict():

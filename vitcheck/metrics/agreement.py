@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,17 @@ from vitcheck.metrics.object_pairs import Values
 from vitcheck.results.score import Score
 from vitcheck.scoring import paired
 
-MIN_AGREEMENT = 0.95
+
+class Limits(NamedTuple):
+    """Between the two, sound and broken copies both occur."""
+
+    passes: float
+    """A copy passes if its whole interval is at least this."""
+    fails: float
+    """It fails if its whole interval is under this."""
+
+
+LIMITS = Limits(passes=0.95, fails=0.90)
 """Measured in docs/evidence.md."""
 _WORST = 5
 _LONGEST_SIDE = 512
@@ -53,14 +63,12 @@ class Agreement:
     """Those that differ most, the worst first."""
 
 
-def status_of(
-    agreement: Agreement, limit: float = MIN_AGREEMENT
-) -> Literal["pass", "fail", "error"]:
-    """`error` if the original finds nothing, or the images are too few to tell."""
+def status_of(agreement: Agreement, limits: Limits = LIMITS) -> Literal["pass", "fail", "error"]:
+    """`error` if the original finds nothing, the images are too few, or only labels can tell."""
     low, high = agreement.score.low, agreement.score.high
     if not agreement.found or low is None or high is None:
         return "error"
-    return "fail" if high < limit else "error" if low < limit else "pass"
+    return "pass" if low >= limits.passes else "fail" if high < limits.fails else "error"
 
 
 class ClassNumbers:
@@ -177,8 +185,11 @@ def _terms(sums: Values, totals: Values) -> Values:
     Classes count alike, as in mAP and mIoU, once each is seen often enough. Near misses in
     opposite directions cancel, and their surplus is lost.
     """
-    at_stake, lost, surplus, _ = sums.T
-    return np.stack([at_stake, lost + np.abs(surplus)], 1) / totals[:, 3:].clip(1)
+    at_stake, lost, surplus, _, aa, ab, bb = sums.T
+    # What no common scale explains changes the ranking. It costs as a box's shift does.
+    reordered = 4 * (aa - ab**2 / bb.clip(1e-12))
+    lost = np.minimum(lost + np.abs(surplus) + reordered, at_stake)
+    return np.stack([at_stake, lost], 1) / totals[:, 3:4].clip(1)
 
 
 def _agreed(terms: Values) -> Values:

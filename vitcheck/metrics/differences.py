@@ -27,8 +27,10 @@ BORDER = 0.005
 class Differences:
     classes: NDArray[np.int64]
     sums: Values
-    """`(classes, 4)`: what is at stake; how much of it is lost; the near misses that only the
-    original has, less those that only the copy has; and how much of a full class was seen."""
+    """`(classes, 7)`: what is at stake; how much of it is lost; the near misses that only the
+    original has, less those that only the copy has; how much of a full class was seen; and, of
+    the confidences that both give an object, the sums of a * a, a * b and b * b, each weighed
+    by what is at stake."""
     found: int = 1
     lost: int = 0
     added: int = 0
@@ -65,7 +67,9 @@ def by_objects(original: Objects, copy: Objects, confidence: float, cut: float) 
     # A small shift is as likely to help as to harm, so the cost grows with its square.
     kept = 1 - (2 * (1 - alike)).clip(max=1) ** 2
     surplus = at_stake * kept * (had.astype(int) - has)
-    sums = at_stake, at_stake * (1 - kept), surplus, np.full(len(classes), 1 / FULL_COUNT)
+    seen = np.full(len(classes), 1 / FULL_COUNT)
+    a, b = before * before * (after > 0), before * after
+    sums = at_stake, at_stake * (1 - kept), surplus, seen, a * a, a * b, b * b
     return Differences(
         *sum_by_class(classes[counted], *(each[counted] for each in sums)),
         found=int(had.sum()),
@@ -80,12 +84,12 @@ def by_pixels(original: NDArray[np.integer], copy: NDArray[np.integer]) -> Diffe
 
     window = 2 * max(1, round(BORDER * math.hypot(*original.shape))) + 1
     classes = np.union1d(original, copy).astype(np.int64)
-    sums = np.zeros((len(classes), 4))
+    sums = np.zeros((len(classes), 7))
     for row, number in zip(sums, classes, strict=True):
         had, has = original == number, copy == number
         gone, new = ((a & ~maximum_filter(b, window)).mean() for a, b in ((had, has), (has, had)))
         either = (had | has).mean()
-        row[:] = either, gone + new, (had.mean() - gone) - (has.mean() - new), either / FULL_AREA
+        row[:4] = either, gone + new, (had.mean() - gone) - (has.mean() - new), either / FULL_AREA
     return Differences(classes, sums)
 
 
@@ -97,14 +101,14 @@ def by_top_class(
     `numbers` are those that the copy's classes have in the original.
     """
     if not np.isfinite(original).all() or not np.ptp(original):
-        return Differences(np.zeros(0, np.int64), np.zeros((0, 4)), found=0)
+        return Differences(np.zeros(0, np.int64), np.zeros((0, 7)), found=0)
     odds, top = original - original.min(), int(original.argmax())
     chosen, known = numbers[copy.argmax()], numbers < len(odds)
     lost = odds[top] - (odds[chosen] if np.isfinite(copy).all() and chosen < len(odds) else 0)
     drift = np.abs(np.nan_to_num(copy[known]) - original[numbers[known]]).max(initial=0)
     return Differences(
         np.array([top]),
-        np.array([[odds[top], lost, 0, 1 / FULL_COUNT]]),
+        np.array([[odds[top], lost, 0, 1 / FULL_COUNT, 0, 0, 0]]),
         lost=int(lost > odds[top] / 2),
         drift=min(1, 2 * float(drift / odds[top])),
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vitcheck.inference.predictions import ClassMap, Objects, Photo, Prediction
-from vitcheck.metrics.agreement import MIN_AGREEMENT
+from vitcheck.metrics.agreement import LIMITS
 from vitcheck.metrics.causes import Explanation, explains
 from vitcheck.models.causes.trials import Trials
 from vitcheck.models.model import Model
@@ -92,7 +92,7 @@ def causes(trials: Trials, before: float) -> Explanation:
         left = [change for change in left if change.step != best.step]
     sentences = tuple(change.sentence for change in taken)
     # Other pixels can make up for part of another fault, as more contrast does for low confidences.
-    restored = explains(before, reached) and reached >= min(MIN_AGREEMENT, (4 + before) / 5)
+    restored = explains(before, reached) and reached >= min(LIMITS.passes, (4 + before) / 5)
     return Explanation(sentences, reached) if restored else Explanation()
 
 
