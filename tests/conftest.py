@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -147,3 +148,25 @@ def alter_pixels(monkeypatch):
         monkeypatch.setattr(loading, "Model", altered)
 
     return alter
+
+
+@pytest.fixture(scope="session")
+def _scenes(tmp_path_factory):
+    import labelled_data
+    import shapes
+    import torch
+
+    root = tmp_path_factory.mktemp("scenes")
+    labelled_data.classes(root / "classes", (16, 16, 16), spread=35)
+    for name, faults in shapes.WEIGHTS.items():
+        torch.save(shapes.Detector(**faults).state_dict(), root / f"{name}.pt")
+    return root, shapes.write(root)
+
+
+@pytest.fixture
+def scenes(project, _scenes):
+    """Fills the project with the data sets and weights of shapes.py, and gives the true boxes."""
+    shutil.copytree(_scenes[0], project.root, dirs_exist_ok=True)
+    gc.freeze()  # the runner collects after each model, which is slow with every library loaded
+    yield _scenes[1]
+    gc.unfreeze()

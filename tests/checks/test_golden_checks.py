@@ -332,6 +332,7 @@ def test_a_copy_inherits_its_originals_checks_but_keeps_its_own_tolerance(projec
     own = {"topk": {"k": 2}, "features": {"max_error": 1e-4}, "pca": False}
     original = {"source": project.tiny, "checks": own, "images": "sample:rocket", "size": 48}
     copy = {"source": project.tiny, "golden_of": "tiny", "tolerance": "quantized"}
+    copy["checks"] = {"agreement": False}  # which leaves it to its tensors
     report = vitcheck.record(project.write(models={"tiny": original, "copy": copy}))
     judged = {result.check: result for result in report.results if result.model == "copy"}
     assert report.ok and judged.keys() == {"topk", "features"}

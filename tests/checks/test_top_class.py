@@ -39,11 +39,17 @@ def judged(project):
 
 
 def top_classes(report, model):
-    return {r.image: r.predictions[0].index for r in report.results if r.model == model}
+    own = (r for r in report.results if (r.model, r.check) == (model, "topk"))
+    return {result.image: result.predictions[0].index for result in own}
 
 
-def test_a_copy_within_its_tolerance_says_how_many_top_classes_changed(judged, project):
-    report = judged()
+def test_a_copy_may_swap_near_tied_classes(judged):
+    (result,) = (result for result in judged().results if result.model == "copy")
+    assert (result.check, result.status, result.metrics["broken"]) == ("agreement", "pass", 0)
+
+
+def test_a_copy_within_its_limit_says_how_many_top_classes_changed(judged, project):
+    report = judged(max_changed_images=12)
     then, now = top_classes(report, "a"), top_classes(report, "copy")
     changed = [image for image in then if then[image] != now[image]]
     assert changed and report.ok

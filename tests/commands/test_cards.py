@@ -14,7 +14,21 @@ import vitcheck
 
 EXTENSION = Path(__file__).parents[2] / "examples/extension"
 OTHERS = """
-from vitcheck import Check, Metric, Task
+import builtins
+
+from vitcheck import Check, GoldenCheck, Metric, Task
+from vitcheck.checks.base.golden import GoldenData
+from vitcheck.spec.options import Options
+
+class Faulty(GoldenCheck):
+    class Settings(Options):
+        error: str
+
+    def capture(self, outputs):
+        return [GoldenData() for _ in outputs.summary]
+
+    def measure(self, outputs, cases):
+        raise getattr(builtins, self.options.error)("its own")
 
 class Spread(Task):
     metrics = (Metric("spread", "How far the patches scatter.", "spread", higher_is_better=False),)
@@ -33,7 +47,7 @@ class Length(Check):
 
 @pytest.fixture
 def installed(project, monkeypatch):
-    """The example's task, and two more plugins, as pip would leave them."""
+    """The example's task, and three more plugins, as pip would leave them."""
     site = project.root / "site"
     shutil.copytree(EXTENSION / "vitcheck_example", site / "vitcheck_example")
     (site / "other_plugins.py").write_text(OTHERS)
@@ -42,6 +56,7 @@ def installed(project, monkeypatch):
     (about / "entry_points.txt").write_text(
         "[vitcheck.checks]\nsteadiness = vitcheck_example.steadiness:Steadiness\n"
         "spread = other_plugins:Spread\nlength = other_plugins:Length\n"
+        "faulty = other_plugins:Faulty\n"
     )
     monkeypatch.syspath_prepend(site)
     state = tiny.build().state_dict()
@@ -126,3 +141,10 @@ def test_every_report_and_the_watcher_name_the_same_best(project, weights):
 
     project.cli(*options, "--watch", "--interval", 0.01, "--timeout", 0, "--keep-best", "best.pt")
     assert Path("best.pt").read_bytes() == Path("run", best).read_bytes()
+
+
+@pytest.mark.parametrize("error", ["KeyError", "TypeError"])
+def test_a_golden_checks_own_fault_is_not_taken_for_a_damaged_golden(project, installed, error):
+    suite = project.write(checks={"faulty": {"error": error}})
+    assert vitcheck.record(suite).ok
+    assert {(r.status, r.reason) for r in vitcheck.run(suite).results} == {("error", "check_error")}

@@ -8,11 +8,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import crops
 import numpy as np
 import pytest
 import timm
 import tiny
 import torch
+from conftest import TINY
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -490,3 +492,11 @@ def test_a_glob_over_two_runs_gives_each_its_own_record(project, pretrain, tmp_p
     pretrain(tmp_path / "b", transform_args={"image_size": (56, 56)})
     given = read_models(f"{tmp_path}/*/exported_models/exported_last.pt")
     assert [model.shape for model in given.values()] == [(28, 42), (56, 56)]
+
+    runs = [tmp_path / name / EXPORT for name in "ab"]
+    photos = crops.cut(tmp_path / "photos", 4)
+    report = vitcheck.grade(runs, teacher=TINY, images=photos, start="none")
+    shapes = {info.name: (info.size, info.width) for info in report.models}
+    assert [shapes[str(run)] for run in runs] == [(28, 42), (56, None)]
+    # The teacher takes whole patches of 8.
+    assert [shapes[f"teacher at {size} px"] for size in ("28x42", 56)] == [(24, 40), (56, None)]

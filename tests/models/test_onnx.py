@@ -97,8 +97,10 @@ def test_an_int8_copy_needs_its_tolerance_and_does_not_depend_on_batching(judge)
     export_tiny("fp32.onnx", dynamic_axes={"images": {0: "batch"}})
     quantize_dynamic("fp32.onnx", "model.onnx", op_types_to_quantize=["MatMul"], reduce_range=True)
     assert judge().exit_code == 1
-    alone, together = (judge(size, tolerance="quantized") for size in (1, 2))
-    assert alone.ok
+    stated = {"features": {"max_error": 0.5}}
+    alone, together = (judge(size, tolerance="quantized", checks=stated) for size in (1, 2))
+    assert alone.ok and {result.check for result in alone.results} == {"features", "agreement"}
+    assert worst(alone, "agreement_low") == pytest.approx(worst(together, "agreement_low"), 1e-4)
     assert worst(alone, "error") == pytest.approx(worst(together, "error"), rel=1e-4)
 
 

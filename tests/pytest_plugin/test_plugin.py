@@ -4,6 +4,7 @@ import shlex
 from xml.etree import ElementTree
 
 import pytest
+import shapes
 import tiny
 import torch
 from test_plugin_support import imported, model, user  # noqa: F401
@@ -345,3 +346,16 @@ def test_one_cause_is_explained_once_and_the_other_failures_get_a_line_each(user
     assert failed > 3 and sum(line.startswith("FAILED") for line in run.outlines) == failed
     assert sum(line.startswith("___") for line in run.outlines) == 1
     assert (user.pytester.path / "junit.xml").read_text().count("<failure") == failed
+
+
+def test_a_copy_is_judged_by_its_predictions_and_its_tensors_are_skipped(user):
+    shapes.write(user.root)
+    copy = {"golden_of": "one", "tolerance": "quantized", "args": shapes.WEIGHTS["dim"]}
+    models = {"one": {"source": shapes.DETECTOR}, "copy": {"source": shapes.DETECTOR, **copy}}
+    checks = {"outputs": {}, "accuracy": {"folder": "../data.yaml"}}
+    recorded = vitcheck.record(user.suite(models=models, checks=checks, size=64))
+    assert [result.id for result in recorded.results if not result.ok] == ["copy::accuracy"]
+    ran = user.pytest()
+    ran.assert_outcomes(passed=3, failed=1, skipped=3)
+    ran.stdout.fnmatch_lines(["FAILED*copy::accuracy*"])
+    user.pytest("-k", "copy::outputs").assert_outcomes(failed=2, deselected=5)

@@ -12,6 +12,7 @@ from vitcheck.checks.base.golden import (
     GoldenData,
     MissingPartError,
 )
+from vitcheck.golden import GoldenEntry, RecordingConditions
 from vitcheck.inference.outputs import Outputs, Tensors
 from vitcheck.metrics import output_sketch
 from vitcheck.results import Result
@@ -55,6 +56,17 @@ class OutputsCheck(GoldenCheck[OutputsOptions]):
             )
             for own in outputs.others
         ]
+
+    def outdated(self, entry: GoldenEntry, origin: RecordingConditions) -> str | None:
+        """An earlier release did not record the outputs that only some exports give."""
+        shapes = entry.data.get("shapes")
+        if not (shapes and (self.model.spec.golden_of or self.context.recording)):
+            return None
+        for name, own in next(iter(self.model.canary.others), {}).items():
+            known = name in shapes or list(own.shape) in shapes.values()
+            if name.startswith("export.") and not known:
+                return f"its golden is from before vitcheck recorded {name}, which an export gives"
+        return None
 
     def _errors(self, own: Tensors, case: GoldenComparison) -> dict[str, float]:
         """By the name of the output; infinite for one that is gone, new or of another shape."""

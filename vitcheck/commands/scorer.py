@@ -35,7 +35,9 @@ def student(suite: Suite, model: str) -> ModelSpec:
         raise UsageError(f"unknown model {model!r}. {suggest(model, suite.models)}")
     spec = suite.models[model]
     checks = tuple(
-        check for check in spec.checks if check.kind == "absolute" or not check.per_image
+        check
+        for check in spec.checks
+        if (check.kind == "absolute" or not check.per_image) and check.name != "agreement"
     )
     if not checks:
         raise UsageError(f"{model} has only golden checks; give it health, teacher, quality or knn")

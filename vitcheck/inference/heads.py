@@ -23,6 +23,11 @@ class Head:
     recipe: Recipe
     recipe_assumed: bool
 
+    @property
+    def has_names(self) -> bool:
+        """One that was built from an architecture's file only numbers its classes."""
+        return any(name and name != str(number) for number, name in self.names.items())
+
 
 @dataclass(frozen=True)
 class Reading:

@@ -169,6 +169,8 @@ class Model:
         network = self.network
         with library_errors("it cannot give predictions"):
             found = (network.predictor or classifier)(self)
+        if found and found.kind == "classes" and max(self.recipe.bands or [0]) > 2:
+            return None  # a `Photo` is RGB, so its logits must serve
         stated = network.labels if network.labels_stated else None
         return found and CheckedPredictor(found, stated or ())
 

@@ -57,6 +57,11 @@ class OnnxGraph:
         self._makers = {name: node for node in self.nodes for name in node.output}
         self._stored = {tensor.name: tensor for tensor in self.model.graph.initializer}
 
+    def weight_files(self) -> list[Path]:
+        """Those beside it that hold its weights."""
+        entries = (entry for tensor in self._stored.values() for entry in tensor.external_data)
+        return sorted({self.path.parent / each.value for each in entries if each.key == "location"})
+
     def origin(self, name: str) -> str:
         """The value that `name` is, but for its type and shape."""
         while name in self._makers and self._makers[name].op_type in _KEEPS_VALUES:

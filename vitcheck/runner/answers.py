@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import safetensors.numpy
 
-from vitcheck.data import images
+from vitcheck.data import images, probes
 from vitcheck.data.duplicates import Fingerprint
 from vitcheck.data.loader import RenderedImage
 from vitcheck.features.cache import LIBRARY_SOURCES, DiskCache
@@ -43,7 +43,9 @@ class Answers:
         from vitcheck.features.known_models import own_code
 
         model, spec = self.model, self.model.spec
-        weights = model.weights_sha256, spec.checkpoint and _digest(spec.checkpoint)
+        # Besides weights, these may say how a photo is prepared and an answer decoded.
+        paths = spec.checkpoint, probes.resolve(spec.target, spec.base)
+        weights = model.weights_sha256, [_digest(path) for path in paths if path]
         conditions = model.libraries, devices.label(model.device), model.precision, own_code()
         reading = spec.source, dict(spec.args), dict(spec.preprocess), model.recipe
         return repr((weights, conditions, reading, [*self._predictors]))
@@ -53,7 +55,7 @@ class Answers:
         digest = _digest(path) if self._cached else None
         if digest and (content := self.disk.read(f"{self._identity} {digest}")):
             return self._recalled(digest, content)
-        image = images.read(path, Recipe())
+        image = images.read(path, Recipe(max_value=self.model.recipe.max_value))
         prepared = self._own.prepare(Photo(path, np.asarray(image.layers[0])))
         about = image.digest, image.layers[0].size, image.warning, Fingerprint.of(image)
         return RenderedImage(*about, views={}, prepared=prepared)

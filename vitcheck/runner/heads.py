@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from vitcheck.errors import VitcheckError
@@ -36,6 +37,26 @@ def head_of(spec: ModelSpec) -> Head | None:
         )
 
 
+def as_copy(copy: ModelSpec, original: Head) -> ModelSpec:
+    """With its `head`, if it has one. It raises what loading raises.
+
+    An export takes from its original what its file does not say: how to prepare a photo, and what
+    its classes are called. Their number may also be what shows which output is the head.
+    """
+    own, theirs = head_of(copy), original.names
+    if copy.prefix != "onnx" or not theirs:
+        return replace(copy, head=own)
+    unnamed = own and len(own.names) == len(theirs) and not any(own.names.values())
+    if not copy.labels and (own is None or (unnamed and original.has_names)):
+        numbers = sorted(theirs) if own else range(max(theirs) + 1)
+        named = replace(copy, labels=tuple(theirs.get(n) or str(n) for n in numbers), head=None)
+        with suppress(VitcheckError):  # its head has another number of classes
+            if found := head_of(named):
+                copy, own = named, found
+    recipe = original.recipe if own and own.recipe_assumed else copy.inherited_recipe
+    return replace(copy, head=own, inherited_recipe=recipe)
+
+
 def beside_original(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
     """One model's checks, once its head and its original's are known.
 
@@ -45,32 +66,36 @@ def beside_original(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
     if not compared:
         return list(items)
     model, reading = items[0].model, Reading()
-    own = _head_or_none(model)
     try:
-        original = own and head_of(items[0].suite.models[original_of(compared[0]) or ""])
-    except VitcheckError:  # scoring it will say why
-        original = own
+        model = replace(model, head=head_of(model))
+    except VitcheckError:  # each check will say why, so one must be left
+        return [item for item in items if not _is_implied_agreement(item)] or list(items)
+    original = model.head
+    if model.head or model.prefix == "onnx":
+        with suppress(VitcheckError):  # scoring it will say why
+            if original := head_of(items[0].suite.models[original_of(compared[0]) or ""]):
+                model = as_copy(model, original)
+    own = model.head
     alike = own is not None and original is not None and own.kind == original.kind
     if own and original and alike:
         reading = Reading.of(own, original)
-    labelled = any(not item.check.implied and item.check.name != "agreement" for item in compared)
+    # An optional check may turn out not to apply.
+    labelled = any(i.check.name == "accuracy" and not i.check.options.optional for i in compared)
     agreement_counts = alike and (not labelled or bool(own and own.outlines))
 
     found = []
     for item in items:
         check = item.check
-        if check.name == "agreement" and check.implied and not agreement_counts:
+        if _is_implied_agreement(item) and not agreement_counts:
             continue
+        by_tensors = model.tolerance == "exact" or check.options.floors()
         if item in compared:
             check = replace(check, reading=reading)
-        elif check.kind == "golden" and alike and model.tolerance != "exact":
-            check = replace(check, advisory=not check.options.limits())
-        found.append(item if check is item.check else replace(item, check=check))
+        elif check.kind == "golden" and alike and (model.prefix == "predictions" or not by_tensors):
+            check = replace(check, advisory=True)
+        found.append(replace(item, model=model, check=check))
     return found
 
 
-def _head_or_none(spec: ModelSpec) -> Head | None:
-    try:
-        return head_of(spec)
-    except VitcheckError:  # loading it for its checks will say why
-        return None
+def _is_implied_agreement(item: PlannedCheck) -> bool:
+    return item.check.name == "agreement" and item.check.implied

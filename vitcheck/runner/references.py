@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from vitcheck.checks.health import HealthCheck, HealthOptions
 from vitcheck.data import images
@@ -41,6 +42,14 @@ def original_of(item: PlannedCheck) -> str | None:
     # An exact copy of a classifier keeps to its original's stored baseline.
     live = kind.reads_predictions or model.tolerance != "exact"
     return model.original or (model.golden_of if live else None)
+
+
+def _is_export(spec: ModelSpec) -> bool:
+    if spec.prefix == "ultralytics":
+        from vitcheck.models.sources._ultralytics_export import runtime_of
+
+        return runtime_of(Path(spec.target).name) is not None
+    return spec.prefix == "onnx" and spec.module is None
 
 
 class ReferencePlan:
@@ -92,11 +101,7 @@ class ReferencePlan:
     def _untrained_twin(self, item: PlannedCheck) -> ModelSpec:
         """An export's weights cannot be drawn again, so its teacher's architecture stands in."""
         spec, models = item.model, item.suite.models
-        if (
-            spec.prefix == "onnx"
-            and spec.module is None
-            and (name := min(spec.teachers, default=None))
-        ):
+        if _is_export(spec) and (name := min(spec.teachers, default=None)):
             spec = models[name]
         architecture = repr((spec.source, spec.args, spec.shape, spec.preprocess, spec.labels))
         if (key := (item.suite.name, architecture)) not in self._untrained:

@@ -203,6 +203,8 @@ class Runner(ExitStack):
         return self._collectors[suite, model].results(strict=self.settings.strict)
 
     def _spec(self, key: ModelKey) -> ModelSpec:
+        if own := self.items.get(key):  # a copy has learnt of its original meanwhile
+            return own[0].model
         return self.untrained.get(key) or self.suites[key[0]].models[key[1]]
 
     def _in_order(self, key: ModelKey) -> Iterator[ModelKey]:

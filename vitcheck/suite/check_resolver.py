@@ -78,8 +78,17 @@ class CheckResolver:
             problem = "no check applies; if the model is only a teacher, set `reference: true`"
             self.document.complain(key, problem)
         order = sorted(requests, key=lambda name: CHECKS.load(name).order)
-        specs = (self._spec(name, requests, images, key, entry.optional) for name in order)
-        return tuple(filter(None, specs))
+        specs: dict[str, CheckSpec | None] = {}
+        for name in sorted(order, key=lambda name: name == "agreement"):
+            shown = images
+            if name == "agreement" and not requests[name].places:
+                # A suite's own images may be a few probes, or none.
+                labelled = specs.get("accuracy")
+                shown = _FoundImages(labelled.probes) if labelled and labelled.probes else images
+                if specs and not (shown.probes or shown.problem):
+                    continue
+            specs[name] = self._spec(name, requests, shown, key, entry.optional)
+        return tuple(filter(None, map(specs.get, order)))
 
     def own_health(self, model: str, entry: ModelEntry) -> dict[str, Any] | None:
         """The limits that a model's own `checks` state for `health`; None if they turn it off."""

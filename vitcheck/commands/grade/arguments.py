@@ -111,7 +111,7 @@ def read_models(text: str) -> dict[str, GivenModel]:
         if ":" in text:
             model_of(text)  # names the mistyped source
         raise UsageError(f"{text}: no such file or folder. {_SOURCES}")
-    named = model_of(text) if has_source else None
+    named = model_of(text) if has_source or _holds_its_weights(text) else None
     if named and not named.checkpoint:
         return {text: GivenModel({text: named}, text)}
     runs: dict[Path | None, list[Path]] = {}
@@ -121,6 +121,16 @@ def read_models(text: str) -> dict[str, GivenModel]:
         return {text: _of_run(text, named, *runs.popitem())}
     names = {folder: shortest(folder or paths[0]) for folder, paths in runs.items()}
     return {names[folder]: _of_run(names[folder], named, folder, runs[folder]) for folder in runs}
+
+
+def _holds_its_weights(text: str) -> bool:
+    """A bare path that is a whole source, as an export or a transformers folder is."""
+    from vitcheck.models import recognise
+
+    path = Path(text).expanduser()
+    is_checkpoint = path.suffix in (".pt", ".ckpt") or _run_of(path.absolute())
+    entry = None if is_checkpoint else recognise.entry_of(path)
+    return entry is not None and "checkpoint" not in entry
 
 
 def _run_of(path: Path) -> Path | None:

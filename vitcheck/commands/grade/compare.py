@@ -53,8 +53,9 @@ def compare(
     data = labels.request(only, train, label, by, max_images, ignore_index)
     requests = [data] if data else [labels.request(text, max_images=max_images) for text in given]
     shape, choice = arguments.shape_of(size), Choice()
+    backbones = models
     if not teacher:
-        models = whole_models.with_heads(models)
+        models = whole_models.with_heads(models, of_first=not seeds)
         choice = whole_models.choose(models, data)
     limits = {"max_drop": max_drop, "max_unseen_drop": max_unseen_drop}
     limits = {name: limit for name, limit in limits.items() if limit is not None}
@@ -69,7 +70,7 @@ def compare(
         lineup = Lineup("compare", [*map(labels.image_entry, sampled)])
         checks: dict[str, Any] = {"health": {}, "quality": {}}
         checks |= labels.checks(sampled[0]) if data else {}
-        students = _backbones(lineup, models, shape, checks, teacher)
+        students = _backbones(lineup, backbones, shape, checks, teacher)
         caveats = [f"only backbones were ranked ({choice.misfit})"] if choice.misfit else []
         return scorer.score("compare", lineup.suite, students, caveats=caveats, **conditions)
 
@@ -87,9 +88,8 @@ def compare(
     for model in models[1:]:
         # Labelled boxes do not vouch for an export's masks or keypoints.
         outlines = model.head and model.head.exported and model.head.outlines
-        copy = whole_models.shown_as_original(model, original)
         own = checks | agreement if outlines else checks
-        students.append(lineup.add(model.name, copy, shape, own, original=original.name))
+        students.append(lineup.add(model.name, model, shape, own, original=original.name))
     return scorer.score("compare", lineup.suite, students, [original], **conditions)
 
 

@@ -19,6 +19,7 @@ from vitcheck.data.datasets import Request
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
 from vitcheck.results import Report
+from vitcheck.runner.heads import head_of
 from vitcheck.spec import ModelSpec, Shape, StrPath, size_text
 from vitcheck.spec.options import ImageEntry
 
@@ -55,8 +56,9 @@ def grade(
     data = labels.request(images, train, label, by, max_images, ignore_index)
     finetune = finetune or finetune_steps is not None
     if not (teacher or finetune or start) and (whole := _whole_models(texts, data)):
-        lineup, students = _as_whole(*whole, arguments.shape_of(size), confidence)
-        others = [_baseline(lineup, text, None) for text in baselines]
+        shape = arguments.shape_of(size)
+        lineup, students = _as_whole(*whole, shape, confidence)
+        others = [_baseline(lineup, text, shape) for text in baselines]
         report = scorer.score("grade", lineup.suite, students, others, **conditions)
         if save_suite:
             saved_suite.save(lineup, students, report.models, Path(save_suite))
@@ -117,9 +119,13 @@ def _whole_models(
         return None
     models = whole_models.with_heads([m for text in texts for m in arguments.models_of(str(text))])
     choice = whole_models.choose(models, data)
-    if choice.misfit and not any(Path(text).is_dir() for text in texts):
-        raise UsageError(f"{choice.misfit}. To judge its backbone, name a --teacher")
-    return (models, choice) if choice.request else None
+    if choice.request:
+        return models, choice
+    if not any(Path(text).is_dir() for text in texts):  # a run's folder may know a teacher
+        if choice.misfit:
+            raise UsageError(f"{choice.misfit}. To judge its backbone, name a --teacher")
+        head_of(models[0])  # if it does not load, that is the fault, and not the want of a teacher
+    return None
 
 
 def _as_whole(

@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 
 from vitcheck.results import Card, Evidence, Report, Result, Score
 from vitcheck.scoring import cards, change_summary, conclusion, paired, ranking, verdict
-from vitcheck.scoring.finding import Finding
+from vitcheck.scoring.finding import Finding, together
 from vitcheck.scoring.verdict import Limits, References
 from vitcheck.text import counted
 
@@ -103,7 +103,10 @@ def _judged(
     decided = verdict.Verdict(None, Finding("error", "model_error", recipe.problem or ""))
     if not recipe.problem:
         decided = verdict.judge(recipe.card, References(original=first.card), {"accuracy": limits})
-    found = decided.finding
+    # These faults of one run would be lost in a mean.
+    broken = (run for run in recipe.runs if run.reason in ("finds_nothing", "broken_export"))
+    faults = [Finding("fail", run.reason, f"{run.model}: {run.finding}") for run in broken]
+    found = together([*faults, decided.finding])
     figures, causes, changes = dict(found.figures), [*found.causes], None
     for name, own in recipe.scores.items():
         moved = paired.between(own, first.scores.get(name))

@@ -11,7 +11,7 @@ from vitcheck.data import datasets
 from vitcheck.data.datasets import Request
 from vitcheck.errors import UsageError, VitcheckError
 from vitcheck.inference.heads import Head
-from vitcheck.runner.heads import head_of
+from vitcheck.runner.heads import as_copy, head_of
 from vitcheck.spec import ModelSpec
 from vitcheck.tasks import _head_classes
 from vitcheck.tasks._dense_accuracy import data_classes
@@ -32,16 +32,21 @@ class Choice:
         return {"accuracy": own | {key: value for key, value in more.items() if value is not None}}
 
 
-def with_heads(models: Sequence[ModelSpec]) -> list[ModelSpec]:
-    """It stops at the first backbone. One that does not load is left for its scoring to report."""
+def with_heads(models: Sequence[ModelSpec], *, of_first: bool = False) -> list[ModelSpec]:
+    """It stops at the first backbone. One that does not load is left for its scoring to report.
+
+    With `of_first`, an export is read as a copy of the first model.
+    """
     found = list(models)
     for place, model in enumerate(models):
+        original = found[0].head if place and of_first else None
         try:
-            if (head := head_of(model)) is None:
-                return list(models)
+            own = as_copy(model, original) if original else replace(model, head=head_of(model))
         except VitcheckError:
             continue
-        found[place] = replace(model, head=head)
+        if own.head is None:
+            return list(models)
+        found[place] = own
     return found
 
 
@@ -50,11 +55,11 @@ def choose(models: Sequence[ModelSpec], data: Request | None) -> Choice:
     heads = {model.name: model.head for model in models if model.head}
     if not heads:
         return Choice()
-    first = next(iter(heads.values()))
+    first_name, first = next(iter(heads.items()))
     exports = any(head.exported for head in heads.values())
     if other := next((name for name, head in heads.items() if head.kind != first.kind), None):
         if exports:
-            raise UsageError(f"{other} gives {heads[other].kind}, and {min(heads)} {first.kind}")
+            raise UsageError(f"{other} gives {heads[other].kind}, and {first_name} {first.kind}")
         return Choice()
     kinds = datasets.kinds(data, Path.cwd()) if data else []
     if data and first.kind in kinds:
@@ -70,7 +75,10 @@ def choose(models: Sequence[ModelSpec], data: Request | None) -> Choice:
             raise UsageError(f"{name}: {misfits[name]}. {_CURE}")
         if not exports:
             return Choice(misfit=None if first.kind == "classes" else f"{name}: {misfits[name]}")
-    trained = first.kind != "classes" and all(map(_has_names, heads.values()))
+    unlike = (name for name, head in heads.items() if len(head.names) != len(first.names))
+    if exports and first.kind == "classes" and (other := next(unlike, None)):
+        return Choice(misfit=f"{other} has another number of classes than {first_name}")
+    trained = first.kind != "classes" and all(head.has_names for head in heads.values())
     return Choice(None, first.kind) if exports or (trained and not kinds) else Choice()
 
 
@@ -78,11 +86,6 @@ _CURE = (
     "Give the data set the classes that the model was trained on; to judge backbones, name a "
     "--teacher"
 )
-
-
-def _has_names(head: Head) -> bool:
-    """One that was built from an architecture's file only numbers its classes."""
-    return any(name and name != str(number) for number, name in head.names.items())
 
 
 def _classes(samples: Sequence[datasets.Sample]) -> tuple[list[str], dict[str, int]]:
@@ -94,6 +97,8 @@ def _classes(samples: Sequence[datasets.Sample]) -> tuple[list[str], dict[str, i
 def _misfit(head: Head, samples: Sequence[datasets.Sample]) -> str | None:
     if not head.names:  # a results file takes the data's own classes
         return None
+    if head.kind == "classes" and any(len(sample.target.classes) != 1 for sample in samples):
+        return "its head picks one class, and the images have several"
     classes, ids = _classes(samples)
     try:
         if head.kind != "classes":
@@ -109,15 +114,5 @@ def _misfit(head: Head, samples: Sequence[datasets.Sample]) -> str | None:
         _head_classes.match(classes, names if any(names) else None, max(len(names), 2))
     except UsageError as error:
         return str(error)
-    unrelated = len(names) > max(len(classes), 2) and not head.exported and not _has_names(head)
+    unrelated = len(names) > max(len(classes), 2) and not head.exported and not head.has_names
     return "its head has more classes than the data" if unrelated else None
-
-
-def shown_as_original(copy: ModelSpec, original: ModelSpec) -> ModelSpec:
-    """An export that does not say how to prepare a photo, or what its classes are called."""
-    own, theirs = copy.head, original.head
-    if not (own and theirs and own.exported and copy.prefix != "predictions"):
-        return copy
-    if len(own.names) == len(theirs.names) and not any(own.names.values()) and _has_names(theirs):
-        copy = replace(copy, labels=tuple(name for _, name in sorted(theirs.names.items())))
-    return replace(copy, inherited_recipe=theirs.recipe) if own.recipe_assumed else copy

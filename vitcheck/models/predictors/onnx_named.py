@@ -70,6 +70,10 @@ def form(file: OnnxFile, stated: Stated, logits: str | None) -> Form:
             return _Detector(model, file, stated)
         if stated.class_map:
             return _Segmenter(model, file, stated.class_map)
+        if name := _unnamed_map(model, file):
+            found = _Segmenter(model, file, name)
+            found.notes = [f"its output {name} is taken for a segmenter's"]
+            return found
         name = stated.probabilities or logits or _unnamed_classes(model, file)
         return (
             Classifier(model, file, name, stated) if name and len(file.shapes[name]) == 2 else None
@@ -89,6 +93,13 @@ def _unnamed_classes(model: Model, file: OnnxFile) -> str | None:
     length = file.shapes[name][1:]
     known = model.original_shapes.get("logits"), [len(model.network.labels or ())]
     return name if length in known or file.graph.operator(name) == "Softmax" else None
+
+
+def _unnamed_map(model: Model, file: OnnxFile) -> str | None:
+    """An only output with a map for each class that `labels:` names."""
+    (name, shape), *others = file.shapes.items()
+    fits = len(shape) == 4 and shape[1] == len(model.network.labels or ())
+    return name if fits and not others else None
 
 
 def _blank(model: Model, file: OnnxFile, name: str, axis: int | None) -> dict[int, str]:

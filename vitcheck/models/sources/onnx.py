@@ -48,7 +48,8 @@ class OnnxModule(FileModule):
     def __init__(self, onnx: OnnxFile, chosen: dict[str, Any]) -> None:
         path = onnx.path
         parts = (path.with_name(path.name + end) for end in ("", ".data", "_data"))
-        super().__init__(part for part in parts if part.exists())
+        files = dict.fromkeys([*parts, *onnx.graph.weight_files()])
+        super().__init__(file for file in files if file.exists())
         self.onnx = onnx
         ranks = {name: len(shape) for name, shape in onnx.shapes.items()}
         self.outputs = _roles(ranks, chosen)

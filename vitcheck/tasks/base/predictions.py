@@ -15,7 +15,7 @@ from vitcheck.inference import stored_predictions
 from vitcheck.inference.heads import Reading
 from vitcheck.inference.predictions import Photo, Prediction, Predictor
 from vitcheck.metrics.causes import Original
-from vitcheck.spec import CheckSpec, Probe
+from vitcheck.spec import CheckSpec, Probe, Recipe
 
 TRIED = 16
 """The photos on which causes are tried."""
@@ -61,7 +61,8 @@ class OwnHead:
 
     def _photos(self, ids: Sequence[str]) -> list[Photo]:
         paths = (self.probes[image].path for image in ids)
-        return [Photo(path, np.asarray(images.decode(path)[0])) for path in paths]
+        recipe = Recipe(max_value=self.context.model.recipe.max_value)
+        return [Photo(path, np.asarray(images.read(path, recipe).layers[0])) for path in paths]
 
     def faults(self) -> tuple[str, ...]:
         """What is wrong with an export that its answers here would hide."""
