@@ -6,7 +6,7 @@ It trains and scores with lightly-train and ultralytics alone, and writes:
 
     OUT/distil/                lightly-train's run, which sees the training images only
     OUT/runs/START-SEED/       ultralytics' runs, where START is `scratch` or `distilled`
-    OUT/runs/START-SEED.json   `yolo val`'s figures for each
+    OUT/runs/START-SEED/val.json   `yolo val`'s figures for each
 
 A second call keeps the runs that finished, and starts the others again.
 """
@@ -74,7 +74,7 @@ def distil(data, out):
 
 def fine_tune(start, data, run, seed):
     """`yolo val`'s mAP50 and mAP50-95 after fine-tuning."""
-    if not (file := run.with_suffix(".json")).exists():
+    if not (file := run / "val.json").exists():
         common = {"data": str(data), "workers": 0, "plots": False, "exist_ok": True}
         place = {"project": str(run.parent), "name": run.name}
         YOLO(start).train(seed=seed, cache="ram", **FINE_TUNING, **common, **place)

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from yolos import build, library
 
+import vitcheck
 from vitcheck.data import images
 from vitcheck.errors import ModelError
 from vitcheck.models.loading import open_model
@@ -132,3 +133,16 @@ def test_importing_it_leaves_telemetry_and_auto_install_off_and_pillow_as_it_was
     )
     plain = {name: value for name, value in os.environ.items() if not name.startswith("YOLO_")}
     assert subprocess.check_output([sys.executable, "-c", code], env=plain) == b""
+
+
+def test_health_holds_a_neck_to_be_trained_only_in_a_whole_detector(project):
+    network = library.YOLO("yolo11n.yaml").model
+    with torch.no_grad():  # training correlates a layer's rows
+        for weight in network.model[:11].parameters():
+            weight += weight[:1].clone() if weight.ndim == 4 else 0
+    suite, found = project.write(checks={"health": {}}), []
+    for names in (network.names, {number: f"thing {number}" for number in network.names}):
+        network.names = names
+        (result,) = vitcheck.run(suite, modules={"tiny": network}).results
+        found.append(result.metrics["untrained_blocks"])
+    assert found[0] == 0 < found[1]

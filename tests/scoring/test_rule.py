@@ -73,6 +73,12 @@ def test_the_first_score_that_tells_trained_from_untrained_decides():
     assert outcome(own, *close)[:2] == ("image_fidelity", "pass")
 
 
+@pytest.mark.parametrize(("linear", "status"), [(0.8, "pass"), (0.5, "error")])
+def test_one_probe_cannot_pass_a_student_that_another_would_fail(linear, status):
+    found = outcome({KNN: 0.8, LINEAR: linear}, {KNN: 0.9, LINEAR: 0.9}, {KNN: 0.3, LINEAR: 0.5})
+    assert found[:2] == (KNN, status)
+
+
 def test_labels_outrank_fidelity():
     assert outcome({KNN: 0.85, "fidelity": 0.05}, {KNN: 0.9}, {KNN: 0.3})[1] == "pass"
     # The teacher is no standard here, and the student is still clearly better than untrained.

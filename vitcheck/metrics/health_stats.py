@@ -109,7 +109,12 @@ def non_finite_weights(model: Model) -> list[str]:
 def untrained_blocks(model: Model) -> dict[int, bool]:
     """For each block that has large matrices, whether they are still as they were initialised."""
     found, doubtful = {}, []
+    # Distilling a detector's backbone leaves its neck and its head as random as they were.
+    distilled = model.spec.teachers or "ultralytics" in model.network.libraries
+    backbone_only = distilled and model.network.parts and not model.predictor
     for index, block in enumerate(model.blocks):
+        if backbone_only and model.part_of(model.block_names[index]) != "backbone":
+            continue
         matrices = [w for w in block.parameters() if w.ndim > 1 and min(w.flatten(1).shape) >= 64]
         if matrices:
             found[index] = _is_untrained(matrices)

@@ -82,7 +82,22 @@ def judge(card: Card, references: References, limits: Mapping[str, Limits] = {})
     elif references.teacher or not (stated.floors or together(findings).status == "fail"):
         rule = _by_labels if main.labelled else _by_fidelity
         findings.append(rule(card, references, main, stated.floors))
+        if findings[-1].status == "pass" and "min_gain" not in stated.floors:
+            findings += _other_probes(card, references, main, limits)
     return Verdict(main, together([*findings, *say.caveats(card, references, main)]))
+
+
+def _other_probes(
+    card: Card, references: References, main: Metric, limits: Mapping[str, Limits]
+) -> Iterator[Finding]:
+    """Where a second probe on the same features would fail it, the first cannot pass it."""
+    probes = [each for each in _metrics(card) if each.has_gain and not each.own_head]
+    for other in probes if main in probes else ():
+        floors = limits.get(other.check, Limits()).floors
+        if other != main and _separates(card, references, other):
+            found = _by_labels(card, references, other, floors)
+            if found.status == "fail":
+                yield say.probes_disagree(main, found)
 
 
 def _by_agreement(card: Card, original: Card | None) -> Finding:

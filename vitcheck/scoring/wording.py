@@ -128,6 +128,11 @@ def agreement(status: Status, own: Score, original: Card | None, floor: float) -
     return Finding("error", "too_few_images", why, limits=limits)
 
 
+def probes_disagree(main: Metric, other: Finding) -> Finding:
+    why = f"its {main.title} passes, but by another probe {other.text}"
+    return Finding("error", "inconclusive", why, ("More labelled images may settle that.",))
+
+
 def same_as_start() -> Finding:
     why = "it has learnt nothing: its features are those of its starting weights"
     return Finding("fail", "same_as_start", why)
