@@ -38,7 +38,11 @@ class Unchecked:
             )
 
     def _add_data_sets(self, found: list[datasets.DataSet]) -> None:
-        self.notes += [line for data in found for line in (data.summary, *data.remarks)]
+        # A head's task reads one split of what a probe reads whole, and says it more briefly.
+        by_length = sorted((data.summary for data in found), key=len)
+        fullest = {summary.partition("): ")[0]: summary for summary in by_length}.values()
+        self.notes += [line for line in (data.summary for data in found) if line in fullest]
+        self.notes += [line for data in found for line in data.remarks]
         if left_out := [each for data in found for each in data.left_out]:
             self.caveats.append(f"it left out {counted(len(set(left_out)), 'image')}")
             self.notes.append(datasets.describe(left_out))

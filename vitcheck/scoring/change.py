@@ -51,6 +51,7 @@ def judge(changes: Sequence[Change], whose: str, reason: Reason) -> Finding:
         "unseen_drop": max(0, *open_drop.values()),
         "detectable_drop": max(max(each.max_drop, doubt[each]) for each in changes),
     }
+    figures |= {f"{each.metric.name}_unseen_drop": max(0, open_drop[each]) for each in changes}
     images = min(each.lead.images for each in changes)
 
     if images < MIN_IMAGES:

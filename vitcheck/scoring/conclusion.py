@@ -71,7 +71,8 @@ def answer(card: Card, scorecard: Sequence[Card], results: Sequence[Result]) -> 
     """A whole model's verdict with its one reason, in a line."""
     result = deciding_first(card, results)[0]
     reference = next((each for each in scorecard if each.role == "reference"), None)
-    open_drop, main = result.metrics.get("unseen_drop"), _main(card)
+    main = _main(card)
+    open_drop = result.metrics.get(f"{main.name}_unseen_drop") if main else None
     if not card.passed or main is None or main.key == "agreement":
         return about(card.model, result.finding)
     if card.remark:
@@ -79,12 +80,13 @@ def answer(card: Card, scorecard: Sequence[Card], results: Sequence[Result]) -> 
     if reference is None or open_drop is None:
         return f"{card.model} scores {card.scores[main.key].value:.3f} in {main.title}"
     moved = card.change[main.key]
+    told = f"{main.title} {moved.value:+.3f} ±{moved.value - (moved.low or 0):.3f}"
     if (moved.low or 0) > 0:
-        lead = f"{main.title} {moved.value:+.3f} ±{moved.value - (moved.low or 0):.3f}"
-        return f"{card.model} is better than {reference.model}: {lead}"
+        return f"{card.model} is better than {reference.model}: {told}"
     if round(open_drop, 3) == 0:
         return f"{card.model} is no worse than {reference.model}"
-    return f"{card.model} is at most {open_drop:.3f} below {reference.model}"
+    how = "a little below" if (moved.high or 0) < 0 else "not clearly different from"
+    return f"{card.model} is {how} {reference.model}: {told}, at worst {-open_drop:.3f}"
 
 
 def comments(scorecard: Sequence[Card], specs: Sequence[ModelSpec]) -> Iterator[str]:

@@ -154,7 +154,7 @@ def _by_fidelity(
         return say.cannot_tell(case)
     learnt = case.beats_zero or _beats_zero(card, references, of_score("teacher.content_cka"))
     if learnt or labels_show_trained(card, references):
-        return say.only_fidelity_is_low(case, labelled=any(m.labelled for m in _metrics(card)))
+        return say.only_fidelity_is_low(case, card, references)
     return say.fails(case)
 
 

@@ -80,13 +80,32 @@ def fails(case: Case) -> Finding:
     return case.finding("fail", "limit", why, f"{advice} {_NEXT}")
 
 
-def only_fidelity_is_low(case: Case, *, labelled: bool) -> Finding:
-    needed = "more labelled images" if labelled else "labelled images"
-    why = (
-        f"it is trained, but does not follow its teacher here ({case}), which says nothing of its "
-        f"accuracy; {needed} would decide"
+def only_fidelity_is_low(case: Case, card: Card, references: References) -> Finding:
+    why = f"it is trained, but does not follow its teacher here ({case})"
+    cure = "That says nothing of its accuracy, which labelled images would show."
+    if (metric := _passed_over(card, references)) is not None:
+        cure = (
+            f"Its {metric.title} is {card.scores[metric.key].value:.2f}, but that has no floor "
+            f"here: {_too_close(metric, references)}."
+        )
+    return case.finding("error", "inconclusive", why, cure)
+
+
+def _passed_over(card: Card, references: References) -> Metric | None:
+    """The first labelled score that the teacher has too."""
+    teachers = references.teacher.scores if references.teacher else {}
+    return next((m for m in map(of_score, card.scores) if m.labelled and m.key in teachers), None)
+
+
+def _too_close(metric: Metric, references: References) -> str:
+    assert references.teacher
+    best = references.teacher.scores[metric.key]
+    untrained = references.untrained.scores.get(metric.key) if references.untrained else None
+    zero = max(untrained.value if untrained else 0, best.chance or 0)
+    return (
+        f"the teacher's {metric.title} ({best.value:.2f}) is too close to an untrained network's "
+        f"({zero:.2f}) for {len(best.per_image):,} images"
     )
-    return case.finding("error", "inconclusive", why)
 
 
 def frozen_is_low(case: Case) -> Finding:
@@ -182,19 +201,9 @@ def is_teacher(card: Card) -> bool:
 
 
 def caveats(card: Card, references: References, main: Metric | None) -> Iterator[Finding]:
-    teacher, untrained = references.teacher, references.untrained
-    if teacher is None or main is None:
+    if references.teacher is None or main is None:
         return
     if is_teacher(card):
         yield Finding(caveat="its backbone has the teacher's weights")
-    labelled = (metric for metric in map(of_score, card.scores) if metric.labelled)
-    passed_over = next((metric for metric in labelled if metric.key in teacher.scores), None)
-    if passed_over and not main.labelled:
-        best = teacher.scores[passed_over.key]
-        zero = untrained.scores.get(passed_over.key, best) if untrained else best
-        knowing_nothing = max(0 if zero is best else zero.value, best.chance or 0)
-        yield Finding(
-            caveat=f"{main.title} decided, as the teacher's {passed_over.title} "
-            f"({best.value:.2f}) is too close to an untrained network's ({knowing_nothing:.2f}) "
-            f"for {len(best.per_image):,} images"
-        )
+    if not main.labelled and (metric := _passed_over(card, references)):
+        yield Finding(caveat=f"{main.title} decided, as {_too_close(metric, references)}")

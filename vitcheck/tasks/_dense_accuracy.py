@@ -80,10 +80,11 @@ class DenseAccuracy(Task[AccuracyOptions]):
             classes, ids = data_classes([*self.samples.values()])
             matched = _head_classes.match_dense(classes, predictor.names, ids)
         except UsageError as error:
+            fitting = predictor is not None and predictor.kind == self.targets
             if self.options.optional:
-                told = [f"its own head was not scored: {error}"] if predictor else []
+                told = [f"its own head was not scored: {error}"] if fitting else []
                 raise NotApplicableError(*told) from error
-            cure = f"; {_head_classes.CURE}" if predictor and predictor.kind == self.targets else ""
+            cure = f"; {_head_classes.CURE}" if fitting else ""
             raise UsageError(f"{error}{cure}") from error
         # A backbone may carry a head for other work, whose classes overlap these by chance.
         if self.options.optional and (matched.assumed or matched.dropped or matched.lacking):
