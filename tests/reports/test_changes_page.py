@@ -18,7 +18,8 @@ from vitcheck.reports import pages
 PAGE = """{% extends "base.html" %}{% from "changes.html" import changes with context %}
 {% block style %}{% include "changes.css" %}{% endblock %}
 {% block script %}{% include "changes.js" %}{% endblock %}
-{% block main %}{% for x in records %}{{ changes(x, new, "old.pt") }}{% endfor %}{% endblock %}"""
+{% block main %}{% for x in records %}{{ changes(x, new, "old.pt", 24) }}{% endfor %}
+{% endblock %}"""
 MARKUP = "</script><img src=x onerror=alert(1)>\"'" + "long" * 20
 NAMES = [MARKUP, "#1 dog"]
 CAT, DOG, NOTHING = (33, 27, 99, 135), (165, 135, 264, 243), (10, 200, 50, 240)
@@ -63,7 +64,7 @@ def test_lost_objects_are_marked_and_follow_the_slider(show, paths):
     record = changes.of_boxes(detector(NEW), detector(OLD), draw=draw)
     page = show(record, record)
     first, second = page.locator(".changes").all()
-    expect(first.locator(".headline")).to_contain_text(f"{MARKUP} has a clearly lower F1")
+    expect(first).to_contain_text("It lost 30 of 60 objects")
     expect(first.locator(".compared")).to_have_count(24)
     old, new, _ = first.locator(".compared").first.locator("figure").all()
     expect(old.locator("small")).to_have_text("finds 2 of 2")
@@ -98,7 +99,7 @@ def test_one_detector_alone_and_two_without_labels_are_drawn(show, paths):
     captions = ".compared >> nth=0 >> figcaption"
     expect(alone.locator(captions)).to_contain_text(["finds 1 of 2, 1 wrong", "truth 2 objects"])
     expect(unlabelled.locator(captions)).to_contain_text(["old.pt 2 objects", "1 lost, 1 added"])
-    expect(same.locator(".headline")).to_contain_text("no clearly different mAP")
+    expect(same).to_contain_text("It lost 0 of 60 objects")
     expect(same.locator(".compared")).to_have_count(0)
 
 

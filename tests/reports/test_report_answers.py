@@ -15,7 +15,8 @@ from test_report_html import visit  # noqa: F401
 
 import vitcheck
 from vitcheck.cli import invoke
-from vitcheck.reports import history, terminal
+from vitcheck.reports import history, terminal, trends
+from vitcheck.results import HistoryEntry, Score
 from vitcheck.scoring.metric import of_score
 
 CHECKPOINTS = {"1-early.pt": (0.05, 4), "2-good.pt": (0.02, 2), "3-diverged.pt": (3, 0)}
@@ -136,6 +137,42 @@ def test_a_historys_chart_draws_the_floor_and_its_axis_never_runs_backwards(hist
     floor = chart.locator("path.floor").first.bounding_box()["y"]
     above = [dot.bounding_box()["y"] + 3 < floor for dot in chart.locator("circle").all()]
     assert above == [entry.scores["knn_accuracy"].value > FLOOR for entry in nights[1]]
+
+
+def test_a_history_states_its_largest_fall_and_colours_each_score_by_itself(history_page, nights):
+    scores = [round(entry.scores["knn_accuracy"].value, 3) for entry in nights[1]]
+    run = 2 + int(np.argmin(np.diff(scores)))
+    expect(history_page.locator(".largest-fall")).to_contain_text(
+        re.compile(rf"run {run} .* fell by {scores[run - 2] - scores[run - 1]:.3f}")
+    )
+    held = HistoryEntry(
+        model="m",
+        verdict="fail",
+        time="",
+        scores={key: Score(value=0.5) for key in ("head_map", "head_f1", "head_recall")},
+        limits={"head_map": 0.6, "head_f1": 0.4},
+    )
+    (drawn,) = trends.histories([held])
+    assert [trend.points[0].status for trend in drawn.trends] == ["fail", "pass", "skip"]
+
+
+def test_every_point_of_the_chart_is_named_and_every_model_has_class_scores(page_of, graded):
+    page = page_of(graded)
+    names = page.locator("#speed .name")
+    expect(names).to_have_count(page.locator("#speed circle").count())
+    assert set(CHECKPOINTS) <= set(names.all_text_contents())
+    tops = sorted(name.bounding_box()["y"] for name in names.all())
+    assert np.diff(tops).min() >= 0.9 * names.first.bounding_box()["height"]
+    assert set(CHECKPOINTS) <= set(page.locator("#classes tbody th").all_inner_texts())
+    expect(page.locator("#classes tr", has_text=DIVERGED).locator(".fail").first).to_be_visible()
+
+
+def test_a_student_with_the_teachers_features_differs_nowhere(page_of, root):
+    source = textures.SOURCE
+    report = vitcheck.grade(source, teacher=source, images=root / "val", size=32, pictures=True)
+    (result,) = (each for each in report.results if each.check == "teacher")
+    assert (result.metrics["cka"], result.metrics["ssim"]) == pytest.approx((1, 1), abs=1e-4)
+    expect(page_of(report).locator("#departures")).to_have_count(0)
 
 
 def test_a_failed_scorecards_header_names_the_one_that_failed_and_the_one_to_ship(page_of, graded):

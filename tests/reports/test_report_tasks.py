@@ -42,6 +42,7 @@ def test_a_scorecard_on_boxes_opens_with_the_worst_images_and_their_boxes(projec
     student = f"python:{box_data.__file__}:build"
     keys = {"teacher": project.tiny, "size": 64, "finetune_steps": 2, "pictures": True}
     page = visit(vitcheck.grade(student, images=boxes, **keys))
-    captions = page.locator("#departures .example").first.locator("figcaption")
+    captions = page.locator("#mistakes .example").first.locator("figcaption")
     expect(captions).to_contain_text(["true boxes", "teacher", "student"])
     expect(captions.first).to_be_visible()
+    expect(page.locator("h2").first).to_contain_text("boxes")

@@ -91,7 +91,7 @@ def test_a_checkpoint_that_is_the_teacher_or_its_own_start_is_named(project, wei
 def test_the_finding_that_can_be_acted_on_leads_with_its_next_step(project, weights):
     options = ["--teacher", RESNET, "--size", 64, "--start", weights["sound"]]
     ran = project.cli("grade", weights["wreck"], *options)
-    assert "wreck.pt fails: it is worse than its starting weights" in ran.text
+    assert "wreck.pt is worse than its starting weights" in ran.text
     assert "Try a lower learning rate" in ran.text
 
 

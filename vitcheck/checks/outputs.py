@@ -105,7 +105,7 @@ class OutputsCheck(GoldenCheck[OutputsOptions]):
             if not unknown or len(pairs) == len(golden):
                 return result
             caveat = (
-                f"the output {listed(unknown)} of {self.model.spec.name} was not checked, since "
+                f"its output {listed(unknown)} was not checked, since "
                 f"{self.model.spec.golden_of} has none of that name or shape"
             )
             return result.model_copy(update={"caveat": caveat})

@@ -97,11 +97,11 @@ def score(
     panels = [panel for panel in profiler.panels if panel.model in order]
     results, flipped = (report.results, []) if originals else flips.among(graded, report.results)
     unscored = [c for c in scorecard if c.role == "baseline" and c.problem and not c.scores]
-    comments: Sequence[str] = ()
     if whole and command in ("grade", "compare"):
         comments = (*conclusion.comments(scorecard, students), *flipped)
         said = (*conclusion.verdicts(scorecard, results), *comments)
     else:
+        comments = (*conclusion.sentences(scorecard, students, results, failures=False), *flipped)
         said = (*conclusion.sentences(scorecard, students, results), *flipped)
     return report.model_copy(
         update={

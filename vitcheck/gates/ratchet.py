@@ -127,7 +127,7 @@ class Ratchet:
             common = min(len(pairs[name].rows) for name in altered)
             without = f", without {' and '.join(unlike)}" if unlike else ""
             caveat = (
-                f"{self.task.spec.name} of {self.task.model.spec.name} was compared only on the "
+                f"{self.task.spec.name} was compared only on the "
                 f"{common} images in common with its baseline{without} (`vitcheck record --force` "
                 "starts a new one)"
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vitcheck.reports import advice, gallery, groups, summary
+from vitcheck.reports import advice, gallery, groups, picture_budget, summary
 from vitcheck.reports.pages import render_template
 from vitcheck.reports.scorecard import html as scorecard
 from vitcheck.results import Evidence, Report
@@ -25,6 +25,7 @@ def render(report: Report) -> str:
         skips=groups.skips(report.results),
         passed=summary.by(passed, lambda result: (result.suite, result.model)),
         nothing=Evidence(),
+        allotted=picture_budget.allot(report.results),
         rows=rows,
         tiles={(t.panel.suite, t.panel.model, t.panel.image): t for row in rows for t in row},
         steps=advice.next_steps(report, pictures=False),

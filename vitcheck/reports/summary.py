@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from vitcheck.reports import words
 from vitcheck.results import GRAVEST_FIRST, ModelInfo, Report, Result, Status
-from vitcheck.scoring.metric import of_score
+from vitcheck.scoring.metric import of_check, of_score
 
 _PAST = {"fail": "failed", "pass": "passed", "skip": "skipped"}
 _FAULTS: dict[str | None, str] = {
@@ -314,13 +314,22 @@ def _fault(report: Report, unsound: list[Result]) -> str | None:
     checks = words.listed((result.check for result in alike), 3)
     original = report.reference.model if report.reference else "its original"
     told = _FAULTS.get(worst.reason) or _FAULTS[worst.status]
-    text = f"{worst.model} {told.format(checks=checks, original=original)}"
+    told = told.format(checks=checks, original=original)
+    short = (of_check(worst.check).get(name) for name in words.broken(worst))
+    if worst.reason == "limit" and (titles := [m.title for m in short if m and m.title]):
+        told = f"falls short in {titles[0]}"
+    text = f"{worst.model} {told}"
     others = len({(result.suite, result.model) for result in unsound}) - 1
     return f"{text}, and {others} more did not pass" if others else text
 
 
 def _has_winner(report: Report) -> bool:
     return any(card.model == report.best and not card.tied for card in report.graded)
+
+
+def comments(report: Report) -> tuple[str, ...]:
+    """One that was read from JSON has only its whole conclusion."""
+    return report.conclusion if report.comments is None else report.comments
 
 
 def facts(report: Report) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vitcheck.reports.scorecard import columns
-from vitcheck.results import HistoryEntry, Score
+from vitcheck.results import HistoryEntry, Score, Status
 from vitcheck.scoring.metric import Metric, of_score
 
 MOST_POINTS = 200
@@ -38,6 +38,8 @@ class TrendPoint:
     """From 0 to 1."""
     changed: str
     """What differs from the point before."""
+    status: Status
+    """Of this score alone; `skip` where nothing held it."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,25 @@ class ModelHistory:
         ]
         return f"{verdict}. Since the run before, {'; '.join(moves)}." if moves else f"{verdict}."
 
+    @property
+    def largest_fall(self) -> str | None:
+        """Of any score that is shown, from one run to the next that can be compared with it."""
+        falls = [
+            (metric.sign * (old.value - new.value), before, now, metric)
+            for before, now in itertools.pairwise(self.runs)
+            for key, metric in self.shown.items()
+            if not (now.changed or metric.percent)
+            if (old := before.entry.scores.get(key)) and (new := now.entry.scores.get(key))
+        ]
+        if len(self.runs) < 3 or not falls:  # of two runs, `last_change` has told it
+            return None
+        if round((worst := max(falls, key=lambda fall: fall[0]))[0], 3) <= 0:
+            return None
+        _, before, now, metric = worst
+        move = _move(metric, *(run.entry.scores[metric.key].value for run in (before, now)))
+        where = f" ({now.entry.checkpoint})" if now.entry.checkpoint else ""
+        return f"The largest fall came with run {now.number}{where}: {move}."
+
 
 def histories(history: Sequence[HistoryEntry]) -> list[ModelHistory]:
     models: dict[tuple[str, str], list[Run]] = {}
@@ -142,6 +163,17 @@ def _changed(before: HistoryEntry, now: HistoryEntry) -> str:
     return " and ".join(what for what, (old, new) in digests.items() if scored and old != new)
 
 
+def _status(entry: HistoryEntry, metric: Metric) -> Status:
+    floor, change = entry.limits.get(metric.key), entry.change.get(metric.key)
+    if floor is not None and metric.sign * (entry.scores[metric.key].value - floor) < 0:
+        return "fail"
+    if change and metric.key in entry.baseline and entry.verdict == "fail":
+        ends = (change.low, change.high) if change.low and change.high else (0, 0)
+        if all(metric.sign * end < 0 for end in ends):
+            return "fail"
+    return "skip" if floor is None and metric.key not in entry.baseline else "pass"
+
+
 def _trend(metric: Metric, runs: Sequence[Run]) -> Trend:
     points: list[TrendPoint] = []
     for index, run in enumerate(runs):
@@ -149,8 +181,9 @@ def _trend(metric: Metric, runs: Sequence[Run]) -> Trend:
         if score := entry.scores.get(metric.key):
             baseline, floor = entry.baseline.get(metric.key), entry.limits.get(metric.key)
             changed = _changed(points[-1].run.entry, entry) if points else ""
+            x = (index + 0.5) / len(runs)
             points.append(
-                TrendPoint(run, score, baseline, floor, (index + 0.5) / len(runs), changed)
+                TrendPoint(run, score, baseline, floor, x, changed, _status(entry, metric))
             )
     values = [
         value

@@ -50,6 +50,11 @@ def parameters(count: int) -> str:
     return str(count)
 
 
+def tail(name: str, room: int) -> str:
+    """A long name keeps its end, which names the checkpoint."""
+    return name if len(name) <= room else f"...{name[3 - room :]}"
+
+
 def whom(names: Iterable[str]) -> str:
     """Before a note. Long names, such as those of a run's epochs, mostly repeat one path."""
     unique = list(dict.fromkeys(names))

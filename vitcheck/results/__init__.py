@@ -97,6 +97,8 @@ class ClassScore(FrozenModel):
     name: str
     value: float | None
     teacher: float | None = None
+    reference: float | None = None
+    """That of the model which it must not be worse than."""
 
 
 class Answer(FrozenModel):
@@ -151,6 +153,8 @@ class Evidence(FrozenModel):
     mistakes: tuple[Answer, ...] | None = Field(default=None, exclude=True, repr=False)
     """All the images that the model's own head gets wrong, to set beside another model's."""
     flips: Flips | None = None
+    reclassified: tuple[Answer, ...] = ()
+    """With no labels: the images whose top class is not the reference's, which is their `label`."""
     changes: Changes | None = None
 
 
@@ -374,8 +378,8 @@ class Report(FrozenModel):
     """The first of the students that pass."""
     conclusion: tuple[str, ...] = ()
     """What the scorecard shows, in sentences."""
-    comments: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
-    """The part of the conclusion that follows the verdicts of whole models."""
+    comments: tuple[str, ...] | None = Field(default=None, exclude=True, repr=False)
+    """The conclusion, without the verdicts that a report gives from the results."""
     reference_results: tuple[Result, ...] = Field(default=(), exclude=True, repr=False)
     """The scores of reference models, such as baselines. They never set the exit status."""
     history: tuple[HistoryEntry, ...] = Field(default=(), exclude=True, repr=False)

@@ -35,7 +35,7 @@ class Change:
         moved = self.metric.sign * self.lead.value
         return (
             f"{self.metric.title or self.metric.name} {self.before + moved:.3f}, from "
-            f"{self.before:.3f} ({moved:+.3f} ±{self.lead.half_width():.3f})"
+            f"{self.before:.3f} ({moved:+z.3f} ±{self.lead.half_width():.3f})"
         )
 
 

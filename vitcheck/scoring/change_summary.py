@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
+from vitcheck.results import Answer, ClassScore, Flips
 from vitcheck.results.changes import Changes, Fate, ObjectCounts, ScoreChange
 from vitcheck.text import counted, listed
 
@@ -25,9 +27,34 @@ def sentences(changes: Changes) -> list[str]:
     return [sentence for sentence in (objects, _mixups(changes), _scores(changes)) if sentence]
 
 
+def of_classifier(classes: Sequence[ClassScore], flips: Flips | None) -> list[str]:
+    """Beside a reference: the images that flipped, what they are taken for, and the classes."""
+    if flips is None or not flips.broken:
+        return []
+    found = [f"It lost {counted(len(flips.broken), 'image')} and gained {len(flips.fixed):,}."]
+    falls = [(x.value - x.reference, x) for x in classes if x.value is not None and x.reference]
+    parts = [
+        f"{_named(each.name)} ({each.value:.2f}, from {each.reference:.2f})"
+        for change, each in sorted(falls, key=lambda fall: fall[0])[:_MOST_NAMED]
+        if change <= -_LEAST_FALL
+    ]
+    found += [f"Its recall fell most for {_joined(parts)}."] if parts else []
+    return [*found, taken_for(flips.broken)]
+
+
+def taken_for(answers: Sequence[Answer]) -> str:
+    pairs = Counter((each.label, each.said) for each in answers).most_common(_MOST_NAMED)
+    parts = [f"{_named(true)} for {_named(said)} ({count:,})" for (true, said), count in pairs]
+    return f"It now takes {_joined(parts)}."
+
+
 def fell(row: ScoreChange) -> bool:
     """Two copies that are nearly alike can differ clearly, and yet by too little to show."""
     return row.clearly_lower and row.change is not None and row.change.value <= -_LEAST_FALL
+
+
+def _named(name: str) -> str:
+    return f"class {name}" if name.isdigit() else name
 
 
 def _joined(parts: Sequence[str]) -> str:
@@ -64,7 +91,9 @@ def _mixups(changes: Changes) -> str:
         return f"The classes {names} are swapped."
     unit = "objects" if changes.kind == "boxes" else "pixels"
     more = "" if changes.basis == "alone" else "now "
-    parts = [f"{x.share:.0%} of the {x.true} {unit} for {x.predicted}" for x in notable]
+    parts = [
+        f"{x.share:.0%} of the {_named(x.true)} {unit} for {_named(x.predicted)}" for x in notable
+    ]
     return f"It {more}takes {_joined(parts[:_MOST_NAMED])}." if parts else ""
 
 
@@ -72,14 +101,16 @@ def _scores(changes: Changes) -> str:
     metric = "AP" if changes.kind == "boxes" else "IoU"
     if changes.basis == "unlabelled" and changes.objects:
         most = sorted((x for x in changes.classes if x.lost), key=lambda x: -x.lost)
-        parts = [f"{each.name} ({each.lost:,})" for each in most[:_MOST_NAMED]]
+        parts = [f"{_named(each.name)} ({each.lost:,})" for each in most[:_MOST_NAMED]]
         return (
             f"The objects lost most often are {_joined(parts)}."
             if parts and len(changes.classes) > 1
             else ""
         )
     if changes.basis != "both":
-        weak = [f"{x.name} ({x.new.value:.2f})" for x in changes.classes if x.new.value < 0.995]
+        weak = [
+            f"{_named(x.name)} ({x.new.value:.2f})" for x in changes.classes if x.new.value < 0.995
+        ]
         against = "" if changes.basis == "alone" else " with the reference"
         several = weak and len(changes.classes) > 1
         return (
@@ -97,4 +128,4 @@ def _scores(changes: Changes) -> str:
 
 def _fall(name: str, row: ScoreChange) -> str:
     assert row.reference
-    return f"{name} ({row.new.value:.2f}, from {row.reference.value:.2f})"
+    return f"{_named(name)} ({row.new.value:.2f}, from {row.reference.value:.2f})"

@@ -17,9 +17,13 @@ _IN_FULL = 3
 
 
 def sentences(
-    scorecard: Sequence[Card], specs: Sequence[ModelSpec], results: Sequence[Result] = ()
+    scorecard: Sequence[Card],
+    specs: Sequence[ModelSpec],
+    results: Sequence[Result] = (),
+    *,
+    failures: bool = True,
 ) -> Iterator[str]:
-    """`specs` are the students'."""
+    """`specs` are the students'. Without `failures`, it leaves out why a model did not pass."""
     spec_of = {spec.name: spec for spec in specs}
     students = [card for card in scorecard if card.role == "student"]
     teachers = [card for card in scorecard if card.role == "teacher"]
@@ -35,7 +39,8 @@ def sentences(
         own = (
             teacher for teacher in teachers if teacher.model in spec.teachers or not teachers[1:]
         )
-        yield _verdict(card, next(own, None))
+        if failures or card.passed:
+            yield _verdict(card, next(own, None))
         for other in scorecard:
             if other.role == "baseline":
                 yield from _against(card, other, own_start=other.model == spec.started_from)

@@ -2,9 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from vitcheck.results import Answer, Card, Evidence, Flips, Result
+from vitcheck.results import Answer, Card, ClassScore, Evidence, Flips, Result
+
+
+def _mistakes(result: Result) -> dict[str, Answer]:
+    answers = result.evidence.mistakes if result.evidence else None
+    return {each.image: each for each in answers or ()}
+
+
+def between(new: Result, old: Result) -> Flips:
+    """Of two classifiers on the same images."""
+    now, then = _mistakes(new), _mistakes(old)
+    return Flips(
+        against=old.model,
+        broken=tuple(each for image, each in now.items() if image not in then),
+        fixed=tuple(
+            Answer(image=image, label=each.label, said=each.label, picture=each.picture)
+            for image, each in then.items()
+            if image not in now
+        ),
+    )
+
+
+def beside(new: Evidence, old: Mapping[str, float | None], flips: Flips | None) -> Evidence:
+    """A classifier's evidence, with a reference's score for each class."""
+    classes = [
+        ClassScore(name=x.name, value=x.value, reference=old.get(x.name)) for x in new.classes
+    ]
+    return Evidence.model_validate(dict(new) | {"classes": classes, "flips": flips})
 
 
 def among(
@@ -15,22 +42,9 @@ def among(
     cards: list[Card] = [card for card in graded if card.model in judged]
     if len(cards) < 2:
         return results, []
-    wrong = {
-        card.model: {each.image: each for each in judged[card.model].evidence.mistakes or ()}  # type: ignore[union-attr]
-        for card in cards
-    }
-    *earlier, last = wrong
-    other = min(reversed(earlier), key=lambda model: len(wrong[model]))
-    now, then = wrong[last], wrong[other]
-    flips = Flips(
-        against=other,
-        broken=tuple(each for image, each in now.items() if image not in then),
-        fixed=tuple(
-            Answer(image=image, label=each.label, said=each.label, picture=each.picture)
-            for image, each in then.items()
-            if image not in now
-        ),
-    )
+    *earlier, last = (card.model for card in cards)
+    other = min(reversed(earlier), key=lambda model: len(_mistakes(judged[model])))
+    flips = between(judged[last], judged[other])
     if not (flips.broken or flips.fixed):
         return results, []
     evidence = Evidence.model_validate(dict(judged[last].evidence or ()) | {"flips": flips})

@@ -13,6 +13,8 @@ from vitcheck.scoring.metric import Metric, of_score
 if TYPE_CHECKING:
     from vitcheck.scoring.verdict import References
 
+SAME_FEATURES = 0.99999
+"""Above this CKA, two backbones differ by rounding alone."""
 _NEXT = "See 'When a student fails' in docs/grade.md."
 _FINETUNE = "Fine-tuning can close such a gap, and --finetune shows whether it does."
 
@@ -197,7 +199,7 @@ def no_score_can_tell(card: Card, needed: int) -> Finding:
 
 def is_teacher(card: Card) -> bool:
     cka = card.scores.get("teacher.cka")
-    return cka is not None and cka.value > 0.99999
+    return cka is not None and cka.value > SAME_FEATURES
 
 
 def caveats(card: Card, references: References, main: Metric | None) -> Iterator[Finding]:

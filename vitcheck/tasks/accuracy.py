@@ -20,6 +20,7 @@ from vitcheck.metrics import task_scores
 from vitcheck.metrics.task_scores import TaskScore
 from vitcheck.pictures import thumbnails
 from vitcheck.results import Answer, Evidence, Example, Flips, Kind, Score
+from vitcheck.scoring import change_summary, flips, slices
 from vitcheck.spec import Probe
 from vitcheck.tasks import _head_classes
 from vitcheck.tasks._dense_accuracy import BoxAccuracy, MaskAccuracy
@@ -171,10 +172,18 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
 
     def describe(self, scores: Mapping[str, Score], in_question: Collection[str]) -> Description:
         told, original = super().describe(scores, in_question), self.references.get("original")
-        if not (self.own and in_question and original and original.detail.predictions):
+        if not (original and told.evidence):
             return told
-        causes = self.own.causes(original.detail.predictions, self.options.confidence)
-        return replace(told, sentences=(*causes, *told.sentences))
+        recalls = zip(self.names, original.detail.score.per_class.tolist(), strict=False)
+        before = {name: recall for name, recall in recalls if not np.isnan(recall)}
+        evidence = flips.beside(told.evidence, before, told.evidence.flips)
+        sentences = [*self.remarks]
+        sentences += slices.sentences(told.slices, self.score_name) if told.slices else ()
+        if in_question:
+            sentences[:0] = change_summary.of_classifier(evidence.classes, evidence.flips)
+        if in_question and self.own and original.detail.predictions:
+            sentences += self.own.causes(original.detail.predictions, self.options.confidence)
+        return replace(told, sentences=tuple(sentences), evidence=evidence)
 
     def _doubt_the_order(self, score: TaskScore, assumed: str) -> None:
         """A head that is sure of itself and mostly wrong is likelier misread than broken."""
@@ -219,7 +228,7 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
             image: self._answer(self.samples[image], drawn=image in drawn)
             for image in (*broken, *fixed, *wrong)
         }
-        flips = Flips(
+        flipped = Flips(
             against=(self.spec.reading and (self.model.spec.original or self.model.spec.golden_of))
             or "the baseline",
             broken=tuple(answers[image] for image in broken),
@@ -228,7 +237,7 @@ class AccuracyTask(ClassificationTask[AccuracyOptions]):
         return Evidence.model_validate(
             dict(super()._evidence(own, examples))
             | {"mistakes": tuple(answers[image] for image in wrong)}
-            | {"flips": flips if broken or fixed else None}
+            | {"flips": flipped if broken or fixed else None}
         )
 
     def _answer(self, sample: Sample, *, drawn: bool) -> Answer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated
 
@@ -14,17 +14,19 @@ from pydantic import Field
 from vitcheck.checks.base.check import Batch
 from vitcheck.data.datasets import Target
 from vitcheck.errors import UsageError
-from vitcheck.inference.predictions import CONFIDENCE, ClassMap, Objects
+from vitcheck.inference.predictions import CONFIDENCE, ClassMap, Objects, Probabilities
 from vitcheck.metrics import changes
 from vitcheck.metrics.agreement import AgreementCounter, ClassNumbers
 from vitcheck.metrics.box_scores import BoxScorer
 from vitcheck.metrics.mask_scores import MaskScorer
 from vitcheck.pictures import changes as pictures
-from vitcheck.results import Evidence, Kind, Score
+from vitcheck.pictures import thumbnails
+from vitcheck.results import Answer, Evidence, Kind, Score
 from vitcheck.results.changes import Changes
 from vitcheck.scoring import change_summary
 from vitcheck.scoring.metric import Metric
 from vitcheck.spec.options import Fraction
+from vitcheck.tasks.accuracy import MOST_DRAWN
 from vitcheck.tasks.base.predictions import Kept, OwnHead
 from vitcheck.tasks.base.task import Description, Task, TaskOptions
 from vitcheck.text import counted, listed
@@ -54,6 +56,8 @@ class AgreementTask(Task[AgreementOptions]):
             priority=31,
         ),
         Metric("found", "How many objects it finds at the confidence, or images it answers."),
+        Metric("found_by_original", "The same of its original."),
+        Metric("confidence", "From this confidence on, a detection counts as an object."),
         Metric("broken", "Objects or top classes of the original's that it has lost."),
         Metric("fixed", "Objects that it finds, and the original does not."),
     )
@@ -104,12 +108,14 @@ class AgreementTask(Task[AgreementOptions]):
     def describe(self, scores: Mapping[str, Score], in_question: Collection[str]) -> Description:
         if self.original is None:
             return Description()
-        found, sentences = None, []
+        found, sentences, moved = None, [], tuple[Answer, ...]()
         if self.head.predictor.kind == "classes" and self.found.lost:
             images = counted(len(self.sizes), "image")
             names = listed(self.found.worst_images, 3)
+            moved = tuple(self._reclassified(self.original))
             sentences = [
-                f"It clearly gives {self.found.lost:,} of {images} another class ({names})."
+                f"It clearly gives {self.found.lost:,} of {images} another class ({names}).",
+                change_summary.taken_for(moved),
             ]
         elif self.head.predictor.kind != "classes" and (in_question or self.context.pictures):
             found = self._changes(self.original)
@@ -117,7 +123,22 @@ class AgreementTask(Task[AgreementOptions]):
             sentences = change_summary.sentences(found)
         if in_question and self.found.found:
             sentences += self.head.causes(self.original, self.options.confidence)
-        return Description(tuple(sentences), Evidence(changes=found) if found else None)
+        evidence = Evidence(changes=found, reclassified=moved) if found or moved else None
+        return Description(tuple(sentences), evidence)
+
+    def _reclassified(self, original: Kept) -> Iterator[Answer]:
+        """The images whose top class changed, those that cost most agreement first."""
+        numbers, drawn = ClassNumbers(original.names, self.head.kept.names), 0
+        for image in sorted(self.sizes, key=self.found.score.per_image.__getitem__):
+            before, now = original[image], self.head.kept[image]
+            assert isinstance(before, Probabilities) and isinstance(now, Probabilities)
+            old, new = before.values.argmax(), numbers.of(now.values.argmax(keepdims=True))[0]
+            if old != new:
+                picture, path = None, self.head.probes[image].path
+                if self.context.pictures and (drawn := drawn + 1) <= MOST_DRAWN:
+                    picture = thumbnails.photo(path, self.model.recipe, "").content
+                label, said = numbers.name(int(old)), numbers.name(int(new))
+                yield Answer(image=image, label=label, said=said, picture=picture)
 
     def _changes(self, original: Kept) -> Changes:
         """With the original's answers standing in for the labels."""

@@ -291,6 +291,10 @@ def _cka(pair: pairs.StudentTeacherPatches) -> float:
 
 
 def _maps(pair: pairs.StudentTeacherPatches) -> tuple[torch.Tensor, torch.Tensor]:
-    """The teacher's PCA maps, and the student's in the same colours."""
+    """The teacher's PCA maps, and the student's in the same colours.
+
+    Fitting colours loses detail on a small grid, so both go through it: equal features then give
+    equal maps.
+    """
     target = pca.draw(pair.teacher, pca.fit(pair.teacher))
-    return target, pca.aligned(pair.student, target)
+    return pca.aligned(pair.teacher, target), pca.aligned(pair.student, target)

@@ -126,9 +126,12 @@ def _recipes(
     if len(groups) < 2 or len({model.name for model in models}) < len(models):
         raise UsageError("with --seeds, a run may belong to one recipe only")
     runs = [lineup.add(model.name, model, shape, checks) for model in models]
-    report = scorer.score("compare", lineup.suite, runs, **conditions | {"pictures": False})
     heads, options = [model.head for model in models if model.head], runs[0].checks[0].options
+    # Boxes and masks are drawn afterwards, and only for the middle runs.
+    drawn = conditions.get("pictures", False)
+    conditions = conditions | {"pictures": drawn and heads[0].kind == "classes"}
+    report = scorer.score("compare", lineup.suite, runs, **conditions)
     same_scale = all(Reading.of(head, heads[0]).same_scale for head in heads)
     limits = Limits((), options.max_drop, options.max_unseen_drop, same_scale)
     names = {text: [model.name for model in group] for text, group in groups.items()}
-    return recipes.compared(report, names, limits, drawn=conditions.get("pictures", False))
+    return recipes.compared(report, names, limits, drawn=drawn)

@@ -86,8 +86,8 @@ def seen_in_training(data: Request, models: Iterable[GivenModel]) -> tuple[str, 
         return None
     clause = f"{len(seen):,} of the {len(scored):,} scored images were in the training data"
     return clause, (
-        f"{clause}, which the run's log names ({listed(map(shortest, seen), 3)}). Scores on them "
-        "may flatter the student: give --images that it has not seen."
+        f"The run's log names images that are scored ({listed(map(shortest, seen), 1)}). They may "
+        "flatter the student: give --images that it has not seen."
     )
 
 

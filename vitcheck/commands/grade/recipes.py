@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from vitcheck.results import Card, Evidence, Report, Result, Score
-from vitcheck.scoring import cards, change_summary, conclusion, paired, ranking, verdict
+from vitcheck.scoring import cards, change_summary, conclusion, flips, paired, ranking, verdict
 from vitcheck.scoring.finding import Finding, together
 from vitcheck.scoring.verdict import Limits, References
-from vitcheck.text import counted
+from vitcheck.text import counted, listed
 
 _COSTS = {"parameters", "file_bytes", "seconds_per_image", "timing_noise"}
 
@@ -82,7 +82,11 @@ def compared(
         for recipe in recipes
         if main and recipe.scores
     ]
-    comments.append("The intervals include the spread between a recipe's runs.")
+    middles = listed(recipe.middle.model for recipe in recipes if recipe.scores)
+    comments.append(
+        "The intervals include the spread between a recipe's runs. What was lost is counted "
+        f"between the middle runs ({middles})."
+    )
     reference = first.card.model_copy(update=costs[first.runs[0].model])
     scorecard = (reference, *ranking.placed(judged))
     return report.model_copy(
@@ -107,17 +111,18 @@ def _judged(
     broken = (run for run in recipe.runs if run.reason in ("finds_nothing", "broken_export"))
     faults = [Finding("fail", run.reason, f"{run.model}: {run.finding}") for run in broken]
     found = together([*faults, decided.finding])
-    figures, causes, changes = dict(found.figures), [*found.causes], None
+    figures, causes, evidence = dict(found.figures), [*found.causes], None
     for name, own in recipe.scores.items():
         moved = paired.between(own, first.scores.get(name))
         figures |= own.metrics(name) | (moved.score().metrics(f"{name}_change") if moved else {})
-    if recipe.scores and first.scores and hasattr(recipe.middle.detail, "changes"):
-        changes = recipe.middle.detail.changes(first.middle.detail, drawn=drawn)
-        if changes.objects:
-            figures |= {"broken": changes.objects.lost, "fixed": changes.objects.gained}
+    if recipe.scores and first.scores:
+        evidence, said = _changes(recipe.middle, first.middle, drawn=drawn)
+        if objects := evidence.changes and evidence.changes.objects:
+            figures |= {"broken": objects.lost, "fixed": objects.gained}
+        elif evidence.flips:
+            figures |= {"broken": len(evidence.flips.broken), "fixed": len(evidence.flips.fixed)}
         if found.status != "pass":
-            causes.append(f"Of the middle runs, {recipe.middle.model} beside {first.middle.model}:")
-            causes += change_summary.sentences(changes)
+            causes += said
     return Result(
         suite=recipe.runs[0].suite,
         model=recipe.name,
@@ -132,5 +137,16 @@ def _judged(
         metrics={**figures},
         main_score=decided.main.name if decided.main else None,
         scores=recipe.scores,
-        evidence=Evidence(changes=changes),
+        evidence=evidence,
     )
+
+
+def _changes(new: Result, old: Result, *, drawn: bool) -> tuple[Evidence, list[str]]:
+    """From one run to another, and that in sentences."""
+    if hasattr(new.detail, "changes"):
+        changes = new.detail.changes(old.detail, drawn=drawn)
+        return Evidence(changes=changes), change_summary.sentences(changes)
+    assert new.evidence and old.evidence
+    before = {each.name: each.value for each in old.evidence.classes}
+    found = flips.beside(new.evidence, before, flips.between(new, old))
+    return found, change_summary.of_classifier(found.classes, found.flips)

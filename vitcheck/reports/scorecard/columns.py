@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from vitcheck.reports import words
 from vitcheck.results import Card, Report, Score
@@ -15,6 +15,11 @@ ROLES = {
     "reference": "The first model, which the others must not be worse than.",
     "baseline": "A model to compare with, such as the weights that the student started from.",
     "untrained": "The student's network with random weights: the score of having learnt nothing.",
+}
+_CHANGES = {
+    "change": "The main score less the reference's, with half its paired 95% interval.",
+    "lost": "Objects or images that only the reference gets right.",
+    "gained": "Those that only this model gets right.",
 }
 
 
@@ -85,25 +90,27 @@ def changes(cards: Sequence[Card]) -> dict[str, list[str]]:
     return {title: cells for title, cells in found.items() if set(cells) != {"-"}}
 
 
+def change_meanings(cards: Sequence[Card]) -> list[tuple[str, str]]:
+    return [(title, _CHANGES[title]) for title in changes(cards)]
+
+
 def _change(score: Score | None) -> str:
     if score is None or score.low is None or score.high is None:
         return "-"
-    return f"{score.value:+.3f} ±{(score.high - score.low) / 2:.3f}"
+    return f"{score.value:+z.3f} ±{(score.high - score.low) / 2:.3f}"
 
 
-def costs(row: Card) -> list[str]:
-    """The cells under `COSTS`."""
+def costs(cards: Sequence[Card], titles: Collection[str] = COSTS) -> dict[str, list[str]]:
+    """By title, each row's cell. A results file has none of them."""
+    found = zip(COSTS, zip(*map(_costs, cards), strict=True), strict=True)
+    return {title: [*cells] for title, cells in found if title in titles and set(cells) != {"-"}}
+
+
+def _costs(row: Card) -> list[str]:
     return [
         words.parameters(row.parameters) if row.parameters else "-",
         f"{words.number(row.file_bytes / 1e6)} MB" if row.file_bytes else "-",
         words.number(row.seconds_per_image * 1000) if row.seconds_per_image else "-",
-    ]
-
-
-def cells(row: Card, shown: Mapping[str, Metric]) -> list[str]:
-    return [
-        *(cell(row.scores.get(name), column) for name, column in shown.items()),
-        *costs(row),
     ]
 
 

@@ -2,71 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from vitcheck.reports import gallery, groups, summary
+from vitcheck.reports import answers, gallery, groups, picture_budget, summary
 from vitcheck.reports.pages import render_template
-from vitcheck.reports.scorecard import columns
-from vitcheck.results import Card, Evidence, Report, Result, Score
+from vitcheck.reports.scorecard import class_table, columns, speed_chart
+from vitcheck.results import Card, Evidence, Report, Result
+from vitcheck.scoring.wording import SAME_FEATURES
 
 _MOST_IN_GALLERY = 5
-_LINE = 0.06  # a line of text, as a share of the chart's height
-
-
-@dataclass(frozen=True)
-class ChartPoint:
-    row: Card
-    score: Score
-    x: float
-    """From 0 to 1, on a log scale of the time for an image."""
-    label_y: float | None
-    """The height of its name, moved clear of the names above; None where it has none."""
-
-
-@dataclass(frozen=True)
-class SpeedChart:
-    """Quality against speed."""
-
-    score: str
-    points: list[ChartPoint]
-    ticks: dict[str, float]
-
-
-def speed_chart(report: Report) -> SpeedChart | None:
-    name = report.main_score or ""
-    timed = [
-        (row, 1000 * row.seconds_per_image)
-        for row in report.scorecard
-        if row.seconds_per_image and name in row.scores
-    ]
-    if not timed or not all(0 <= row.scores[name].value <= 1 for row, _ in timed):
-        return None
-    low, high = min(ms for _, ms in timed) / 1.6, max(ms for _, ms in timed) * 1.6
-
-    def place(ms: float) -> float:
-        return math.log(ms / low) / math.log(high / low)
-
-    steps = (digit * 10.0**power for power in range(-3, 6) for digit in (1, 2, 5))
-    ticks = {f"{ms:g}": place(ms) for ms in steps if low <= ms <= high}
-    best = columns.detailed(report)
-    labels: dict[str, tuple[float, float]] = {}
-    named = [
-        (row, ms)
-        for row, ms in timed
-        if row.role != "student" or row is best or report.command == "compare"
-    ]
-    for row, ms in sorted(named, key=lambda each: -each[0].scores[name].value):
-        above = [y - _LINE for x, y in labels.values() if abs(x - place(ms)) < 0.5]
-        labels[row.model] = place(ms), min([row.scores[name].value, *above])
-    points = [
-        ChartPoint(
-            row, row.scores[name], place(ms), labels[row.model][1] if row.model in labels else None
-        )
-        for row, ms in timed
-    ]
-    return SpeedChart(name, points, ticks)
 
 
 def _in_gallery(report: Report, best: Card | None) -> list[Card]:
@@ -89,35 +33,51 @@ def _by_class(own: Sequence[Result]) -> Result | None:
     return min(scored, key=lambda result: result.main_score is None, default=None)
 
 
+def _mistakes(own: Sequence[Result]) -> Result | None:
+    """The result that has pictures of the user's own task, whether or not it gave the verdict."""
+    drawn = (r for r in own if r.evidence and r.evidence.examples and r.check != "teacher")
+    return min(drawn, key=lambda result: result.main_score is None, default=None)
+
+
 def _departures(own: Sequence[Result]) -> Result | None:
-    """The result whose worst images stand open: the main score's, such as those with boxes."""
-    shown = (result for result in own if result.evidence and result.evidence.examples)
-    chosen = (result for result in shown if result.main_score or result.check == "teacher")
-    return min(chosen, key=lambda result: result.main_score is None, default=None)
+    """The comparison with the teacher, unless the two have the same features."""
+    drawn = (r for r in own if r.evidence and r.evidence.examples and r.check == "teacher")
+    return next((r for r in drawn if (r.metrics.get("cka") or 0) <= SAME_FEATURES), None)
 
 
 def render(report: Report) -> str:
+    deciding = columns.deciding(report.scorecard)
+    shared = {
+        "report": report,
+        "summary": summary,
+        "columns": columns,
+        "deciding": deciding,
+        "main": next(iter(deciding.values()), None),
+        "by_classes": class_table.of(report),
+        "chart": speed_chart.of(report),
+        "allotted": picture_budget.allot(report.results),
+        "nothing": Evidence(),
+    }
+    if report.of_whole_models:
+        return render_template("whole_models.html", answers=answers.of(report), **shared)
     best = columns.detailed(report)
     shown = _in_gallery(report, best)
     panels = [panel for card in shown for panel in report.panels if panel.model == card.model]
-    deciding = columns.deciding(report.scorecard)
     own = [result for result in report.results if best and result.model == best.model]
     problems = groups.problems(report.results)
+    taught = any(card.role == "teacher" for card in report.scorecard)
     return render_template(
         "scorecard.html",
-        report=report,
-        summary=summary,
         groups=groups,
-        columns=columns,
         best=best,
         own=own,
         by_class=_by_class(own),
-        deciding=deciding,
-        main=next(iter(deciding.values()), None),
+        mistakes=_mistakes(own),
         departures=_departures(own),
+        # With no teacher, `compare` sets each model beside the first.
+        standard="the teacher" if taught else report.scorecard[0].model,
         problems=sorted(problems, key=lambda group: group.worst.model in report.earlier),
-        chart=speed_chart(report),
         rows=gallery.build(panels, report.models, cards=shown),
-        nothing=Evidence(),
         tiles={},
+        **shared,
     )

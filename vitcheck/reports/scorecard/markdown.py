@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from vitcheck.reports import answers, markup
+from vitcheck.reports import answers, markup, summary
 from vitcheck.reports.scorecard import columns
 from vitcheck.results import Report
 
@@ -26,21 +26,23 @@ def blocks(report: Report) -> Iterator[str]:
         if answer.causes:
             yield _wrapped(answer.causes)
     changes = columns.changes(report.scorecard)
+    costs = columns.costs(report.scorecard)
     titles = (column.title for column in scored.values())
-    header = ["model", "verdict", *changes, *titles, *columns.COSTS]
+    header = ["model", "verdict", *changes, *titles, *costs]
     rows = [
         [
             markup.code(row.model),
             f"{markup.MARKS[status]} {status}" if (status := row.verdict) else "",
             *(column[place] for column in changes.values()),
-            *columns.cells(row, scored),
+            *(columns.cell(row.scores.get(key), column) for key, column in scored.items()),
+            *(column[place] for column in costs.values()),
         ]
         for place, row in enumerate(report.scorecard)
     ]
     yield markup.table(header, rows)
-    said = report.comments if whole else report.conclusion
-    if sentences := [*filter(None, [*said, columns.teacher_line(report)])]:
+    if sentences := [*filter(None, [*summary.comments(report), columns.teacher_line(report)])]:
         yield _wrapped(sentences)
     terms = [*columns.meanings(scored), *columns.roles(report.scorecard)]
+    terms += columns.change_meanings(report.scorecard)
     meanings = [f"- **{term}**: {meaning}" for term, meaning in terms]
     yield markup.folded("What the scores mean", "\n".join([*meanings, f"- {columns.INTERVALS}"]))

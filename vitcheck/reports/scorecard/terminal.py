@@ -23,7 +23,8 @@ def _table(
 ) -> list[Text]:
     # Of whole models, the lines above give the verdicts and the changes.
     brief = report.of_whole_models and not verbose
-    costs = columns.COSTS if verbose else _WHOLE_COSTS if brief else _COSTS
+    titled = columns.COSTS if verbose else _WHOLE_COSTS if brief else _COSTS
+    costs = columns.costs(report.scorecard, titled)
     changes = {} if brief else columns.changes(report.scorecard)
     scores = (column.title for column in scored.values())
     titles = [title.rpartition(" ") for title in (*scores, *changes, *costs)]
@@ -35,9 +36,8 @@ def _table(
         verdict = Text(card.verdict.upper(), STYLES[card.verdict]) if card.verdict else Text()
         if card.remark and card.passed:
             verdict = Text("PASS, but worse", STYLES["stale"])
-        cost = dict(zip(columns.COSTS, columns.costs(card), strict=True))
         cells = [columns.cell(card.scores.get(key), column) for key, column in scored.items()]
-        cells += [*(column[row] for column in changes.values()), *(cost[title] for title in costs)]
+        cells += [column[row] for column in (changes | costs).values()]
         cells = [cell if screen.unicode else cell.replace("±", "+-") for cell in cells]
         body.append([*([] if brief else [verdict]), *map(Text, cells)])
     names = [words.printable(card.model) for card in report.scorecard]
@@ -51,18 +51,19 @@ def _table(
 
 
 def _fitted(names: list[str], room: int) -> list[str]:
-    """A long name keeps its end, which names the checkpoint, unless two would then look alike."""
-    ends = [text if len(text) <= room else f"...{text[3 - room :]}" for text in names]
+    """Long names are cut, unless two would then look alike."""
+    ends = [words.tail(text, room) for text in names]
     return ends if room >= _LEAST_NAME and len(set(ends)) == len(set(names)) else names
 
 
 def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[list[Text]]:
     every = columns.of(report.scorecard)
     scored = every if verbose else columns.deciding(report.scorecard)
+    comments = [line for sentence in summary.comments(report) for line in screen.prose(sentence)]
     if report.of_whole_models and not verbose:
         yield [line for each in answers.of(report) for line in failures.answer(each, screen)]
         yield _table(report, scored, screen, verbose)
-        yield [line for sentence in report.comments for line in screen.prose(sentence)]
+        yield comments
         return
     yield _table(report, scored, screen, verbose)
     legend = [
@@ -94,5 +95,4 @@ def blocks(report: Report, screen: TerminalLayout, verbose: bool) -> Iterator[li
         explained = [groups.ResultGroup([result]) for result in told]
     for group in explained:
         yield failures.explain(group, screen, pictures=verbose, every=verbose, defined=defined)
-    said = report.comments if report.of_whole_models else report.conclusion
-    yield [line for sentence in said for line in screen.prose(sentence)]
+    yield comments
