@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -173,6 +174,22 @@ def test_a_student_with_the_teachers_features_differs_nowhere(page_of, root):
     (result,) = (each for each in report.results if each.check == "teacher")
     assert (result.metrics["cka"], result.metrics["ssim"]) == pytest.approx((1, 1), abs=1e-4)
     expect(page_of(report).locator("#departures")).to_have_count(0)
+
+
+def test_where_labels_cannot_decide_the_page_gives_the_two_scores_that_are_too_close(
+    page_of, root, tmp_path
+):
+    for index, photo in enumerate(sorted(root.glob("val/*/*"))):  # labels that mean nothing
+        folder = tmp_path / "val" / "abc"[index % 3]
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(photo, folder)
+    source = textures.SOURCE
+    report = vitcheck.grade(source, teacher=source, images=tmp_path / "val", size=textures.SIZE)
+    assert report.ok and not of_score(report.graded[0].main_score).labelled
+    caveat = page_of(report).locator("header .caveat")
+    teacher, untrained = (card(report, m).scores["knn_accuracy"] for m in ("teacher", "untrained"))
+    expect(caveat).to_contain_text(f"the teacher's k-NN accuracy ({teacher.value:.2f})")
+    expect(caveat).to_contain_text(f"({max(untrained.value, teacher.chance):.2f}) on 72 images")
 
 
 def test_a_failed_scorecards_header_names_the_one_that_failed_and_the_one_to_ship(page_of, graded):

@@ -80,16 +80,16 @@ def page_of(visit):  # noqa: F811
     return open_report
 
 
-def test_the_terminal_answers_first_and_gives_a_pass_one_line(detectors, missed):
+def test_the_terminal_answers_first_and_gives_a_pass_one_sentence(detectors, missed):
     lines = printed(detectors).splitlines()
     assert len(lines) <= 24 and max(map(len, lines[:-1])) <= 80
     assert lines[0].startswith(f"FAIL  {WORSE} is worse than {OLD}")
     assert lines[-1] == f"Failed: {WORSE} is worse than {OLD}"
     text = " ".join(" ".join(lines).split())
     assert f"lost {sum(missed.values())} of 80 objects" in text and "fell for cat" in text
-    open_drop = next(r for r in detectors.results if r.model == SAME).metrics["unseen_drop"]
-    passed = next(row for row, line in enumerate(lines) if line.startswith("PASS"))
-    assert f"{open_drop:.3f}" in lines[passed] and not lines[passed + 1]
+    open_drop = next(r for r in detectors.results if r.model == SAME).metrics["map_unseen_drop"]
+    passed = "\n".join(lines).split("PASS")[1].split("\n\n")[0]
+    assert f"{open_drop:.3f}" in passed and "objects" not in passed
     assert markdown.render(detectors).count("is worse than") == 1
 
 

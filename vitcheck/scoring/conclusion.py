@@ -85,7 +85,7 @@ def answer(card: Card, scorecard: Sequence[Card], results: Sequence[Result]) -> 
     if reference is None or open_drop is None:
         return f"{card.model} scores {card.scores[main.key].value:.3f} in {main.title}"
     moved = card.change[main.key]
-    told = f"{main.title} {moved.value:+.3f} ±{moved.value - (moved.low or 0):.3f}"
+    told = f"{main.title} {moved.value:+z.3f} ±{moved.value - (moved.low or 0):.3f}"
     if (moved.low or 0) > 0:
         return f"{card.model} is better than {reference.model}: {told}"
     if round(open_drop, 3) == 0:

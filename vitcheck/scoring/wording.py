@@ -104,9 +104,11 @@ def _too_close(metric: Metric, references: References) -> str:
     best = references.teacher.scores[metric.key]
     untrained = references.untrained.scores.get(metric.key) if references.untrained else None
     zero = max(untrained.value if untrained else 0, best.chance or 0)
+    how = "too close to" if best.value >= zero else "below"
+    whose = "an untrained network's" if untrained and untrained.value == zero else "chance"
     return (
-        f"the teacher's {metric.title} ({best.value:.2f}) is too close to an untrained network's "
-        f"({zero:.2f}) for {len(best.per_image):,} images"
+        f"the teacher's {metric.title} ({best.value:.2f}) is {how} {whose} ({zero:.2f}) on "
+        f"{len(best.per_image):,} images"
     )
 
 

@@ -132,7 +132,7 @@ class AgreementTask(Task[AgreementOptions]):
         for image in sorted(self.sizes, key=self.found.score.per_image.__getitem__):
             before, now = original[image], self.head.kept[image]
             assert isinstance(before, Probabilities) and isinstance(now, Probabilities)
-            old, new = before.values.argmax(), numbers.of(now.values.argmax(keepdims=True))[0]
+            old, new = before.values.argmax(), numbers.of(np.array([now.values.argmax()]))[0]
             if old != new:
                 picture, path = None, self.head.probes[image].path
                 if self.context.pictures and (drawn := drawn + 1) <= MOST_DRAWN:
