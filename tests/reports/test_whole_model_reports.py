@@ -90,6 +90,7 @@ def test_the_terminal_answers_first_and_gives_a_pass_one_sentence(detectors, mis
     open_drop = next(r for r in detectors.results if r.model == SAME).metrics["map_unseen_drop"]
     passed = "\n".join(lines).split("PASS")[1].split("\n\n")[0]
     assert f"{open_drop:.3f}" in passed and "objects" not in passed
+    assert text.count("`category_id`s") == 1 and "every model: " in text
     assert markdown.render(detectors).count("is worse than") == 1
 
 

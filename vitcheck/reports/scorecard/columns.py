@@ -141,4 +141,8 @@ def model_notes(report: Report) -> list[str]:
     ]
     if assumed:
         owners["its usual preprocessing was assumed (--verbose shows it)"] = assumed
-    return [f"{words.whom(names)}: {text}" for text, names in owners.items()]
+    everyone, told = {model.name for model in report.models}, dict[str, list[str]]()
+    for text, names in owners.items():  # so that a long name is not repeated
+        whom = "every model" if names[1:] and {*names} == everyone else words.whom(names)
+        told.setdefault(whom, []).append(text)
+    return [f"{whom}: " + "\n".join(texts) for whom, texts in told.items()]
