@@ -201,7 +201,9 @@ class Study:
         known = json.loads(kept.read_text()) if kept.exists() else {}
         if not (new := {f"copy{n}": c for n, c in enumerate(copies) if c.name not in known}):
             return
-        models = {"original": self.original | {"checks": {"health": False}}}
+        # That version loads a segmenter without its head, so the float export stands in for it.
+        original = {"source": f"onnx:{self.export}"} if self.kind == "masks" else self.original
+        models = {"original": original | {"checks": {"health": False}}}
         for name, copy in new.items():
             models[name] = {
                 "source": f"onnx:{copy.file}",

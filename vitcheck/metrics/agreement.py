@@ -189,12 +189,14 @@ def _terms(sums: Values, totals: Values) -> Values:
     # What no common scale explains changes the ranking. It costs as a box's shift does.
     reordered = 4 * (aa - ab**2 / bb.clip(1e-12))
     lost = np.minimum(lost + np.abs(surplus) + reordered, at_stake)
-    return np.stack([at_stake, lost], 1) / totals[:, 3:4].clip(1)
+    terms: Values = np.stack([at_stake, lost], 1) / totals[:, 3:4].clip(1)
+    return terms
 
 
 def _agreed(terms: Values) -> Values:
     at_stake, lost = terms.T
-    return (1 - lost.round(12) / at_stake.clip(1e-9)).clip(0, 1)
+    agreed: Values = (1 - lost.round(12) / at_stake.clip(1e-9)).clip(0, 1)
+    return agreed
 
 
 def _largest(costs: NDArray[np.number]) -> list[int]:
