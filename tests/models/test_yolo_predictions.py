@@ -17,6 +17,7 @@ import vitcheck
 from vitcheck.errors import ModelError, NotFiniteError
 from vitcheck.inference.predictions import ClassMap, Decoding, Objects, Probabilities
 from vitcheck.models.loading import open_model
+from vitcheck.models.predictors.framing import batch_of
 from vitcheck.models.recognise import entry_of
 from vitcheck.spec import ModelSpec, Recipe
 
@@ -54,6 +55,21 @@ def test_a_box_may_have_several_classes_as_in_yolo_val(saved):
     found = predict(predictor)[2]
     assert len(np.unique(found.boxes, axis=0)) < len(found)
     assert predictor.decoding_as(Decoding()) is predictor
+
+
+@pytest.mark.parametrize("most", [1, 5, 20, 300])
+@pytest.mark.parametrize("iou", [0.05, 0.7])
+def test_suppressing_the_surest_boxes_first_keeps_those_that_the_library_keeps(saved, most, iou):
+    model = load(f"ultralytics:{saved('detect')}", size=256)
+    predictor = model.predictor.decoding_as(Decoding(iou=iou, most=most))
+    with torch.no_grad():
+        (output,) = predictor.inner.run(batch_of(prepared(predictor), model))
+    every = library().utils.nms.non_max_suppression(
+        output, 0.001, iou, multi_label=True, max_det=most, max_time_img=torch.inf
+    )
+    for ours, rows in zip(predict(predictor), every, strict=True):
+        assert ours.confidences.tolist() == rows[:, 4].tolist()
+        assert ours.classes.tolist() == rows[:, 5].tolist()
 
 
 def test_the_second_head_is_used_where_an_export_uses_it(saved):

@@ -95,6 +95,9 @@ def main() -> None:
     # Importing torch and transformers makes a million lasting objects. Scanning them again and
     # again for garbage, and once more at exit, takes longer than a small suite's own work.
     gc.set_threshold(200_000, 20, 50)
+    # glibc returns a pass's memory to the system and faults it in again for the next, which adds
+    # a fifth to a YOLO's time. Once it has freed one block this large, it keeps twice as much.
+    bytes(31 << 20)
     try:
         invoke()
     finally:

@@ -206,8 +206,9 @@ class Model:
         # On CUDA a blocking copy would wait for all the queued work. On MPS, one that does not
         # block may read its source after it is freed.
         values = values.to(self.device, non_blocking=self.device.type == "cuda")
-        scaled = pixels.to(self.device).permute(0, 3, 1, 2).contiguous().float() / 255
-        return scaled.sub_(values[0]).div_(values[1])
+        planes = pixels.to(self.device).permute(0, 3, 1, 2)
+        scaled = planes.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        return scaled.div_(255).sub_(values[0]).div_(values[1])
 
     def run(self, pixels: torch.Tensor) -> Outputs:
         """One forward pass of each image."""

@@ -123,7 +123,6 @@ class YoloCodec:
 
     def _suppress(self, output: torch.Tensor) -> list[torch.Tensor]:
         """For each image, `(N, 6 + extra)`: a box, a confidence and a class, the surest first."""
-        decoding = self.decoding
         if self.head.detr and output.shape[2] != 6:  # an older export has each class's score
             scores, classes = output[..., 4:].max(2, keepdim=True)
             output = torch.cat([output[..., :4], scores, classes], 2)
@@ -137,22 +136,41 @@ class YoloCodec:
                 f"its output of shape {tuple(output.shape[1:])} does not hold a box and "
                 f"{counted(len(self.head.names), 'score')} for each anchor, as its metadata says"
             )
-        found: list[torch.Tensor] = self._library.utils.nms.non_max_suppression(
-            output.clone(),
-            LOWEST_CONFIDENCE,
-            decoding.iou,
-            agnostic=decoding.across_classes,
-            multi_label=decoding.multi_label,
-            max_det=output.shape[1] if self.head.suppressed else decoding.most,
-            nc=len(self.head.names),
-            max_time_img=math.inf,
-            rotated=self.head.task == "obb",
-            end2end=self.head.suppressed,
-        )
-        return [
-            rows[rows[:, 4].argsort(descending=True, stable=True)][: decoding.most]
-            for rows in found
-        ]
+        return [self._surest(*own) for own in zip(output, self._cuts(output), strict=True)]
+
+    def _cuts(self, output: torch.Tensor) -> list[list[float]]:
+        """For each image, falling confidences that each let in twice as many anchors."""
+        if self.head.suppressed:
+            return [[] for _ in output]
+        best = output[:, 4 : 4 + len(self.head.names)].amax(1)
+        counts = [count for n in range(1, 6) if (count := self.decoding.most << n) < best.shape[1]]
+        cuts = best.sort(descending=True).values[:, counts].tolist()
+        return [[cut for cut in own if LOWEST_CONFIDENCE < cut <= 1] for own in cuts]
+
+    def _surest(self, output: torch.Tensor, cuts: Sequence[float]) -> torch.Tensor:
+        """Suppression takes the square of its boxes' number, and an unsure model has thousands.
+
+        No box suppresses a surer one, so once enough are kept, those under the cut change nothing.
+        """
+        import torchvision  # noqa: F401  ultralytics would else suppress in Python, far more slowly
+
+        decoding = self.decoding
+        for cut in (*cuts, LOWEST_CONFIDENCE):
+            rows: torch.Tensor = self._library.utils.nms.non_max_suppression(
+                output[None].clone(),
+                cut,
+                decoding.iou,
+                agnostic=decoding.across_classes,
+                multi_label=decoding.multi_label,
+                max_det=len(output) if self.head.suppressed else decoding.most,
+                nc=len(self.head.names),
+                max_time_img=math.inf,
+                rotated=self.head.task == "obb",
+                end2end=self.head.suppressed,
+            )[0]
+            if len(rows) >= decoding.most:
+                break
+        return rows[rows[:, 4].argsort(descending=True, stable=True)][: decoding.most]
 
     def _objects(
         self, rows: torch.Tensor, prototypes: torch.Tensor | None, framed: Framed
@@ -216,6 +234,8 @@ class ModulePredictor(YoloPredictor):
         self.backend = library().nn.autobackend.AutoBackend(
             module, model.device, verbose=False, end2end=decoding.end_to_end
         )
+        if model.device.type == "cpu" and torch.get_num_threads() == 1:
+            _prefer_onednn(module)
         last = module.model[-1]
         detr = type(last).__name__ == "RTDETRDecoder"
         if self.backend.end2end:
@@ -240,6 +260,16 @@ class ModulePredictor(YoloPredictor):
             output = self.backend.model(batch)
         decoded = output[0] if isinstance(output, tuple) else output
         return list(decoded) if isinstance(decoded, tuple) else [decoded]
+
+
+def _prefer_onednn(module: torch.nn.Module) -> None:
+    """On one thread and under 16 images, torch gives a 1 x 1 convolution a slower kernel.
+
+    It makes an exception for a dilated one, and dilating a single weight changes nothing.
+    """
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.Conv2d) and layer.kernel_size == (1, 1):
+            layer.dilation = (2, 2)
 
 
 def task_of(module: Any) -> str:
