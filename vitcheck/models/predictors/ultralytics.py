@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -234,7 +235,7 @@ class ModulePredictor(YoloPredictor):
         self.backend = library().nn.autobackend.AutoBackend(
             module, model.device, verbose=False, end2end=decoding.end_to_end
         )
-        if model.device.type == "cpu" and torch.get_num_threads() == 1:
+        if model.device.type == "cpu" and model.precision == "fp32":
             _prefer_onednn(module)
         last = module.model[-1]
         detr = type(last).__name__ == "RTDETRDecoder"
@@ -263,13 +264,15 @@ class ModulePredictor(YoloPredictor):
 
 
 def _prefer_onednn(module: torch.nn.Module) -> None:
-    """On one thread and under 16 images, torch gives a 1 x 1 convolution a slower kernel.
-
-    It makes an exception for a dilated one, and dilating a single weight changes nothing.
-    """
-    for layer in module.modules():
-        if isinstance(layer, torch.nn.Conv2d) and layer.kernel_size == (1, 1):
-            layer.dilation = (2, 2)
+    """On one thread and under 16 images, torch gives a 1 x 1 convolution a slower kernel."""
+    if torch.get_num_threads() > 1 or not torch.backends.mkldnn.is_available():
+        return
+    layers: Iterable[Any] = module.modules()
+    for layer in layers:
+        if type(layer) is torch.nn.Conv2d and layer.kernel_size == (1, 1):
+            names = "weight", "bias", "padding", "stride", "dilation", "groups"
+            own = {name: getattr(layer, name) for name in names}
+            vars(layer)["forward"] = functools.partial(torch.mkldnn_convolution, **own)
 
 
 def task_of(module: Any) -> str:
