@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +43,8 @@ class RenderedImage:
     """The input of a model's own predictor."""
     answers: Mapping[Decoding | None, Prediction] = field(default_factory=dict)
     """Its predictions instead, where the cache has them."""
+    ahead: Mapping[Hashable, Any] = field(default_factory=dict)
+    """What checks have left in `read_ahead`."""
 
 
 @dataclass(frozen=True)

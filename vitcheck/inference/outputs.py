@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from vitcheck.errors import ModelError
@@ -84,8 +84,8 @@ class Outputs:
         return torch.stack(found).all(0)
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
+        names = "features", "cls", "logits", "stages", "norms"
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def to_maps(self) -> dict[str, torch.Tensor]:
         """`tensors`, with the features as `(B, rows, columns, D)`, so that they keep the grid."""

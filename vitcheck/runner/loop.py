@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from vitcheck.checks.base.check import Batch, Check, CheckContext, NotApplicableError, ViewBatch
 from vitcheck.data import loader
@@ -141,6 +142,13 @@ class EvaluationLoop:
         }
 
         def render(path: Path) -> loader.RenderedImage:
+            image, ahead = decode(path), dict[Hashable, Any]()
+            for running in self.running:
+                for probe in running.probes.get(path, ()):
+                    running.check.read_ahead(probe, image, ahead)
+            return replace(image, ahead=ahead)
+
+        def decode(path: Path) -> loader.RenderedImage:
             if not (self._answers and path in predicted):
                 return self.inputs.render(self.model, path, wanted[path])
             shown = self.inputs.render(self.model, path, wanted[path]).views if wanted[path] else {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
@@ -192,6 +192,9 @@ class BatchReader(Generic[S]):
         if self.reads_predictions:
             return []
         return [self.model.whole_view if self.whole_image else self.model.view]
+
+    def read_ahead(self, probe: Probe, image: RenderedImage, ahead: dict[Hashable, Any]) -> None:
+        """Work that needs no outputs, in a decoding thread. An image's checks share `ahead`."""
 
     def called(self, name: str) -> str:
         """A metric in a sentence. A head and each probe have an `accuracy`, so it says whose."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,8 @@ from vitcheck.checks.base.check import Batch, Check, S, breaches
 from vitcheck.checks.diagnosis import canary, inputs
 from vitcheck.checks.diagnosis.diagnoser import Diagnoser
 from vitcheck.checks.diagnosis.inputs import InputChange
+from vitcheck.data.images import View
+from vitcheck.data.loader import RenderedImage
 from vitcheck.errors import GoldenError
 from vitcheck.files.names import file_name
 from vitcheck.files.storage import file_digest
@@ -124,6 +126,23 @@ class GoldenCheck(Check[S]):
             **self.options.limits(),
         }
 
+    def read_ahead(self, probe: Probe, image: RenderedImage, ahead: dict[Hashable, Any]) -> None:
+        if self._view not in ahead:
+            ahead[self._view] = inputs.digest(image.views[self._view])
+        entry = self.context.goldens.entry(self.spec.name, probe.id)
+        for part, name in entry.files.items() if entry else ():
+            if part != "png" and name not in ahead:
+                with suppress(GoldenError):  # `_open` reads it again, and reports that
+                    ahead[name] = self.context.goldens.arrays(name)
+
+    @functools.cached_property
+    def _view(self) -> View:
+        return self.views()[0]
+
+    def _pixels_digest(self, batch: Batch, row: int) -> str:
+        known: str | None = batch.images[row].ahead.get(self._view)
+        return known or inputs.digest(batch.views[0].host_pixels[row])
+
     def feed(self, batch: Batch) -> Iterable[Result]:
         finite = batch.outputs.finite().tolist()
         self._overflow = self._find_overflow(batch)
@@ -210,7 +229,7 @@ class GoldenCheck(Check[S]):
             lost = "its golden is from an earlier recording than the others, as after a git merge"
             return self.result(probe, "stale", lost, reason="conditions_lost")
         origin, pixels = goldens.origin(entry), batch.views[0].host_pixels[row]
-        same_pixels = inputs.digest(pixels) == entry.pixels_sha256
+        same_pixels = self._pixels_digest(batch, row) == entry.pixels_sha256
         # A file that was only saved again, with the same pixels, is the same image.
         if batch.images[row].digest != entry.image_sha256 and not same_pixels:
             return self.result(
@@ -222,9 +241,9 @@ class GoldenCheck(Check[S]):
         if why := self.outdated(entry, origin):
             return self.result(probe, "stale", why, reason="settings_changed")
         try:
-            arrays = _Stored(goldens.arrays(_Stored(entry.files)["trace"]))
-            if "arrays" in entry.files:
-                arrays |= goldens.arrays(entry.files["arrays"])
+            arrays = _Stored()
+            for name in filter(None, (_Stored(entry.files)["trace"], entry.files.get("arrays"))):
+                arrays |= batch.images[row].ahead.get(name) or goldens.arrays(name)
             if "png" in entry.files and self.context.recording:
                 goldens.content(entry.files["png"])
             diagnoser = self.diagnoser(entry)
@@ -383,7 +402,7 @@ class GoldenCheck(Check[S]):
         entry = GoldenEntry(
             origin=key,
             image_sha256=batch.images[row].digest,
-            pixels_sha256=inputs.digest(pixels),
+            pixels_sha256=self._pixels_digest(batch, row),
             data=snapshot.data,
             files=files,
         )
