@@ -52,6 +52,8 @@ class Model:
     """The largest batch worth trying, once a larger one has run out of memory."""
     original_shapes: Mapping[str, list[int]] = field(default_factory=dict)
     """For a copy, its original's `Outputs.shapes`, by which an unnamed output is known."""
+    kept: bool = False
+    """It outlives its turn, so collecting garbage after that would free nothing."""
     facts: dict[str, Any] = field(default_factory=dict, init=False)
 
     def fact(self, name: str, find: Callable[[], T]) -> T:

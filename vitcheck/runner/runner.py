@@ -345,7 +345,7 @@ class Runner(ExitStack):
         # After loading, since importing a model's library may change either setting.
         held.enter_context(devices.exact())
         held.enter_context(images.whole_files_only())
-        if model.loaded and spec.module is None and not self.settings.caller_keeps_models:
+        if model.loaded and spec.module is None and not model.kept:
             self._last = weakref.ref(model.network.module)
         self._libraries |= model.libraries
         return model

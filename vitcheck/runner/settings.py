@@ -43,8 +43,6 @@ class Settings:
     unfit: Mapping[str, str] = field(default_factory=dict)
     """Why each of these models is known not to load. No teacher is run for their sake."""
     prune: bool = False
-    caller_keeps_models: bool = False
-    """The opener's models outlive the run, so collecting garbage after each would free nothing."""
 
     def __post_init__(self) -> None:
         if self.precision not in get_args(Precision):

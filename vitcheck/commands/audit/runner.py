@@ -50,9 +50,11 @@ class AuditRunner(ExitStack):
             if spec.name != name:  # a teacher: unchanged, and freed after its pass
                 return open_model(spec, *conditions)
             self.model = self.model or self._held.enter_context(open_model(spec, *conditions))
-            return nullcontext(changed or self.model)
+            model = changed or self.model
+            model.kept = True
+            return nullcontext(model)
 
-        chosen = Settings(device=self.device, opener=opener, caller_keeps_models=True, **settings)
+        chosen = Settings(device=self.device, opener=opener, **settings)
         runner = Runner([self.suite], items, chosen, self._inputs)
         runner.check(self.suite.name, name)
         return runner.report()

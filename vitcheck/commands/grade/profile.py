@@ -84,9 +84,10 @@ class ModelProfiler:
             with devices.exact(), images.whole_files_only(), suppress(VitcheckError, RuntimeError):
                 self._profile(model)
             kind = self._architectures[spec.name] = f"{model.architecture} {model.precision}"
+            waiting = self._to_time.get(kind)
+            model.kept = spec.module is None and not (waiting and waiting.loaded)
             yield model
-        waiting = self._to_time.get(kind)
-        if spec.module is None and not (waiting and waiting.loaded):
+        if model.kept:
             self._to_time[kind] = model
             timing.set_aside(model)
 
