@@ -1,15 +1,20 @@
 """`compare` of two YOLOs beside ultralytics' `val`, in the CPU time of whole processes.
 
-    python benchmarks/compare_speed.py DATA A.pt B.pt [--images 1000] [--size 640] [--scale]
+    python benchmarks/compare_speed.py DATA A.pt B.pt [--images 1000] [--size 640] [--case val]
 
 DATA is a YOLO folder with `data.yaml`, `images/val` and `labels/val`. Its photos are repeated, each
-time rolled by another offset. `--scale` sets ten times the images beside those instead.
+time rolled by another offset. The case `scale` sets ten times the images beside those instead, and
+`feeding` times the thread that feeds the models.
 """
 
 import argparse
+import functools
+import importlib
 import json
+import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -46,38 +51,56 @@ def rolled(source, folder, count):
     return folder / "data.yaml"
 
 
+def feeding(models, data, size, count):
+    import overhead
+
+    import vitcheck
+    from vitcheck.models.predictors.ultralytics import ModulePredictor
+
+    os.environ["VITCHECK_CACHE"] = str(data.parent / "cache")
+    job = functools.partial(vitcheck.compare, *models, images=data, size=size, device="cpu")
+    importlib.import_module("torchvision")  # or the first batch would pay for it
+    overhead.feeding("compare", job, ModulePredictor, "run", 2 * count)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("models", type=lambda text: Path(text).resolve(), nargs=2)
     parser.add_argument("--images", type=int, default=1000)
     parser.add_argument("--size", default="640")
-    parser.add_argument("--runs", type=int, default=1)
-    parser.add_argument("--scale", action="store_true")
+    parser.add_argument("--case", choices=("val", "scale", "feeding"), default="val")
     given = parser.parse_args()
 
     def compare(data):
         flags = "--images", data, "--size", given.size, "--device", "cpu"
         return [*VITCHECK, "compare", *given.models, *flags]
 
+    os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as name:
-        bench = Bench((), Path(name), given.runs)
-        data = rolled(given.data, bench.folder / "few", given.images)
-        if given.scale:
-            many = rolled(given.data, bench.folder / "many", 10 * given.images)
-            commands = {
-                f"{given.images} images": [*COLD, *compare(data)],
-                f"{10 * given.images} images": [*COLD, *compare(many)],
-            }
-        else:
-            commands = {
-                "val on both": [sys.executable, "-c", VAL, data, given.size, *given.models],
-                "compare": [*COLD, *compare(data)],
-                # Only the reference is ever cached, so the second model is as good as new.
-                "with the second new": compare(data),
-            }
-        title = f"two YOLOs at {given.size} px, {given.images} images"
-        bench.race(title, commands, allowed=(0, 1), cpu=True)
+        ours, theirs = (Bench((), Path(name, each), 1) for each in ("ours", "theirs"))
+        data = rolled(given.data, ours.folder, given.images)
+        title = f"two YOLOs at {given.size} px, {given.images:,} images"
+        if given.case == "feeding":
+            feeding(given.models, data, given.size, given.images)
+            return
+        if given.case == "scale":
+            many = rolled(given.data, theirs.folder, 10 * given.images)
+            commands = {"these": [*COLD, *compare(data)], "ten times": [*COLD, *compare(many)]}
+            ours.race(title, commands, allowed=(0, 1), cpu=True)
+            return
+        # `val` runs meanwhile, so that both meet the same load from other work.
+        theirs.folder.mkdir()
+        with ThreadPoolExecutor(1) as pool:
+            val = [sys.executable, "-c", VAL, data, given.size, *given.models]
+            peer = pool.submit(theirs.once, val)
+            # Only the reference is ever cached, so the second model is as good as new.
+            found = {each: ours.once(compare(data), (0, 1)) for each in ("compare", "second new")}
+        print(f"\n{title} (CPU time)")
+        for each, (_, memory, seconds) in ({"val on both": peer.result()} | found).items():
+            print(f"  {each:12} {seconds:6.1f} s {memory:5.0f} MB {seconds / peer.result()[2]:.2f}")
+        if "NMS time limit" in (theirs.folder / "log").read_text():
+            print("  `val` gave up suppressing some images, so its time is too short.")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import os
 import shutil
 import statistics
 import time
+from collections import Counter
+from unittest import mock
 
 import numpy as np
 import torch
@@ -15,6 +17,8 @@ from PIL import Image
 from torchvision import transforms
 
 import vitcheck
+from vitcheck.models.model import Model
+from vitcheck.runner.loop import EvaluationLoop
 
 FREE = f"python:{__file__}:FreeModel"
 
@@ -80,6 +84,31 @@ def race(title, jobs, images, runs):
         )
 
 
+def feeding(title, job, owner, forward, images):
+    """Prints what the thread that feeds the model spends on a batch, outside `owner.forward`."""
+    spent = Counter()
+
+    def timed(owner, name):
+        def call(*arguments):
+            start = time.thread_time()
+            found = inner(*arguments)
+            spent[name] += time.thread_time() - start
+            return found
+
+        inner = getattr(owner, name)
+        return mock.patch.object(owner, name, call)
+
+    def step(*arguments):
+        with timed(owner, forward):
+            inner(*arguments)
+
+    inner = EvaluationLoop._step
+    with mock.patch.object(EvaluationLoop, "_step", step), timed(EvaluationLoop, "_step"):
+        job()
+    each = 1000 * (spent["_step"] - spent[forward]) / images
+    print(f"  {title:24} {each:7.2f} ms an image on the thread that feeds the model")
+
+
 def suite(folder, name, paths, checks, student=None, teacher=None):
     torch.set_num_threads(1)
     os.environ["VITCHECK_CACHE"] = str(folder / "cache")
@@ -120,7 +149,9 @@ def jobs(folder, paths):
 
 
 def per_image(folder, paths, runs):
-    race(f"a nearly free model, {len(paths)} photos", jobs(folder, paths), len(paths), runs)
+    each = jobs(folder, paths)
+    race(f"a nearly free model, {len(paths)} photos", each, len(paths), runs)
+    feeding("run", each["run"], Model, "run", len(paths))
 
 
 def probes(paths, runs, repo):
