@@ -71,7 +71,7 @@ def _mask_iou(
         sides = mask.shape[::-1]
         cells = np.floor((points - box[:2]) / (box[2:] - box[:2]).clip(1e-6) * sides)
         x, y = (cells.clip(-1, sides) + 1).astype(int).T
-        return np.pad(mask, 1).take(y, 0).take(x, 1)
+        return np.asarray(np.pad(mask, 1)[np.ix_(y, x)])
 
     one, other = read(first, first_box), read(second, second_box)
     either = int((one | other).sum())
