@@ -9,6 +9,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: setup
 	$(BIN)/vitcheck run suites/quickstart.yaml
 	$(BIN)/vitcheck grade timm:resnet18.a1_in1k --teacher hf:facebook/dinov2-small
+	rm -rf build/demo
+	$(BIN)/python examples/shapes.py build/demo
+	@echo "The last of these exports is broken, and must fail:"
+	cd build/demo; ../../$(BIN)/vitcheck compare best.pt best.onnx naive_int8.onnx --images data.yaml --html report.html; test $$? = 1
 
 # Two workers of one thread each fit a two-core runner. A file stays on one worker, which
 # then builds its fixtures once.

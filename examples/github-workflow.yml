@@ -10,8 +10,8 @@ permissions:
   contents: read
 
 env:
-  # vitcheck is not on PyPI. Give a git URL with a commit, or a path such as ./vitcheck[timm,onnx].
-  VITCHECK: vitcheck[timm,onnx] @ git+https://github.com/OWNER/vitcheck@COMMIT
+  # vitcheck is not on PyPI. Give a git URL with a commit, and the extras that your models need.
+  VITCHECK: vitcheck[ultralytics,onnx,timm] @ git+https://github.com/OWNER/vitcheck@COMMIT
   HF_HOME: ${{ github.workspace }}/.cache/huggingface
   TORCH_HOME: ${{ github.workspace }}/.cache/torch
   LIGHTLY_TRAIN_CACHE_DIR: ${{ github.workspace }}/.cache/lightly-train
@@ -22,6 +22,8 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
+      # Here, fetch any weights and images that the suites name and git does not hold.
+      # The original of a `reduced` or `quantized` export must be among them.
 
       - uses: actions/setup-python@v6
         with:

@@ -14,8 +14,8 @@ permissions:
 concurrency: nightly-checkpoint
 
 env:
-  # vitcheck is not on PyPI. Give a git URL with a commit, or a path such as ./vitcheck[timm,onnx].
-  VITCHECK: vitcheck[timm,onnx] @ git+https://github.com/OWNER/vitcheck@COMMIT
+  # vitcheck is not on PyPI. Give a git URL with a commit, and the extras that your models need.
+  VITCHECK: vitcheck[ultralytics,onnx,timm] @ git+https://github.com/OWNER/vitcheck@COMMIT
   SUITE: suites/student.yaml
   CHECKPOINT: student=tonight.ckpt
 
