@@ -1,104 +1,122 @@
-"""The README's and the tutorial's commands work, and the docs' links lead somewhere."""
+"""The demo's, the tutorial's and the README's commands work, and the docs' links lead somewhere."""
 
+import contextlib
+import json
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
 
-import box_data
-import crops
 import pytest
-import timm
 import torch
-from sklearn.linear_model import LogisticRegression
-from torchvision.datasets import ImageFolder
+
+from vitcheck.cli import invoke
+from vitcheck.models.ultralytics_library import library
 
 ROOT = Path(__file__).parents[1]
-RESNET = "resnet18.a1_in1k"
+SHAPES = runpy.run_path(str(ROOT / "examples/shapes.py"))
+TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
+DEMO = re.search(r"vitcheck (compare .+) --html", (ROOT / "Makefile").read_text())[1].split()
 PLUGINS = ["-p", "vitcheck", "-p", "no:unraisableexception"]
+BRIEF_DISTILLATION = {
+    "method_args": {"teacher": "timm/resnet18.a1_in1k", "teacher_args": {"pretrained": True}},
+    "optim_args": {"lr": 1e-5},
+    "transform_args": {"image_size": (128, 128)},
+    "trainer_args": {"limit_train_batches": 1},
+    "loggers": {"tensorboard": None},
+    "epochs": 1,
+    "batch_size": 4,
+    "accelerator": "cpu",
+    "devices": 1,
+    "num_workers": 0,
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.fixture
-def trained(project, lightly_train):
-    """A short lightly-train run in `out/run`, and its photos in `holdout`."""
-    torch.save(timm.create_model(RESNET, pretrained=True).state_dict(), "teacher.pt")
-    lightly_train.pretrain(
-        out="out/run",
-        data=crops.cut(project.root / "holdout", 48),
-        model=f"timm/{RESNET}",
-        model_args={"pretrained": True},
-        method_args={"teacher": f"timm/{RESNET}", "teacher_weights": "teacher.pt"},
-        optim_args={"lr": 1e-4},
-        transform_args={"image_size": (64, 64)},
-        epochs=1,
-        batch_size=12,
-        trainer_args={"limit_train_batches": 1},
-        accelerator="cpu",
-        devices=1,
-        num_workers=0,
-    )
+def commands(text):
+    lines = re.findall(r"^\s*(?:\$ )?vitcheck (?!is )(.+)", text, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def run(command):
+    """The exit status, and the JSON report if the command gives one."""
+    reports = command[0] != "init"
+    small = ["--max-images", "20", "--size", "112"] if command[0] == "grade" else []
+    with pytest.raises(SystemExit) as stop:
+        invoke([*command, *small, *["--json", "report.json"] * reports])
+    return stop.value.code, reports and json.loads(Path("report.json").read_text())
+
+
+def verdicts(report):
+    return {row["model"]: row["verdict"] for row in report["scorecard"]}
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The working directory, with what `make demo` trains and exports."""
+    library()
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("demo")):
+        SHAPES["export"](SHAPES["train"](SHAPES["draw"](folder)))
+        yield
+
+
+@pytest.fixture(scope="module")
+def trained(demo, lightly_train):
+    """The tutorial's Python. Each training is one step, so it starts from the demo's model."""
+
+    def shorten(owner, name, options):
+        whole = getattr(owner, name)
+        patch.setattr(owner, name, lambda *args, **given: whole(*args, **given | options))
+
+    code = "".join(re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL))
+    with pytest.MonkeyPatch.context() as patch:
+        shorten(lightly_train, "pretrain", BRIEF_DISTILLATION)
+        brief = {"epochs": 1, "fraction": 0.1, "lr0": 1e-5}
+        shorten(library().YOLO, "train", SHAPES["TRAINING"] | brief)
+        shorten(library().YOLO, "export", {"simplify": False, "fraction": 0.2})
+        exec(code.replace("yolo11n.yaml", "best.pt").replace("range(3)", "range(2)"), {})
+
+
+def test_the_demo_passes_the_sound_export_and_names_the_node_that_breaks_the_other(demo):
+    status, report = run(DEMO)
+    assert status == 1
+    assert verdicts(report) == {"best.pt": None, "best.onnx": "pass", "naive_int8.onnx": "fail"}
+    assert "Concat" in report["results"][-1]["message"]
 
 
 @pytest.mark.hub
-def test_every_command_of_the_readme_works(project, trained):
-    """As written, but at a small size and with two steps of fine-tuning, to be quick."""
-    for folder in ("suites", "golden"):
-        shutil.copytree(ROOT / folder, folder)
-    shutil.copytree("out/run", "out/steel")
-    box_data.write(project.root, {"train": 6, "val": 18})
-    project.cli("init", f"timm:{RESNET}", "--teacher", f"timm:{RESNET}", "--images", "holdout")
-    with Path("suites/student.yaml").open("a") as suite:
-        suite.write("size: 64\n")
-    text = (ROOT / "README.md").read_text()
-    commands = re.findall(r"^(?:\$ )?vitcheck (?!is )(.+)", text, re.MULTILINE)
-    assert len(commands) == 8
-    for command in (shlex.split(each, comments=True) for each in commands):
-        if "--finetune" in command:  # two steps are too few for a verdict
-            ran = project.cli(*command, "--finetune-steps", 2, "--json", "boxes.json")
-            assert "finetuned_map50" in Path("boxes.json").read_text(), ran.text
-        else:
-            ran = project.cli(*command, *(["--size", 112] if "--teacher" in command else []))
-            assert ran.code == 0, f"{command}: {ran.text}"
-    assert Path("best.ckpt").exists()
+def test_the_tutorial_leads_to_a_gate_that_fails_a_worse_release(trained):
+    grade, seeds, export, init, record, gate = commands(TUTORIAL)
+    rows = run(grade)[1]["scorecard"]  # one step earns no particular verdict
+    assert {row["role"] for row in rows if "map50" in row["scores"]} >= {"student", "teacher"}
+    assert verdicts(run(seeds)[1]) == {"runs/scratch-*": None, "runs/distilled-*": "pass"}
+    # How much int8 costs depends on the CPU, so the gate is held to what `compare` says.
+    status, report = run(export)
+    assert report["scorecard"][-1]["change"]["head_map"]["value"] > -0.1
+
+    assert run(init)[0] == 0
+    with Path("suites/release.yaml").open("a") as suite:
+        suite.write(re.search(r"```yaml\n(.*?)```", TUTORIAL, re.DOTALL)[1])
+    in_pytest = [*re.search(r"^pytest (.+)", TUTORIAL, re.MULTILINE)[1].split(), *PLUGINS]
+    assert [run(record)[0], run(gate)[0], pytest.main(in_pytest)] == [status] * 3
+
+    saved = torch.load("release/best.pt", weights_only=False)
+    saved["model"].names = dict(enumerate(reversed(SHAPES["SHAPES"])))
+    torch.save(saved, "release/best.pt")
+    status, report = run([*gate, "-k", "model"])
+    assert (status, report["results"][0]["status"]) == (1, "fail")
 
 
 @pytest.mark.hub
-def test_every_command_of_the_tutorial_succeeds(project, trained):
-    text = (ROOT / "docs/tutorial.md").read_text()
-    commands = re.findall(r"^vitcheck (.+)", text, re.MULTILINE)
-    assert len(commands) == 8
-    for command in commands:
-        ran = project.cli(*shlex.split(command))
-        assert ran.code == 0, f"{command}: {ran.text}"
-    assert "starting weights" in Path("card.html").read_text()
-
-
-@pytest.mark.hub
-@pytest.mark.filterwarnings("ignore")
-def test_the_tutorials_release_and_its_int8_export_are_gated_in_pytest(project):
-    for index, photo in enumerate(sorted(crops.cut(project.root / "photos", 24).iterdir())):
-        Path("val", "abc"[index % 3]).mkdir(parents=True, exist_ok=True)
-        photo.rename(Path("val", "abc"[index % 3], photo.name))
-    model = timm.create_model(RESNET, pretrained=True, num_classes=3).eval()
-    photos = ImageFolder("val", timm.data.create_transform(112, interpolation="bicubic"))
-    with torch.no_grad():
-        found = model.forward_features(torch.stack([photo for photo, _ in photos])).mean((2, 3))
-        head = LogisticRegression().fit(found, photos.targets)
-        model.fc.weight.copy_(torch.tensor(head.coef_))
-        model.fc.bias.copy_(torch.tensor(head.intercept_))
-    for folder in ("release", "suites"):
-        Path(folder).mkdir()
-    for name in ("v1", "v2"):
-        torch.save(model.state_dict(), f"release/{name}.pt")
-    text = (ROOT / "docs/tutorial.md").read_text()
-    blocks = dict(re.findall(r"```(python|yaml)\n(.*?)```", text, re.DOTALL))
-    exec(blocks["python"], {})
-    Path("suites/release.yaml").write_text(blocks["yaml"])
-    commands = [shlex.split(line) for line in re.findall(r"^pytest (.+)", text, re.MULTILINE)]
-    assert [pytest.main([*command, *PLUGINS]) for command in commands] == [0, 0, 0]
-    model.fc.weight.data = model.fc.weight.data.flip(0)
-    torch.save(model.state_dict(), "release/v2.pt")
-    assert pytest.main([*commands[-1], *PLUGINS]) == 1
+def test_every_command_of_the_readme_works(trained):
+    """Those that it shares with the tutorial or the demo run above."""
+    shutil.copy("best.pt", "v1.pt")
+    shutil.copy("runs/distilled-1/weights/best.pt", "v2.pt")
+    shared = [*commands(TUTORIAL), DEMO]
+    own = [each for each in commands((ROOT / "README.md").read_text()) if each not in shared]
+    assert [run(command)[0] for command in own] == [0]
 
 
 @pytest.mark.parametrize(

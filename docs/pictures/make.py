@@ -1,6 +1,11 @@
-"""Make the pictures in this folder from real runs: `python docs/pictures/make.py`.
+"""Make the pictures in this folder from real runs.
 
-Needs Chromium, the DejaVu fonts and the Hugging Face hub.
+    python docs/pictures/make.py
+    python docs/pictures/make.py REFERENCE WORSE DATA
+
+The first draws `failure.png` and `gallery.png`, and needs the Hugging Face hub. The second draws
+`detectors.png` from two detectors and their data; the README's are those of `examples/shapes.py`,
+with its default epochs and with 3. Both need Chromium and the DejaVu fonts.
 """
 
 import io
@@ -61,6 +66,10 @@ THEME = TerminalTheme(
 TERMINAL = """<meta charset="utf-8"><pre style="display: inline-block; margin: 0; padding: 20px;
 background: {background}; color: {foreground}; font: 16.6px/19px 'DejaVu Sans Mono'">{code}</pre>"""
 
+KEEP_LOST = """for (const each of document.querySelectorAll(".compared"))
+    if (!each.querySelector("svg .lost")) each.remove();
+for (const fold of document.querySelectorAll(".changes details")) fold.open = true;"""
+
 
 def vitcheck(folder: Path, *arguments: str, status: int = 0) -> str:
     terminal = {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm", "COLUMNS": "88"}
@@ -114,13 +123,37 @@ def gallery(browser: Browser, folder: Path) -> None:
     save(page.locator(".gallery").screenshot(), "gallery.png")
 
 
+def detectors(browser: Browser, folder: Path, reference: str, worse: str, data: str) -> None:
+    """The first image with a lost object, as the page of `compare` draws it."""
+    file = folder / "report.html"
+    vitcheck(Path(), "compare", reference, worse, "--images", data, "--html", str(file), status=1)
+    page = browser.new_page(viewport={"width": 1000, "height": 1000})
+    page.goto(file.as_uri())
+    page.evaluate(KEEP_LOST)
+    parts = (page.locator(f".changes {part}").first for part in (".keys", ".compared"))
+    top, bottom = (part.bounding_box() for part in parts)
+    height = bottom["y"] + bottom["height"] - top["y"]
+    clip = {
+        "x": bottom["x"] - 8,
+        "y": top["y"] - 8,
+        "width": bottom["width"] + 16,
+        "height": height + 16,
+    }
+    save(page.screenshot(clip=clip, full_page=True), "detectors.png")
+
+
 def main() -> None:
+    if len(paths := sys.argv[1:]) not in (0, 3):
+        sys.exit(__doc__)
     chromium = shutil.which("chromium") or shutil.which("google-chrome")
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         (Path(name) / "suites").mkdir()
         browser = playwright.chromium.launch(executable_path=chromium)
-        failure(browser, Path(name))
-        gallery(browser, Path(name))
+        if paths:
+            detectors(browser, Path(name), *paths)
+        else:
+            failure(browser, Path(name))
+            gallery(browser, Path(name))
 
 
 if __name__ == "__main__":
