@@ -137,9 +137,11 @@ def _other_orders(
     wrong = {k: right for k, right in meant.items() if taken_for[k] != right and right in number_of}
     if not wrong:
         return
-    mistakes = listed(
-        f"{numbers.name(taken_for[k])} for {numbers.name(right)}" for k, right in wrong.items()
-    )
+
+    def name(number: int) -> str:
+        return numbers.name(number).partition(",")[0]  # ImageNet's list their synonyms
+
+    mistakes = listed(f"{name(taken_for[k])} for {name(right)}" for k, right in wrong.items())
     moves = {k: number_of[right] for k, right in wrong.items()}
     yield (
         f"Its classes are in another order: it says {mistakes}. "
