@@ -72,6 +72,14 @@ def test_suppressing_the_surest_boxes_first_keeps_those_that_the_library_keeps(s
         assert ours.classes.tolist() == rows[:, 5].tolist()
 
 
+def test_boxes_are_not_rounded_to_bf16(saved):
+    spec = ModelSpec("m", f"ultralytics:{saved('detect')}")
+    with open_model(spec, torch.device("cpu"), "bf16") as model, torch.no_grad():
+        (output,) = model.predictor.inner.run(batch_of(prepared(model.predictor), model))
+    centres = output[:, :2]
+    assert (centres != centres.bfloat16()).float().mean() > 0.5
+
+
 def test_the_second_head_is_used_where_an_export_uses_it(saved):
     predictor = load(f"ultralytics:{saved('two-headed')}").predictor
     second = predict(predictor.decoding_as(Decoding(end_to_end=True)))

@@ -239,6 +239,9 @@ class ModulePredictor(YoloPredictor):
             _prefer_onednn(module)
         last = module.model[-1]
         detr = type(last).__name__ == "RTDETRDecoder"
+        if model.precision != "fp32" and isinstance(last, library().nn.modules.Detect):
+            # Its anchors take its input's type, and bf16 would round a box to steps of 4 pixels.
+            last.register_forward_pre_hook(lambda _, given: [each.float() for each in given[0]])
         if self.backend.end2end:
             module.set_head_attr(max_det=decoding.most, agnostic_nms=decoding.across_classes)
         head = Head(
