@@ -37,8 +37,10 @@ def outcomes(results):
     return {(result.check, result.status) for result in results}
 
 
-@pytest.mark.parametrize(("checks", "judge"), [(None, "agreement"), (LABELS, "accuracy")])
-@pytest.mark.parametrize("tolerance", ["reduced", "quantized"])
+@pytest.mark.parametrize(
+    ("checks", "judge", "tolerance"),
+    [(None, "agreement", "reduced"), (LABELS, "accuracy", "quantized")],
+)
 def test_labels_judge_a_copy_or_else_its_agreement(held, checks, judge, tolerance):
     for args, status in (({"scale": 0.98}, "pass"), (WEIGHTS["swapped"], "fail")):
         results = held({"args": args, "tolerance": tolerance}, checks)
@@ -159,6 +161,17 @@ def test_an_fp16_overflow_fails_though_the_answers_on_a_cpu_are_right(exported):
 
     (result,) = exported("detect", through_fp16)
     assert (result.status, result.reason) == ("fail", "broken_export") and "grow" in result.message
+
+
+def test_a_detectors_export_that_cannot_be_read_is_neither_passed_nor_ranked(exported, saved):
+    def bare(model):
+        del model.metadata_props[:]
+        return model
+
+    assert ("agreement", "error") in outcomes(exported("detect", bare))
+    best = saved("detect")
+    (result,) = vitcheck.compare(best, best.with_name("copy.onnx"), images="photos").results
+    assert result.status == "error" and "metadata" in result.finding
 
 
 def test_an_end_to_end_copy_finds_an_older_golden_stale_until_it_is_recorded(

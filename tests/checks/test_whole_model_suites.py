@@ -93,6 +93,14 @@ def test_a_ratchet_holds_confidences_and_max_broken_counts_objects(project):
     assert (found.status, found.metrics["broken"]) == ("fail", lost)
 
 
+def test_a_model_is_held_to_its_start_where_that_has_a_head_for_the_labels(project):
+    checks = {"accuracy": {"folder": "../data.yaml", "min_map": 0.1}}
+    for start, reason in (({}, "worse_than_start"), ({"labels": ["x", "y", "z"]}, None)):
+        models = {"tiny": {"source": DETECTOR, "started_from": "start"}}
+        models["start"] = {"source": DETECTOR, "reference": True, **start}
+        assert judged(project.write(models=models, checks=checks), "worse").reason == reason
+
+
 def test_sweep_and_the_evaluator_give_the_suites_scores(project, scenes):
     suite = write(project, min_map50=0.7)
     expected = shapes.coco(scenes, detections("images/val", **WEIGHTS["worse"]))[0]

@@ -57,6 +57,16 @@ def as_copy(copy: ModelSpec, original: Head) -> ModelSpec:
     return replace(copy, head=own, inherited_recipe=recipe)
 
 
+def is_unreadable(copy: ModelSpec, original: Head) -> bool:
+    """An export of a detector or a segmenter, in which neither a head nor a backbone is found."""
+    if copy.head or copy.prefix != "onnx" or original.kind == "classes":
+        return False
+    from vitcheck.models.loading import open_model
+
+    with open_model(copy, torch.device("cpu")) as model:
+        return model.canary.features is None and model.canary.cls is None
+
+
 def beside_original(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
     """One model's checks, once its head and its original's are known.
 
@@ -70,18 +80,20 @@ def beside_original(items: Sequence[PlannedCheck]) -> list[PlannedCheck]:
         model = replace(model, head=head_of(model))
     except VitcheckError:  # each check will say why, so one must be left
         return [item for item in items if not _is_implied_agreement(item)] or list(items)
-    original = model.head
+    original, unreadable = model.head, False
     if model.head or model.prefix == "onnx":
         with suppress(VitcheckError):  # scoring it will say why
             if original := head_of(items[0].suite.models[original_of(compared[0]) or ""]):
                 model = as_copy(model, original)
+                unreadable = is_unreadable(model, original)
     own = model.head
     alike = own is not None and original is not None and own.kind == original.kind
     if own and original and alike:
         reading = Reading.of(own, original)
     # An optional check may turn out not to apply.
     labelled = any(i.check.name == "accuracy" and not i.check.options.optional for i in compared)
-    agreement_counts = alike and (not labelled or bool(own and own.outlines))
+    # Tensors alone may pass a broken copy, so `agreement` stays to say that it cannot be read.
+    agreement_counts = (alike or unreadable) and (not labelled or bool(own and own.outlines))
 
     found = []
     for item in items:

@@ -27,7 +27,7 @@ from vitcheck.scoring import change_summary, paired, slices
 from vitcheck.spec import Probe
 from vitcheck.tasks import _head_classes
 from vitcheck.tasks._own_scores import METRICS, AccuracyOptions
-from vitcheck.tasks.base.predictions import Kept, OwnHead
+from vitcheck.tasks.base.predictions import Kept, OwnHead, why_no_head
 from vitcheck.tasks.base.task import Description, Task
 from vitcheck.text import counted, listed
 
@@ -73,16 +73,20 @@ class DenseAccuracy(Task[AccuracyOptions]):
         self.samples = {each.id: each for each in self.spec.probes if isinstance(each, Sample)}
         predictor = self.model.predictor
         try:
-            if predictor is None or predictor.kind != self.targets:
-                gives = f"it gives {_GIVES[predictor.kind]}" if predictor else "it is a backbone"
-                raise UsageError(f"the labels are {self.targets}, and {gives}")
+            if predictor is None:
+                raise UsageError(why_no_head(self.context))
+            if predictor.kind != self.targets:
+                gives = _GIVES[predictor.kind]
+                raise UsageError(f"the labels are {self.targets}, and it gives {gives}")
             self.head = OwnHead(self.spec, self.context, predictor)
             classes, ids = data_classes([*self.samples.values()])
             matched = _head_classes.match_dense(classes, predictor.names, ids)
         except UsageError as error:
             fitting = predictor is not None and predictor.kind == self.targets
-            if self.options.optional:
-                told = [f"its own head was not scored: {error}"] if fitting else []
+            # Starting weights and baselines may have a head for other classes, or none.
+            if self.options.optional or (self.model.spec.reference and not self.spec.reading):
+                quiet = self.options.optional and not fitting
+                told = [] if quiet else [f"its own head was not scored: {error}"]
                 raise NotApplicableError(*told) from error
             cure = f"; {_head_classes.CURE}" if fitting else ""
             raise UsageError(f"{error}{cure}") from error

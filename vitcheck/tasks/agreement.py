@@ -27,7 +27,7 @@ from vitcheck.scoring import change_summary
 from vitcheck.scoring.metric import Metric
 from vitcheck.spec.options import Fraction
 from vitcheck.tasks.accuracy import MOST_DRAWN
-from vitcheck.tasks.base.predictions import Kept, OwnHead
+from vitcheck.tasks.base.predictions import Kept, OwnHead, why_no_head
 from vitcheck.tasks.base.task import Description, Task, TaskOptions
 from vitcheck.text import counted, listed
 
@@ -72,7 +72,7 @@ class AgreementTask(Task[AgreementOptions]):
 
     def start(self) -> None:
         if (predictor := self.model.predictor) is None:
-            raise UsageError("it is a backbone, and gives no predictions to compare")
+            raise UsageError(why_no_head(self.context))
         self.head = OwnHead(self.spec, self.context, predictor, keep_all=True)
         self.notes += [*predictor.notes, *self.head.held_to_threshold()]
         self.sizes: dict[str, tuple[int, int]] = {}

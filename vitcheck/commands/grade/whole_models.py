@@ -11,7 +11,7 @@ from vitcheck.data import datasets
 from vitcheck.data.datasets import Request
 from vitcheck.errors import UsageError, VitcheckError
 from vitcheck.inference.heads import Head
-from vitcheck.runner.heads import as_copy, head_of
+from vitcheck.runner.heads import as_copy, head_of, is_unreadable
 from vitcheck.spec import ModelSpec
 from vitcheck.tasks import _head_classes
 from vitcheck.tasks._dense_accuracy import data_classes
@@ -33,7 +33,7 @@ class Choice:
 
 
 def with_heads(models: Sequence[ModelSpec], *, of_first: bool = False) -> list[ModelSpec]:
-    """It stops at the first backbone. One that does not load is left for its scoring to report.
+    """It stops at the first backbone. One that cannot be read is left for its scoring to report.
 
     With `of_first`, an export is read as a copy of the first model.
     """
@@ -42,6 +42,8 @@ def with_heads(models: Sequence[ModelSpec], *, of_first: bool = False) -> list[M
         original = found[0].head if place and of_first else None
         try:
             own = as_copy(model, original) if original else replace(model, head=head_of(model))
+            if original and is_unreadable(own, original):
+                continue
         except VitcheckError:
             continue
         if own.head is None:

@@ -88,6 +88,15 @@ class OwnHead:
         return found or [f"Its tensors first depart from the golden's in {begins}."] * bool(begins)
 
 
+def why_no_head(context: CheckContext) -> str:
+    if context.model.network.exported:
+        return (
+            "nothing in it says how to read predictions from its outputs. Export it with its "
+            "library's metadata, or name those outputs with `args:` in a suite"
+        )
+    return "it is a backbone, and gives no predictions"
+
+
 def _data_set(probes: Sequence[Probe]) -> DataSet:
     samples: tuple[Any, ...] = tuple(
         each if isinstance(each, Sample) else Sample(each.id, each.path) for each in probes
