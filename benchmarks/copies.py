@@ -24,9 +24,10 @@ from PIL import Image
 
 from vitcheck.data import datasets
 from vitcheck.inference.predictions import Photo
-from vitcheck.metrics.agreement import LIMITS, Agreement, AgreementCounter, Limits, status_of
+from vitcheck.metrics.agreement import Agreement, AgreementCounter
 from vitcheck.metrics.box_scores import BoxScorer
 from vitcheck.metrics.mask_scores import MaskScorer
+from vitcheck.scoring.agreement_rule import LIMITS, Limits, status
 from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, ModelSpec
 
 SOUND, BROKEN = 0.01, 0.05
@@ -324,6 +325,10 @@ def report(work):
             limits = fitted([row for row in rows if row.model != model])
             title = f"  fitted on the others: {limits.passes:.3f}, {limits.fails:.3f}"
             tally(title, own, under(limits))
+
+
+def status_of(agreement, limits=LIMITS):
+    return status(agreement.score, agreement.found, limits)
 
 
 def main():

@@ -5,9 +5,14 @@ import pytest
 
 from vitcheck.errors import ModelError
 from vitcheck.inference.predictions import ClassMap, Objects, Probabilities
-from vitcheck.metrics.agreement import AgreementCounter, status_of
+from vitcheck.metrics.agreement import AgreementCounter
+from vitcheck.scoring import agreement_rule
 
 NAMES = {0: "cat", 1: "dog", 2: "fox"}
+
+
+def status_of(found):
+    return agreement_rule.status(found.score, found.found)
 
 
 def objects(confidences, classes=None, shift=0):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,18 +27,6 @@ from vitcheck.metrics.object_pairs import Values
 from vitcheck.results.score import Score
 from vitcheck.scoring import paired
 
-
-class Limits(NamedTuple):
-    """Between the two, sound and broken copies both occur."""
-
-    passes: float
-    """A copy passes if its whole interval is at least this."""
-    fails: float
-    """It fails if its whole interval is under this."""
-
-
-LIMITS = Limits(passes=0.95, fails=0.90)
-"""Measured in docs/evidence.md."""
 _WORST = 5
 _LONGEST_SIDE = 512
 """A larger map of classes is read at every n-th pixel."""
@@ -61,14 +48,6 @@ class Agreement:
     """The agreement on the classes that cost most, by name. The costliest is first."""
     worst_images: tuple[str, ...]
     """Those that differ most, the worst first."""
-
-
-def status_of(agreement: Agreement, limits: Limits = LIMITS) -> Literal["pass", "fail", "error"]:
-    """`error` if the original finds nothing, the images are too few, or only labels can tell."""
-    low, high = agreement.score.low, agreement.score.high
-    if not agreement.found or low is None or high is None:
-        return "error"
-    return "pass" if low >= limits.passes else "fail" if high < limits.fails else "error"
 
 
 class ClassNumbers:

@@ -9,8 +9,8 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from vitcheck.results import Card, Score, Status
-from vitcheck.scoring import change, gain, paired
+from vitcheck.results import Card, Score
+from vitcheck.scoring import agreement_rule, change, gain, paired
 from vitcheck.scoring import wording as say
 from vitcheck.scoring.change import Change
 from vitcheck.scoring.finding import Finding, together
@@ -22,7 +22,6 @@ POOR, MIN_GAIN, SOUND = 0.25, 0.45, 0.75
 MIN_SEPARATION = 1.5
 """Labels decide where the teacher leads by this many times the paired test's half-width."""
 MIN_IMAGE_FIDELITY, MIN_BUILT_IN_FIDELITY, MIN_CONTENT_CKA = 0.4, 0.7, 0.55
-MIN_AGREEMENT = 0.95
 MIN_IMAGES = 40
 """Distinct images that a verdict without labels needs."""
 
@@ -102,12 +101,8 @@ def _other_probes(
 
 def _by_agreement(card: Card, original: Card | None) -> Finding:
     own = card.scores["agreement"]
-    status: Status = "error"
-    if own.low is not None and own.high is not None and card.figures.get("found_by_original"):
-        status = (
-            "pass" if own.low >= MIN_AGREEMENT else "fail" if own.high < MIN_AGREEMENT else status
-        )
-    return say.agreement(status, own, original, MIN_AGREEMENT)
+    status = agreement_rule.status(own, card.figures.get("found_by_original", 0))
+    return say.agreement(status, own, original)
 
 
 def _by_labels(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from vitcheck.results import Card, Reason, Score, Status
+from vitcheck.scoring.agreement_rule import LIMITS
 from vitcheck.scoring.finding import Finding
 from vitcheck.scoring.metric import Metric, of_score
 
@@ -138,7 +139,8 @@ def original_finds_nothing(original: Card) -> Finding:
     return Finding("error", "inconclusive", why, ("Give images that hold its objects.",))
 
 
-def agreement(status: Status, own: Score, original: Card | None, floor: float) -> Finding:
+def agreement(status: Status, own: Score, original: Card | None) -> Finding:
+    floor = LIMITS.passes
     name, limits = original.model if original else "its original", {"min_agreement": floor}
     told = f"agreement {own}, and {floor:g} is needed"
     if status == "pass":
@@ -147,6 +149,9 @@ def agreement(status: Status, own: Score, original: Card | None, floor: float) -
     if status == "fail":
         why = f"it does not answer as {name} does: {told}"
         return Finding("fail", "limit", why, limits=limits)
+    if (own.high or 1) < floor:
+        why = f"it answers a little differently from {name}: {told}"
+        return Finding("error", "inconclusive", why, ("Labels would show whether it is worse.",))
     why = f"these images cannot show whether it answers as {name} does: {told}; give more of them"
     return Finding("error", "too_few_images", why, limits=limits)
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from vitcheck.inference.predictions import ClassMap, Objects, Photo, Prediction
-from vitcheck.metrics.agreement import LIMITS
 from vitcheck.metrics.causes import Explanation, explains
 from vitcheck.models.causes.trials import Trials
 from vitcheck.models.model import Model
+from vitcheck.scoring.agreement_rule import LIMITS
 from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, Recipe, Shape
 
 _NORMALISATIONS = {
