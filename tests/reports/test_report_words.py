@@ -88,7 +88,7 @@ def test_help_lists_each_command_once_under_its_job(project):
             listed[job := line] = []
         elif line[2:3].isalpha():
             listed[job].append(line.split()[0])
-    assert listed["Grade a checkpoint:"] == ["grade", "compare"]
+    assert listed["Judge a backbone, a release or an export:"] == ["grade", "compare"]
     assert {"record", "run"} <= set(listed["Gate CI on a suite:"])
     commands = [command.callback.__name__ for command in app.registered_commands]
     assert [name for names in listed.values() for name in names] == commands

@@ -18,7 +18,7 @@ from vitcheck.errors import VitcheckError, describe
 from vitcheck.signals import sigterm_as_interrupt
 
 _JOBS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Grade a checkpoint": (ranking.grade, ranking.compare),
+    "Judge a backbone, a release or an export": (ranking.grade, ranking.compare),
     "Follow a training run": (ranking.sweep,),
     "Gate CI on a suite": (suites.init, run.record, run.run, review.review, run.merge),
     "Check the suite itself": (suites.validate, audit.audit, suites.schema),
@@ -65,13 +65,13 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Test vision models: how good a checkpoint is, and whether its outputs have changed.
+    """Test vision models: how good one is, whether it is worse than another, and why.
 
     A suite is a YAML file that names models, images and checks. A golden is a model's recorded
     output, which later runs must match. A source names a model, as in hf:facebook/dinov2-small.
 
     Exit status: 0 passed; 1 a check failed, or a golden is missing or stale; 2 something could
-    not be read, or nothing ran.
+    not be read, the images cannot tell, or nothing ran.
     """
 
 
