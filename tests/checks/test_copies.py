@@ -135,7 +135,8 @@ def exported(held, saved, project):
 def test_the_original_is_held_to_an_exports_own_threshold(exported, project):
     (result,) = exported("detect", nms=True, conf=0.55)
     assert result.status == "pass" and result.metrics["agreement"] == pytest.approx(1, abs=1e-3)
-    assert "under 0.55, so both were held to that" in project.cli("run", project.suite).text
+    said = project.cli("run", project.suite).text
+    assert said.count("under 0.55, so both were held to that") == 1
 
 
 def test_boxes_in_the_first_image_of_a_batch_only_fail(exported):

@@ -176,7 +176,7 @@ def test_the_ratchet_rises_and_falls_only_by_force(project, ratchet):
 
     assert only(vitcheck.run(ratchet)).status == "missing"
     assert only(vitcheck.record(ratchet, modules=worse())).change == "new"
-    assert only(vitcheck.run(ratchet)).finding.startswith("better")
+    assert only(vitcheck.run(ratchet)).finding.startswith("it is better")
     assert only(vitcheck.record(ratchet)).change == "updated"
     best = project.files()
     same = only(vitcheck.record(ratchet, batch_size=7))

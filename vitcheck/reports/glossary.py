@@ -11,6 +11,7 @@ _DERIVED = {
     "{}_low": "The lower end of the 95% interval of {}.",
     "{}_high": "The upper end of the 95% interval of {}.",
     "{}_change": "This run's {} minus the baseline's.",
+    "{}_unseen_drop": "The largest drop of {} that the images leave open.",
     "untrained_{}": "The {} of the same network with random weights.",
     "teacher_{}": "The teacher's {} on the same images.",
 }

@@ -73,10 +73,11 @@ class OwnHead:
         return tuple(self.predictor.faults([*map(self.predictor.prepare, photos)]))
 
     def held_to_threshold(self) -> list[str]:
-        if not (threshold := self.reading.threshold):
+        """A note on the copy. Its original, which is read in the same way, gets none."""
+        spec, threshold = self.context.model.spec, self.reading.threshold
+        if not (threshold and (original := spec.original or spec.golden_of)):
             return []
-        spec = self.context.model.spec
-        who = "it" if self.predictor.threshold == threshold else spec.original or spec.golden_of
+        who = "it" if self.predictor.threshold == threshold else original
         return [f"{who} drops confidences under {threshold:g}, so both were held to that"]
 
     def causes(self, original: Kept, confidence: float) -> list[str]:
