@@ -94,14 +94,6 @@ def test_a_backbones_copy_needs_no_images_for_agreement_and_can_be_swept(project
             assert outcomes(report.results) == {("knn", "pass")}
 
 
-def test_an_audit_plants_its_faults_in_the_copy_alone(project):
-    copy = {"source": project.tiny, "golden_of": "tiny", "tolerance": "quantized"}
-    models = {"tiny": {"source": project.tiny}, "copy": copy}
-    suite = project.write(models=models, images="../classes/*/0*")
-    (audited,) = vitcheck.audit(suite, k="copy", changes=["unloaded-all", "image-order"]).models
-    assert sorted(row.outcome for row in audited.rows) == ["caught", "passed"]
-
-
 def test_a_classifier_of_more_bands_than_a_photo_has_is_held_to_its_tensors(project):
     for index, pixels in enumerate(np.random.default_rng(0).integers(255, size=(2, 16, 16, 5))):
         tifffile.imwrite(f"{index}.tif", pixels.astype(np.uint8), planarconfig="contig")

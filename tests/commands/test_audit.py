@@ -213,7 +213,9 @@ def test_a_ratchet_is_audited_against_the_unchanged_scores(project):
 
 def test_a_copy_is_held_to_the_original_under_its_tolerance(project, write):
     copy = {"source": project.tiny, "golden_of": "tiny", "tolerance": "quantized"}
-    suite = write(models={"copy": copy, "tiny": {"source": project.tiny}})
+    # Its predictions judge it, and two images cannot show that they differ.
+    images = str(project.photos(24, "more"))
+    suite = write(models={"copy": copy, "tiny": {"source": project.tiny}}, images=images)
     audit = vitcheck.audit(suite, k="copy", changes=["weights-int8", "gelu-quick", "unloaded-all"])
     assert [model.name for model in audit.models] == ["copy"]
     assert outcomes(audit) == {
