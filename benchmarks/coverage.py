@@ -4,7 +4,7 @@
 
 Simulated detectors answer a population of images, on which their change is known. Each trial draws
 a data set from it. The larger data sets get half of the trials. A model is called worse where its
-mAP or its F1 drops by over 0.02, and significantly at a one-sided 0.5%.
+mAP or its F1 drops by over 0.02, and significantly at a one-sided 0.25%.
 """
 
 import argparse
@@ -16,13 +16,15 @@ from scipy.special import expit, stdtrit
 from vitcheck.data.datasets.sample import Box, Target
 from vitcheck.inference.predictions import Objects
 from vitcheck.metrics.box_scores import BoxScorer
+from vitcheck.scoring.change import FALSE_ALARMS, MAX_DROP
 
 POPULATION, SIDE = 4000, 640
 SHARES = {"3 classes": np.array([0.7, 0.2, 0.1]), "20, most rare": np.arange(1, 21) ** -1.5}
 MODELS = {"reference": (0, 0), "retrained": (0.3, 0.7), "export": (0.05, 0.15), "equal": (0, 0.7)}
 """How much worse each is than the reference, and how far its luck is its own, from 0 to 1."""
 SCORES = ("head_map", "head_f1")
-MAX_DROP, LEVEL = 0.02, 0.995
+LEVEL = 1 - FALSE_ALARMS / 2
+"""mAP and F1 share the false alarms."""
 
 
 def boxes(random, count):

@@ -11,6 +11,12 @@ import pytest
 TINY = f"python:{Path(__file__).with_name('tiny.py').as_posix()}:build"
 
 
+def pytest_collection_finish():
+    """The runner collects garbage after each model, and need not walk the imported libraries."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

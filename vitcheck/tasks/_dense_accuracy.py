@@ -29,7 +29,7 @@ from vitcheck.tasks import _head_classes
 from vitcheck.tasks._own_scores import METRICS, AccuracyOptions
 from vitcheck.tasks.base.predictions import Kept, OwnHead, why_no_head
 from vitcheck.tasks.base.task import Description, Task
-from vitcheck.text import counted, listed
+from vitcheck.text import listed
 
 _GIVES = {"boxes": "boxes", "masks": "a class for each pixel", "classes": "a class for each image"}
 
@@ -161,9 +161,9 @@ class DenseAccuracy(Task[AccuracyOptions]):
             sentences += self.head.causes(original.detail.kept, self.options.confidence)
         if sliced := tuple(self._slices(original.detail if original else None)):
             sentences += slices.sentences(sliced, "mAP" if self.targets == "boxes" else "mIoU")
-        origin = next(iter(self.samples.values())).origin
-        left_out = counted(len(origin.left_out), "image") if origin and origin.left_out else ""
-        caveat = f"left out {left_out}" if left_out else None
+        by_agreement = any(check.name == "agreement" for check in self.model.spec.checks)
+        unscored = self.head.predictor.outlines and not by_agreement
+        caveat = "only its boxes were scored, and not its masks or keypoints" if unscored else None
         return Description(tuple(sentences), Evidence(changes=found), sliced, caveat)
 
     def _slices(self, original: Matched | None) -> Iterator[Slice]:
