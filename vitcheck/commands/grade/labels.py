@@ -60,9 +60,7 @@ def checks(data: Request, *, heads: bool = False) -> dict[str, dict[str, Any]]:
 
 def with_finetuning(checks: dict[str, Any], steps: int | None) -> dict[str, Any]:
     if "detection" not in checks:
-        raise UsageError(
-            "--finetune needs boxes: give --images a YOLO, COCO or Pascal VOC data set"
-        )
+        raise UsageError("--finetune needs a data set with boxes, such as a YOLO's data.yaml")
     if steps is not None and steps < 1:
         raise UsageError(f"--finetune-steps must be at least 1, not {steps}")
     budget = {} if steps is None else {"finetune_steps": steps}
