@@ -75,7 +75,8 @@ def agree(one, other, precision):
             if not name.endswith(("_gain", "_retention")):  # ratios, which enlarge a small change
                 value = b.scores[name].value
                 gaps.append(abs(score.value - value))
-                inside = precision == "bf16" and score.low <= value <= score.high
+                wider = precision == "bf16" and score.low is not None
+                inside = wider and score.low <= value <= score.high
                 same &= inside or gaps[-1] <= MAX_DIFFERENCE
         verdicts = f"{a.verdict}, {b.verdict}; " if a.verdict or b.verdict else ""
         print(f"  {Path(a.model).name}: {verdicts}scores within {max(gaps):.4f}")
