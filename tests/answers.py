@@ -46,7 +46,8 @@ def assert_same_objects(ours, boxes, scores, labels, atol=1e-4):
     assert len(ours) == len(theirs) > 0
     assert (np.diff(ours.confidences) <= 0).all()
     apart = torch.cdist(torch.from_numpy(rows), theirs.detach(), p=torch.inf)
-    assert max(apart.amin(0).max(), apart.amin(1).max()) <= atol
+    worst = max(apart.amin(0).max(), apart.amin(1).max())
+    assert worst <= atol, worst
 
 
 def assert_same_map(ours, theirs, share=1.0):

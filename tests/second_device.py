@@ -59,11 +59,11 @@ class SecondDevice(TorchFunctionMode):
         if name not in ACROSS_DEVICES and any(each.ndim and not is_there(each) for each in given):
             raise RuntimeError(f"{name} found tensors on two devices, {self.device} and cpu")
 
-    def _moved(self, tensor, *args, **kwargs):
+    def _moved(self, tensor, *args, copy=False, **kwargs):
         device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
         like = tensors_in(args)
         there = is_there([*like, tensor][0]) if like or not device else device.type != "cpu"
-        moved = tensor.to(dtype or tensor.dtype, copy=there != is_there(tensor))
+        moved = tensor.to(dtype or tensor.dtype, copy=copy or there != is_there(tensor))
         return self._placed(moved) if there else moved
 
     def _placed(self, result):

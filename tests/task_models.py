@@ -1,6 +1,7 @@
 """lightly-train's task models, tiny and seeded, and saved as its training exports them."""
 
 import importlib
+from importlib.metadata import version
 
 import answers
 import families
@@ -45,6 +46,9 @@ def save(name, file, **changes):
     path, args = MODELS[name]
     package, _, kind = path.partition(".")
     code = importlib.import_module(f"lightly_train._task_models.{package}.task_model")
+    if name == "ltdetr-instances" and version("lightly-train").startswith("0.16."):
+        # It has no smaller one, and 300 queries need as many cells.
+        args = {"model_name": "_ltdetrv2-seg-s-notpretrained", "image_size": (128, 128)}
     usual = {"classes": CLASSES, "image_size": (64, 64), "image_normalize": NORMALIZE}
     with torch.random.fork_rng():
         torch.manual_seed(0)

@@ -165,7 +165,7 @@ def test_compare_ranks_by_labels_and_without_them_by_quality(data):
     ("arguments", "words"),
     [
         ([RESNET], "the teacher is not known"),
-        (["out/none"], "no such folder"),
+        (["out/none"], "no such file or folder"),
         (["tim:resnet18"], "Did you mean 'timm'"),
         (["."], "no lightly-train output folder"),
         ([f"{RESNET}=none*.pt", "--teacher", RESNET], "matches no checkpoint"),

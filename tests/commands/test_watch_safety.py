@@ -268,9 +268,9 @@ def test_a_saved_suite_is_written_again_only_while_nobody_has_edited_it(project)
     grade(32)
     path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))  # as git may check it out
     grade(40)
-    assert "size: '40'" in path.read_text()
+    assert "size: 40" in path.read_text()
     released = Path(tiny.__file__).with_name("released") / "806ab32/saved.yaml"
-    for edited in (path.read_text().replace("'40'", "48"), released.read_text()):
+    for edited in (path.read_text().replace("size: 40", "size: 48"), released.read_text()):
         path.write_text(edited)
         ran = grade(32)
         assert (ran.code, "left as it is" in ran.text, path.read_text()) == (2, True, edited)

@@ -11,6 +11,7 @@ from onnxruntime import quantization
 
 from vitcheck.inference.predictions import ClassMap, Photo, Probabilities
 from vitcheck.metrics.causes import Original, from_answers
+from vitcheck.models.causes import explain
 from vitcheck.models.loading import open_model
 from vitcheck.models.predictors.framing import batch_of
 from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, ModelSpec
@@ -79,7 +80,7 @@ def original(file, photos):
 def causes(photos, original):
     def find(file, of=original, **preprocess):
         with opened(file, **preprocess) as model:
-            return model.causes(photos, of)
+            return explain(model, photos, of)
 
     return find
 

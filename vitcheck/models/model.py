@@ -21,7 +21,7 @@ from vitcheck.errors import ModelError
 from vitcheck.files.names import shortest
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs, Tensors
-from vitcheck.inference.predictions import Photo, Prediction, Predictor
+from vitcheck.inference.predictions import Prediction, Predictor
 from vitcheck.metrics import sketch
 from vitcheck.models import anatomy, pyramid
 from vitcheck.models.network import Network, Raw
@@ -31,7 +31,6 @@ from vitcheck.results import ModelInfo, Note
 from vitcheck.spec import ModelSpec, Precision, Recipe, size_text
 
 if TYPE_CHECKING:
-    from vitcheck.metrics.causes import Original
     from vitcheck.models.finetune import Detector, TrainingBatch
 
 T = TypeVar("T")
@@ -176,12 +175,6 @@ class Model:
         stated = network.labels if network.labels_stated else None
         return found and CheckedPredictor(found, stated or ())
 
-    def causes(self, photos: Sequence[Photo], original: Original) -> list[str]:
-        """Why its answers are not the original's. It runs the photos about 20 times: give few."""
-        from vitcheck.models.causes import explain
-
-        return explain(self, photos, original)
-
     @functools.cached_property
     def canary(self) -> Outputs:
         """The answer to the canary, always in fp32."""
@@ -221,12 +214,6 @@ class Model:
 
     def predict(self, predictor: Predictor, prepared: Sequence[Any]) -> list[Prediction]:
         return [each for part in self._in_batches(prepared, predictor.predict) for each in part]
-
-    def why_unlike(self, original: Original, photos: Sequence[Photo]) -> list[str]:
-        """Each cause that a trial shows, with its cure."""
-        from vitcheck.models.causes import explain
-
-        return explain(self, photos, original)
 
     def _in_batches(self, pixels: Any, work: Callable[[Any], T]) -> Iterator[T]:
         """A batch that runs out of memory is halved."""

@@ -299,6 +299,8 @@ class Runner(ExitStack):
             progress = functools.partial(settings.progress or (lambda *_: None), spec.name)
             progress(0, 0)
             model = self._open(spec, goldens, held)
+            from vitcheck.models import causes
+
             self.models[key] = model.info(suite.name)
             teaches = any(spec.name in other.teachers for other in suite.models.values())
             started = any(spec.name == other.started_from for other in suite.models.values())
@@ -310,6 +312,7 @@ class Runner(ExitStack):
                 found.recording,
                 settings.pictures,
                 is_teacher=teaches and spec.reference and not started,
+                explain=functools.partial(causes.explain, model),
                 progress=settings.progress or (lambda *_: None),
             )
             if teaches:

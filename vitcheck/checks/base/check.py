@@ -15,7 +15,7 @@ from vitcheck.golden.manifest import CURE, NAME
 from vitcheck.golden.policy import RecordingPolicy
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs, take
-from vitcheck.inference.predictions import Prediction
+from vitcheck.inference.predictions import Photo, Prediction
 from vitcheck.lazy import torch
 from vitcheck.results import Kind, Result, Status
 from vitcheck.scoring.finding import Finding
@@ -24,6 +24,7 @@ from vitcheck.spec import CheckSpec, Probe, Recipe
 from vitcheck.spec.options import Options
 
 if TYPE_CHECKING:
+    from vitcheck.metrics.causes import Original
     from vitcheck.models.model import Model
 
 S = TypeVar("S", bound=Options)
@@ -100,6 +101,8 @@ class CheckContext:
     """Its tasks are judged before any check finishes, since they outrank a heuristic."""
     change_begins: str | None = None
     """The stage at which a copy's tensors first depart from its original's goldens."""
+    explain: Callable[[Sequence[Photo], Original], list[str]] = lambda *_: []
+    """Why the model's answers on some photos are not its original's, where a trial shows it."""
     progress: Callable[[str, int, int], None] = lambda *_: None
     """Shows a bar for long work of a check's own: its label, the steps done, and their total."""
 

@@ -76,7 +76,8 @@ def _recognised(text: str, path: Path) -> ModelSpec:
     if _run_of(path.absolute()):
         return [*read_models(text)[text].checkpoints.values()][-1]
     cure = f"Name that too, as in timm:resnet18={text}"
-    raise UsageError(f"{text}: nothing records the model's architecture. {cure}")
+    why = "it is no lightly-train output folder, so nothing" if path.is_dir() else "nothing"
+    raise UsageError(f"{text}: {why} records the model's architecture. {cure}")
 
 
 def shape_of(size: object) -> Shape | None:

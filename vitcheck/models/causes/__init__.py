@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from vitcheck.inference.predictions import Photo
 from vitcheck.metrics.causes import Original, explains, from_answers
 from vitcheck.models.causes import inputs, quantisation
 from vitcheck.models.causes.trials import Trials
-
-if TYPE_CHECKING:
-    from vitcheck.models.model import Model
+from vitcheck.models.model import Model
 
 
 def explain(copy: Model, photos: Sequence[Photo], original: Original) -> list[str]:
-    """Sentences that give each cause with its cure; none if no trial explains the loss."""
+    """Sentences that give each cause with its cure; none if no trial explains the loss.
+
+    It runs the photos about 20 times, so give few.
+    """
     predictor = copy.predictor
     if predictor is None or not photos:
         return []

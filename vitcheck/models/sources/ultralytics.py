@@ -150,7 +150,7 @@ def adopt(module: Any, spec: ModelSpec) -> Network:
         raise ModelError("pass the network that this object holds, its `.model`")
     classifies = _classifies(module)
     size = entries(getattr(module, "args", None)).get("imgsz") or (224 if classifies else 640)
-    padding = "for its features an image is squashed, and not padded as ultralytics pads it"
+    padding = "preprocessing for features squashes an image, where ultralytics pads it"
     predicts_only = spec.checks and all(c.implementation.reads_predictions for c in spec.checks)
     first = next(layer for layer in module.modules() if isinstance(layer, torch.nn.Conv2d))
     # Only goldens read the neck and the head, which double the cost and may need a larger image.

@@ -84,7 +84,7 @@ class OwnHead:
         """Why its answers are not the original's, where trying shows it."""
         ids = [each for each in self._tried if each in original.packed and each in self.kept.packed]
         wanted = Original([original[image] for image in ids], original.names, confidence)
-        found = self.context.model.why_unlike(wanted, self._photos(ids))
+        found = self.context.explain(self._photos(ids), wanted)
         begins = self.context.change_begins
         return found or [f"Its tensors first depart from the golden's in {begins}."] * bool(begins)
 
