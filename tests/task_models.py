@@ -11,6 +11,7 @@ CLASSES = {7: "cup", 2: "cat", 4: "dog"}
 """A user's ids need be neither in order nor without gaps."""
 NORMALIZE = {"mean": (0.4, 0.5, 0.3), "std": (0.2, 0.3, 0.25)}
 _EOMT = {"model_name": "dinov3/_vittest16-eomt", "num_queries": 6, "num_joint_blocks": 1}
+OLDEST = version("lightly-train").startswith("0.16.")
 _IGNORE = {"class_ignore_index": -100}
 MODELS = {
     "ltdetr": (
@@ -46,7 +47,7 @@ def save(name, file, **changes):
     path, args = MODELS[name]
     package, _, kind = path.partition(".")
     code = importlib.import_module(f"lightly_train._task_models.{package}.task_model")
-    if name == "ltdetr-instances" and version("lightly-train").startswith("0.16."):
+    if name == "ltdetr-instances" and OLDEST:
         # It has no smaller one, and 300 queries need as many cells.
         args = {"model_name": "_ltdetrv2-seg-s-notpretrained", "image_size": (128, 128)}
     usual = {"classes": CLASSES, "image_size": (64, 64), "image_normalize": NORMALIZE}

@@ -111,10 +111,11 @@ def test_the_tutorial_leads_to_a_gate_that_fails_a_worse_release(trained):
 
 @pytest.mark.hub
 def test_every_command_of_the_readme_works(trained):
-    """Those that it shares with the tutorial or the demo run above."""
+    """Those that it shares with the tutorial or the demo run there."""
     shutil.copy("best.pt", "v1.pt")
     shutil.copy("runs/distilled-1/weights/best.pt", "v2.pt")
-    shared = [*commands(TUTORIAL), DEMO]
+    graded = re.search(r"vitcheck (grade .+)", (ROOT / "Makefile").read_text())[1].split()
+    shared = [*commands(TUTORIAL), DEMO, graded]
     own = [each for each in commands((ROOT / "README.md").read_text()) if each not in shared]
     assert [run(command)[0] for command in own] == [0]
 

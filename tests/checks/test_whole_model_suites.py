@@ -130,7 +130,7 @@ def test_init_writes_a_ratchet_that_takes_an_export(project, source, folder):
     module = getattr(shapes, source.rpartition(":")[2])
     names = ("labels", "boxes", "scores") if source == DETECTOR else ["out"]
     for weights, status in (("sound", "pass"), ("swapped", "fail")):
-        shapes.export(module(**WEIGHTS[weights]), "ci/best.onnx", names)
+        shapes.export(module(**WEIGHTS[weights]), "best.onnx", names)
         (result,) = vitcheck.run(suite, k="export").results
         assert (result.check, result.status) == ("accuracy", status)
 

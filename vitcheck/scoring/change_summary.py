@@ -66,8 +66,10 @@ def _objects(counts: ObjectCounts, basis: str) -> str:
     line = counts.confidence / 2 if basis == "unlabelled" else counts.confidence
     if alone:
         text = f"It finds {counts.found_by_reference - counts.lost:,} of {whole}"
-    else:
+    elif counts.found_by_reference:
         text = f"It lost {counts.lost:,} of {whole}"
+    else:
+        text = "It had no object to lose"
     fates = [f"{n:,} {_FATES[fate].format(line)}" for fate, n in counts.fates.items()]
     if len(fates) == 1 and counts.lost > 1 and not alone:
         fates = [f"all {_FATES[fate].format(line)}" for fate in counts.fates]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SAME_FEATURES = 0.99999
 """Above this CKA, two backbones differ by rounding alone."""
 _NEXT = "See 'When a student fails' in docs/grade.md."
-_FINETUNE = "Fine-tuning can close such a gap, and --finetune shows whether it does."
+_FINETUNE = "Fine-tuning can close such a gap, and `grade --finetune` shows whether it does."
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,8 @@ def only_fidelity_is_low(case: Case, card: Card, references: References) -> Find
             f"Its {metric.title} is {card.scores[metric.key].value:.2f}, but that has no floor "
             f"here: {_too_close(metric, references)}."
         )
+        if not metric.can_fail:
+            cure += " `grade --finetune` shows whether it is a better start than random weights."
     return case.finding("error", "inconclusive", why, cure)
 
 
@@ -144,7 +146,7 @@ def agreement(status: Status, own: Score, original: Card | None) -> Finding:
     name, limits = original.model if original else "its original", {"min_agreement": floor}
     told = f"agreement {own}, and {floor:g} is needed"
     if status == "pass":
-        text = f"it answers as {name} does: agreement {own.low:.3f} or more"
+        text = f"it answers as {name} does: agreement {own}"
         return Finding(text=text, limits=limits)
     if status == "fail":
         why = f"it does not answer as {name} does: {told}"

@@ -60,7 +60,7 @@ models:
   model:
 {model}
   # An export that must do the same job:
-  # export: {{source: "onnx:best.onnx", golden_of: model, tolerance: quantized}}
+  # export: {{source: {export}, golden_of: model, tolerance: quantized}}
 """
 
 _QUALITY_HINT = """\
@@ -191,5 +191,6 @@ def write_whole(path: Path, source: str, data: Request, kind: TargetKind) -> Non
     options |= {"targets": kind} if len(datasets.kinds(data, Path.cwd())) > 1 else {}
     floor = {"classes": "min_accuracy", "boxes": "min_map", "masks": "min_miou"}[kind]
     model = _lines(_entry(source, path.parent))
-    text = _WHOLE.format(accuracy=_flow(options), floor=floor, model=model)
+    export = _quoted(relative_source("onnx:best.onnx", path.parent))
+    text = _WHOLE.format(accuracy=_flow(options), floor=floor, model=model, export=export)
     outputs.write(outputs.STARTER_SUITE, path, text.encode())

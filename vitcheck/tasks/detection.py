@@ -79,7 +79,7 @@ class DetectionTask(LabelledTask[DetectionOptions]):
             priority=19,
             can_fail=False,  # see docs/evidence.md
             scope="Frozen mAP50 judges the backbone alone, with its features frozen. Fine-tuning "
-            "can close or reverse such a gap: --finetune measures that.",
+            "can close or reverse such a gap: `grade --finetune` measures that.",
         ),
         *labelled.relative_metrics("mAP", "map50"),
         Metric(

@@ -152,12 +152,17 @@ def assert_sound(model):
 
 @pytest.mark.parametrize("name", ["ltdetr", "picodet", "ltdetr-instances"])
 def test_a_detectors_export_gives_the_librarys_objects(pair, tmp_path, name):
-    original, library = pair(name)
+    # 0.16 sorts the classes in an export's metadata, whatever the order of its head.
+    classes = dict(sorted(CLASSES.items())) if task_models.OLDEST else CLASSES
+    original, library = pair(name, classes=classes)
     model = export(library, tmp_path, preprocess={} if name == "ltdetr" else NORMALIZE)
     for photo, ours, same in zip(PHOTOS, predict(model), predict(original), strict=True):
         theirs = library.predict(photo, threshold=0)
         assert_same_objects(ours, theirs["bboxes"], theirs["scores"], theirs["labels"], 0.01)
-        assert same.masks is None or (ours.masks == same.masks).mean() > 0.999
+        if same.masks is not None:  # objects that nearly tie may change places
+            alike = (ours.masks[:, None] == same.masks).mean((2, 3))
+            near = np.abs(ours.boxes[:, None] - same.boxes).max(2) <= 0.02
+            assert (alike * near).max(1).mean() > 0.999
     assert (model.predictor.names == CLASSES) == (name != "ltdetr-instances")
     assert_sound(model)
 
