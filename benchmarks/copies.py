@@ -28,7 +28,8 @@ from vitcheck.metrics.agreement import Agreement, AgreementCounter
 from vitcheck.metrics.box_scores import BoxScorer
 from vitcheck.metrics.mask_scores import MaskScorer
 from vitcheck.scoring.agreement_rule import LIMITS, Limits, status
-from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, ModelSpec
+from vitcheck.spec import ModelSpec
+from vitcheck.spec.recipe import IMAGENET_MEAN, IMAGENET_STD
 
 SOUND, BROKEN = 0.01, 0.05
 CALIBRATION_IMAGES = 32

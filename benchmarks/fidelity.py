@@ -32,7 +32,8 @@ from vitcheck.results import Card, Score
 from vitcheck.runner import Runner, Settings, SharedInputs, plan
 from vitcheck.scoring import cards, verdict
 from vitcheck.scoring.metric import of_score
-from vitcheck.scoring.verdict import POOR, SOUND, References
+from vitcheck.scoring.references import References
+from vitcheck.scoring.verdict import POOR, SOUND
 from vitcheck.spec.options import ImageEntry
 
 TEACHER, RESNET = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"

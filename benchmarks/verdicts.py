@@ -13,7 +13,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from vitcheck.results import Card, Score
-from vitcheck.scoring.verdict import References, judge
+from vitcheck.scoring.references import References
+from vitcheck.scoring.verdict import judge
 
 COUNTS = 50, 200, 1000
 TASKS = {"easy": (0.9, 0.2, 0.1), "hard": (0.6, 0.3, 0.1), "lopsided": (0.98, 0.8, 0.85)}

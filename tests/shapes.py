@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD
+from vitcheck.spec.recipe import IMAGENET_MEAN, IMAGENET_STD
 
 NAMES = ("ant", "bee", "cat")
 """Red, green and blue."""

@@ -114,13 +114,13 @@ def test_piped_it_names_each_model_on_stderr(project, loaded):
     assert " s] " in ran.err and " s] " not in ran.out
 
 
-def test_the_gpu_script_runs_in_small_form_with_only_torchvisions_models():
+def test_the_gpu_script_runs_in_small_form_with_no_library_that_needs_a_hub():
     script = Path(__file__).parents[2] / "benchmarks/gpu.py"
     command = [sys.executable, "-X", "importtime", script, "--small"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "images a second" in done.stdout, done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert not imported & {"lightly_train", "timm", "transformers", "ultralytics"}
+    assert not imported & {"lightly_train", "timm", "transformers"}
 
 
 def test_a_damaged_buffer_in_one_checkpoint_is_not_in_anothers_untrained_network(project):

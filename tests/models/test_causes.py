@@ -14,7 +14,8 @@ from vitcheck.metrics.causes import Original, from_answers
 from vitcheck.models.causes import explain
 from vitcheck.models.loading import open_model
 from vitcheck.models.predictors.framing import batch_of
-from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, ModelSpec
+from vitcheck.spec import ModelSpec
+from vitcheck.spec.recipe import IMAGENET_MEAN, IMAGENET_STD
 
 SIDE, CELL = 384, 48
 NAMES = {0: "red", 1: "green"}

@@ -15,11 +15,12 @@ from small_yolos import NAMES, PHOTOS, assert_same, export, library, load, predi
 
 import vitcheck
 from vitcheck.errors import ModelError, NotFiniteError
-from vitcheck.inference.predictions import ClassMap, Decoding, Objects, Probabilities
+from vitcheck.inference.predictions import ClassMap, Objects, Probabilities
 from vitcheck.models.loading import open_model
 from vitcheck.models.predictors.framing import batch_of
 from vitcheck.models.recognise import entry_of
 from vitcheck.spec import ModelSpec, Recipe
+from vitcheck.spec.heads import Decoding
 
 PREDICT = Decoding(multi_label=False)
 """`predict` gives each box its best class only."""

@@ -78,6 +78,8 @@ def every_check(project, photos, basis, **student):
         "detector": {"source": detector.SOURCE, "checks": detector.alone(checks)},
         "big": {"source": project.tiny, "args": {"seed": 1, "patch": 4}, "reference": True},
     }
+    only_agreement = dict.fromkeys(checks, False) | {"agreement": {}}
+    models["copy"] = models["tiny"] | {"golden_of": "tiny", "checks": only_agreement}
     marked = {"path": str(photos / "000.png"), "mask": "../mask.png", "expect": "kite"}
     return project.write(size=80, images=[str(photos), marked], models=models, checks=checks)
 

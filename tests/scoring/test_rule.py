@@ -8,7 +8,8 @@ from scipy import stats
 
 from vitcheck.results import Card, Report, Score
 from vitcheck.scoring import conclusion, gain, ranking
-from vitcheck.scoring.verdict import Limits, References, judge, labels_show_trained
+from vitcheck.scoring.references import References
+from vitcheck.scoring.verdict import Limits, judge, labels_show_trained
 from vitcheck.spec import ModelSpec
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)

@@ -9,12 +9,12 @@ from typing import Literal, TypedDict, Unpack
 
 from vitcheck.commands.grade.profile import ModelProfiler
 from vitcheck.errors import UsageError, suggest
-from vitcheck.inference.heads import Reading
 from vitcheck.results import Card, ModelInfo, Report, Role, Score
 from vitcheck.runner import Progress, Runner, Settings, SharedInputs, plan
 from vitcheck.scoring import behind, cards, conclusion, flips, ranking
 from vitcheck.scoring.metric import of_score
 from vitcheck.spec import CheckSpec, ModelSpec, Precision, Suite
+from vitcheck.spec.heads import Reading
 
 log = logging.getLogger(__name__)
 

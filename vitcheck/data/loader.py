@@ -15,8 +15,9 @@ import numpy as np
 from vitcheck.data.duplicates import Fingerprint
 from vitcheck.data.images import Pixels, View
 from vitcheck.errors import ImageError
-from vitcheck.inference.predictions import Decoding, Prediction
+from vitcheck.inference.predictions import Prediction
 from vitcheck.lazy import torch
+from vitcheck.spec.heads import Decoding
 
 AHEAD = 2
 """Batches that are made ready beyond the one in use."""

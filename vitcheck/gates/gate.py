@@ -13,7 +13,8 @@ from vitcheck.gates.ratchet import Outcome, Ratchet
 from vitcheck.results import Card, Result, Score
 from vitcheck.scoring import gain, metric, paired, verdict
 from vitcheck.scoring.finding import Finding, together
-from vitcheck.scoring.verdict import Limits, References
+from vitcheck.scoring.references import References
+from vitcheck.scoring.verdict import Limits
 from vitcheck.tasks.base.task import Description, Measurement, Task
 
 

@@ -8,7 +8,8 @@ from typing import Literal
 from vitcheck.gates.gate import Gate
 from vitcheck.results import Card, Score
 from vitcheck.scoring import cards, verdict
-from vitcheck.scoring.verdict import References, Verdict
+from vitcheck.scoring.references import References
+from vitcheck.scoring.verdict import Verdict
 
 
 def card_of(model: str, gates: Collection[Gate]) -> Card:

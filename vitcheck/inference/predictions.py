@@ -6,15 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vitcheck.spec.heads import Decoding, PredictionKind
+
 if TYPE_CHECKING:
     from vitcheck.data.datasets import DataSet
-
-PredictionKind = Literal["boxes", "masks", "classes"]
 
 CONFIDENCE = 0.25
 """By default, a detection counts as found from this confidence on. It is ultralytics' default."""
@@ -77,20 +77,6 @@ class Probabilities:
 
 
 Prediction: TypeAlias = Objects | ClassMap | Probabilities
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """How a YOLO picks its detections, which an export may fix. The defaults are `yolo val`'s."""
-
-    end_to_end: bool = False
-    """It uses the head that needs no suppression. YOLO26 has both, and their answers differ."""
-    iou: float = 0.7
-    multi_label: bool = True
-    """One box may stand for several classes."""
-    across_classes: bool = False
-    """A box suppresses those of other classes too."""
-    most: int = 300
 
 
 class Predictor(ABC):

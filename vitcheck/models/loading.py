@@ -15,10 +15,12 @@ from vitcheck.models.checkpoints import LoadedCheckpoint
 from vitcheck.models.fitting import load_checkpoint
 from vitcheck.models.model import Model
 from vitcheck.models.network import Network
+from vitcheck.models.predictors.outputs import classifier
 from vitcheck.models.training_layers import fake_quantisers, freeze_ranges, local_copy
 from vitcheck.models.untrained import randomise
 from vitcheck.results import Note, NoteReason
-from vitcheck.spec import ModelSpec, Precision, Recipe, Shape, size_text
+from vitcheck.spec import ModelSpec, Precision, Recipe, Shape
+from vitcheck.spec.recipe import size_text
 from vitcheck.spec.registry import SOURCES
 from vitcheck.text import counted
 
@@ -137,6 +139,7 @@ def _load(
         if inherited == (recorded := _customise(usual, spec, network)):
             note("model", "its goldens hold ImageNet's preprocessing; `record` takes the file's")
             network, recipe = _predicting_with(recipe, network), recorded
+    network = replace(network, predictor=network.predictor or classifier)
     return Model(spec, network, recipe, device, precision, tuple(notes), file)
 
 

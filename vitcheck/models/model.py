@@ -26,9 +26,9 @@ from vitcheck.metrics import sketch
 from vitcheck.models import anatomy, pyramid
 from vitcheck.models.network import Network, Raw
 from vitcheck.models.predictors.checked import CheckedPredictor, library_errors
-from vitcheck.models.predictors.outputs import classifier
 from vitcheck.results import ModelInfo, Note
-from vitcheck.spec import ModelSpec, Precision, Recipe, size_text
+from vitcheck.spec import ModelSpec, Precision, Recipe
+from vitcheck.spec.recipe import size_text
 
 if TYPE_CHECKING:
     from vitcheck.models.finetune import Detector, TrainingBatch
@@ -169,7 +169,7 @@ class Model:
         """The way to a whole model's own predictions; None for a backbone."""
         network = self.network
         with library_errors("it cannot give predictions"):
-            found = (network.predictor or classifier)(self)
+            found = network.predictor(self) if network.predictor else None
         if found and found.kind == "classes" and max(self.recipe.bands or [0]) > 2:
             return None  # a `Photo` is RGB, so its logits must serve
         stated = network.labels if network.labels_stated else None

@@ -22,7 +22,6 @@ from vitcheck.spec import Recipe
 if TYPE_CHECKING:
     from vitcheck.inference.predictions import Predictor
     from vitcheck.models.checkpoints import LoadedCheckpoint
-    from vitcheck.models.model import Model
 
 Raw = Mapping[str, Any]
 """Any of `features` `(B, D, h, w)`, `cls_token` `(B, D)` and `logits` `(B, C)`, and other outputs
@@ -99,8 +98,8 @@ class Network:
     """For a model with no modules to hook, the maps and tokens that it computes for one image."""
     unchecked: tuple[str, ...] = ()
     """Parts of the published model that are not run, so that no golden vouches for them."""
-    predictor: Callable[[Model], Predictor | None] | None = None
-    """For a whole model. It runs `model.network.module`, with `model.recipe`'s size and
+    predictor: Callable[[Any], Predictor | None] | None = None
+    """Takes a whole `Model`. It runs `model.network.module`, with `model.recipe`'s size and
     normalisation, on `model.device` and under `devices.autocast` for `model.precision`.
     With none, a network that gives `logits` is a classifier."""
     overflow: Callable[[torch.Tensor], str | None] | None = None

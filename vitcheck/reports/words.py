@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 from vitcheck.results import ModelInfo, PatchDeviation, Result
-from vitcheck.spec import size_text
+from vitcheck.spec.recipe import size_text
 from vitcheck.text import counted as counted
 from vitcheck.text import listed as listed
 

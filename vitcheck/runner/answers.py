@@ -19,8 +19,9 @@ from vitcheck.data.loader import RenderedImage
 from vitcheck.features.cache import LIBRARY_SOURCES, DiskCache
 from vitcheck.files.storage import file_digest
 from vitcheck.inference import devices, stored_predictions
-from vitcheck.inference.predictions import Decoding, Photo, Prediction, Predictor
+from vitcheck.inference.predictions import Photo, Prediction, Predictor
 from vitcheck.spec import Recipe
+from vitcheck.spec.heads import Decoding
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

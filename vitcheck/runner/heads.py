@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from vitcheck.errors import VitcheckError
-from vitcheck.inference.heads import Head, Reading
 from vitcheck.lazy import torch
 from vitcheck.runner.plan import PlannedCheck
 from vitcheck.runner.references import original_of
 from vitcheck.spec import ModelSpec
+from vitcheck.spec.heads import Head, Reading
 
 
 def head_of(spec: ModelSpec) -> Head | None:

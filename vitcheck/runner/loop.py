@@ -19,7 +19,7 @@ from vitcheck.features.teacher import Request, TeacherFeatures
 from vitcheck.gates.gate import Gate
 from vitcheck.inference import devices
 from vitcheck.inference.outputs import Outputs
-from vitcheck.inference.predictions import Decoding, Prediction
+from vitcheck.inference.predictions import Prediction
 from vitcheck.results import Note
 from vitcheck.runner.answers import Answers
 from vitcheck.runner.collector import ResultCollector
@@ -30,6 +30,7 @@ from vitcheck.runner.plan import PlannedCheck
 from vitcheck.runner.references import ReferencePlan
 from vitcheck.runner.running import RunningCheck, RunningChecks
 from vitcheck.spec import Probe
+from vitcheck.spec.heads import Decoding
 from vitcheck.tasks.base.task import Task
 from vitcheck.text import counted, listed
 

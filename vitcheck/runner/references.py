@@ -12,7 +12,8 @@ from vitcheck.data import images
 from vitcheck.results import Card, Result, Role
 from vitcheck.runner.inputs import ModelKey, Scored
 from vitcheck.runner.plan import PlannedCheck
-from vitcheck.scoring import cards, verdict
+from vitcheck.scoring import cards
+from vitcheck.scoring.references import References
 from vitcheck.spec import CheckSpec, ModelSpec, Probe
 from vitcheck.tasks.base.task import Measurement, Reference, Task
 
@@ -151,7 +152,7 @@ class ReferencePlan:
     def measurements(self, item: PlannedCheck) -> dict[Reference, Measurement]:
         return {role: each.measurement for role, each in self._found(item) if each.measurement}
 
-    def cards(self, items: Iterable[PlannedCheck]) -> verdict.References:
+    def cards(self, items: Iterable[PlannedCheck]) -> References:
         """The references of one model's tasks, each with its scores on those."""
         results: dict[Reference, list[Result]] = defaultdict(list)
         for item in items:
@@ -169,4 +170,4 @@ class ReferencePlan:
             for role, own in results.items()
             if own
         }
-        return verdict.References(**found)
+        return References(**found)

@@ -15,6 +15,7 @@ from vitcheck.scoring import wording as say
 from vitcheck.scoring.change import Change
 from vitcheck.scoring.finding import Finding, together
 from vitcheck.scoring.metric import Metric, of_score
+from vitcheck.scoring.references import References
 
 # Measured by benchmarks/fidelity.py and benchmarks/verdicts.py; see docs/evidence.md.
 POOR, MIN_GAIN, SOUND = 0.25, 0.45, 0.75
@@ -24,18 +25,6 @@ MIN_SEPARATION = 1.5
 MIN_IMAGE_FIDELITY, MIN_BUILT_IN_FIDELITY, MIN_CONTENT_CKA = 0.4, 0.7, 0.55
 MIN_IMAGES = 40
 """Distinct images that a verdict without labels needs."""
-
-
-@dataclass(frozen=True)
-class References:
-    """The cards that a model is set beside. One that could not be scored has a `problem`."""
-
-    teacher: Card | None = None
-    """With a teacher, the model is judged as a student."""
-    untrained: Card | None = None
-    start: Card | None = None
-    original: Card | None = None
-    """Any model that it must not be worse than: the last release, or the source of an export."""
 
 
 @dataclass(frozen=True)

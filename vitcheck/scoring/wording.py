@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from vitcheck.results import Card, Reason, Score, Status
 from vitcheck.scoring.agreement_rule import LIMITS
 from vitcheck.scoring.finding import Finding
 from vitcheck.scoring.metric import Metric, of_score
-
-if TYPE_CHECKING:
-    from vitcheck.scoring.verdict import References
+from vitcheck.scoring.references import References
 
 SAME_FEATURES = 0.99999
 """Above this CKA, two backbones differ by rounding alone."""

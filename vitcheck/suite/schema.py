@@ -17,17 +17,9 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from vitcheck.errors import UsageError, suggest
-from vitcheck.spec import (
-    DEFAULT_PROMPT,
-    MAX_SIZE,
-    MIN_SIZE,
-    Interpolation,
-    ResizeMode,
-    Shape,
-    Tolerance,
-    parse_size,
-)
+from vitcheck.spec import DEFAULT_PROMPT, Shape, Tolerance
 from vitcheck.spec.options import Images, Options, Text
+from vitcheck.spec.recipe import MAX_SIZE, MIN_SIZE, Interpolation, ResizeMode, parse_size
 from vitcheck.spec.registry import SOURCES
 from vitcheck.suite.document import Key, SuiteDocument
 

@@ -27,8 +27,9 @@ from vitcheck.metrics.task_scores import Counts, TaskScore
 from vitcheck.pictures import boxes as pictures
 from vitcheck.results import Example, Score
 from vitcheck.scoring.metric import Metric
-from vitcheck.spec import Probe, size_text
+from vitcheck.spec import Probe
 from vitcheck.spec.options import Fraction
+from vitcheck.spec.recipe import size_text
 from vitcheck.tasks import _pyramid
 from vitcheck.tasks.base import labelled
 from vitcheck.tasks.base.labelled import Evaluation, LabelledOptions, LabelledTask

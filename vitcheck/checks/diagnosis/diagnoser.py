@@ -20,7 +20,7 @@ from vitcheck.lazy import torch
 from vitcheck.metrics import sketch
 from vitcheck.metrics.basics import relative_error
 from vitcheck.results import LayerDeviation
-from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
+from vitcheck.spec.recipe import IMAGENET_MEAN, IMAGENET_STD, PerChannel
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

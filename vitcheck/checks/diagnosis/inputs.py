@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitcheck.data.images import Pixels
-from vitcheck.spec import Recipe, size_text
+from vitcheck.spec import Recipe
+from vitcheck.spec.recipe import size_text
 
 SAMPLED_PIXELS = 1024
 

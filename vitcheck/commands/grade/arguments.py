@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from vitcheck.data import probes
 from vitcheck.errors import UsageError, VitcheckError
 from vitcheck.files.names import shortest
-from vitcheck.spec import ModelSpec, Recipe, Shape, parse_size
+from vitcheck.spec import ModelSpec, Recipe, Shape
+from vitcheck.spec.recipe import parse_size
 from vitcheck.spec.registry import SOURCES
 from vitcheck.suite import model_entry, named_entry, named_model
 from vitcheck.suite.schema import Preprocess

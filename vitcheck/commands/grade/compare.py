@@ -15,10 +15,10 @@ from vitcheck.commands.scorer import Conditions
 from vitcheck.data import SAMPLE_SIZE, datasets
 from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
-from vitcheck.inference.heads import Reading
 from vitcheck.results import Report
 from vitcheck.scoring.verdict import Limits
 from vitcheck.spec import ModelSpec, Shape, StrPath
+from vitcheck.spec.heads import Reading
 
 
 @datasets.reading_once()

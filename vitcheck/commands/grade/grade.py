@@ -20,8 +20,9 @@ from vitcheck.data.images import SAMPLES
 from vitcheck.errors import UsageError
 from vitcheck.results import Report
 from vitcheck.runner.heads import head_of
-from vitcheck.spec import ModelSpec, Shape, StrPath, size_text
+from vitcheck.spec import ModelSpec, Shape, StrPath
 from vitcheck.spec.options import ImageEntry
+from vitcheck.spec.recipe import size_text
 
 
 @datasets.reading_once()

@@ -11,7 +11,7 @@ from vitcheck.models.checkpoints.files import read
 from vitcheck.models.checkpoints.lightly_folder import EXPORT, run_files
 from vitcheck.models.checkpoints.lightly_log import Call, read_log
 from vitcheck.models.sources import _recipes, lightly
-from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, PerChannel
+from vitcheck.spec.recipe import IMAGENET_MEAN, IMAGENET_STD, PerChannel
 
 
 @dataclass(frozen=True)

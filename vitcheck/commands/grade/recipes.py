@@ -11,7 +11,8 @@ from statistics import fmean, stdev
 from vitcheck.results import Card, Evidence, Report, Result, Score
 from vitcheck.scoring import cards, change_summary, conclusion, flips, paired, ranking, verdict
 from vitcheck.scoring.finding import Finding, together
-from vitcheck.scoring.verdict import Limits, References
+from vitcheck.scoring.references import References
+from vitcheck.scoring.verdict import Limits
 from vitcheck.text import counted, listed
 
 _COSTS = {"parameters", "file_bytes", "seconds_per_image", "timing_noise"}

@@ -10,9 +10,9 @@ from typing import Any
 from vitcheck.data import datasets
 from vitcheck.data.datasets import Request
 from vitcheck.errors import UsageError, VitcheckError
-from vitcheck.inference.heads import Head
 from vitcheck.runner.heads import as_copy, head_of, is_unreadable
 from vitcheck.spec import ModelSpec
+from vitcheck.spec.heads import Head
 from vitcheck.tasks import _head_classes
 from vitcheck.tasks._dense_accuracy import data_classes
 

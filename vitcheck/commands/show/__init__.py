@@ -16,7 +16,8 @@ from vitcheck.errors import UsageError
 from vitcheck.inference import devices
 from vitcheck.results.show import ModelFailure, ShowReport
 from vitcheck.runner import Progress, Settings
-from vitcheck.spec import DEFAULT_PROMPT, CheckSpec, Probe, Shape, StrPath, Suite, parse_size
+from vitcheck.spec import DEFAULT_PROMPT, CheckSpec, Probe, Shape, StrPath, Suite
+from vitcheck.spec.recipe import parse_size
 from vitcheck.suite import named_model
 
 __all__ = ["MAX_IMAGES", "find_images", "show_each"]

@@ -20,7 +20,8 @@ from vitcheck.models.model import Model
 from vitcheck.results import Note, Result
 from vitcheck.results.show import ModelInspection, TopK
 from vitcheck.runner.panels import panels
-from vitcheck.spec import ModelSpec, Probe, Shape, size_text
+from vitcheck.spec import ModelSpec, Probe, Shape
+from vitcheck.spec.recipe import size_text
 
 
 def at_size(model: Model, size: Shape | None, *, required: bool) -> Model:

@@ -13,7 +13,8 @@ from vitcheck.metrics.causes import Explanation, explains
 from vitcheck.models.causes.trials import Trials
 from vitcheck.models.model import Model
 from vitcheck.scoring.agreement_rule import LIMITS
-from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, Recipe, Shape
+from vitcheck.spec import Recipe, Shape
+from vitcheck.spec.recipe import IMAGENET_MEAN, IMAGENET_STD
 
 _NORMALISATIONS = {
     "from 0 to 1": ((0, 0, 0), (1, 1, 1)),

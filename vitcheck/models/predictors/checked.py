@@ -10,7 +10,8 @@ import numpy as np
 
 from vitcheck.errors import ModelError, NotFiniteError, VitcheckError, describe
 from vitcheck.inference import devices
-from vitcheck.inference.predictions import Decoding, Photo, Prediction, Predictor
+from vitcheck.inference.predictions import Photo, Prediction, Predictor
+from vitcheck.spec.heads import Decoding
 
 if TYPE_CHECKING:
     from vitcheck.data.datasets import DataSet

@@ -14,12 +14,12 @@ from vitcheck.inference.predictions import (
     LOWEST_CONFIDENCE,
     Photo,
     Prediction,
-    PredictionKind,
     Predictor,
     Probabilities,
 )
 from vitcheck.models.predictors import answers
 from vitcheck.models.predictors.framing import bands_of
+from vitcheck.spec.heads import PredictionKind
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

@@ -16,12 +16,12 @@ from vitcheck.inference.predictions import (
     Objects,
     Photo,
     Prediction,
-    PredictionKind,
     Predictor,
     Probabilities,
 )
 from vitcheck.models.predictors.framing import Framed, batch_of, by_recipe
 from vitcheck.spec import Recipe
+from vitcheck.spec.heads import PredictionKind
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

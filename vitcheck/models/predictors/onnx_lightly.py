@@ -17,12 +17,13 @@ import torch
 from torch.nn.functional import interpolate
 
 from vitcheck.errors import ModelError
-from vitcheck.inference.predictions import Photo, Prediction, PredictionKind
+from vitcheck.inference.predictions import Photo, Prediction
 from vitcheck.models.predictors import answers
 from vitcheck.models.predictors.framing import Framed, bands_of, by_recipe
 from vitcheck.models.predictors.lightly import probabilities
 from vitcheck.models.predictors.onnx import Form, ImageOutputs, OnnxPredictor
 from vitcheck.spec import Recipe, Shape
+from vitcheck.spec.heads import PredictionKind
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

@@ -11,7 +11,6 @@ import torch
 from vitcheck.errors import ModelError, suggest
 from vitcheck.inference.predictions import (
     LOWEST_CONFIDENCE,
-    Decoding,
     Objects,
     Prediction,
     Predictor,
@@ -19,6 +18,7 @@ from vitcheck.inference.predictions import (
 )
 from vitcheck.models.predictors.framing import Framed
 from vitcheck.models.predictors.onnx import Form, ImageOutputs, OnnxPredictor
+from vitcheck.spec.heads import Decoding
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

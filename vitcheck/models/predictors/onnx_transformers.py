@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vitcheck.inference.predictions import Photo, Prediction, PredictionKind, Predictor
+from vitcheck.inference.predictions import Photo, Prediction, Predictor
 from vitcheck.models.predictors import onnx_named
 from vitcheck.models.predictors.framing import Framed
 from vitcheck.models.predictors.onnx import Form, ImageOutputs, OnnxPredictor
+from vitcheck.spec.heads import PredictionKind
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

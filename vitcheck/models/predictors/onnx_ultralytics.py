@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import torch
 
 from vitcheck.errors import ModelError
-from vitcheck.inference.predictions import Decoding, Photo, Prediction
+from vitcheck.inference.predictions import Photo, Prediction
 from vitcheck.models.predictors.framing import Framed
 from vitcheck.models.predictors.onnx import Form, ImageOutputs, OnnxPredictor
 from vitcheck.models.predictors.ultralytics import KINDS, YoloCodec
 from vitcheck.models.predictors.ultralytics_metadata import Metadata, as_original
 from vitcheck.models.ultralytics_library import library
+from vitcheck.spec.heads import Decoding
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

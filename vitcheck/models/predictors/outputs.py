@@ -11,17 +11,11 @@ import torch
 from vitcheck.data import labels
 from vitcheck.errors import ModelError
 from vitcheck.inference import devices
-from vitcheck.inference.predictions import (
-    Objects,
-    Photo,
-    Prediction,
-    PredictionKind,
-    Predictor,
-    Probabilities,
-)
+from vitcheck.inference.predictions import Objects, Photo, Prediction, Predictor, Probabilities
 from vitcheck.models.network import Raw
 from vitcheck.models.predictors import answers
 from vitcheck.models.predictors.framing import Framed, batch_of, by_recipe
+from vitcheck.spec.heads import PredictionKind
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

@@ -13,16 +13,11 @@ import transformers
 from PIL import Image
 
 from vitcheck.inference import devices
-from vitcheck.inference.predictions import (
-    LOWEST_CONFIDENCE,
-    Photo,
-    Prediction,
-    PredictionKind,
-    Predictor,
-)
+from vitcheck.inference.predictions import LOWEST_CONFIDENCE, Photo, Prediction, Predictor
 from vitcheck.models.predictors import answers, outputs
 from vitcheck.models.predictors.framing import bands_of
 from vitcheck.spec import Recipe, Shape
+from vitcheck.spec.heads import PredictionKind
 
 if TYPE_CHECKING:
     from vitcheck.models.model import Model

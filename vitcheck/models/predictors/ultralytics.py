@@ -18,17 +18,16 @@ from vitcheck.inference.predictions import (
     LOWEST_CONFIDENCE,
     MASK_CONFIDENCE,
     MASK_SIDE,
-    Decoding,
     Objects,
     Photo,
     Prediction,
-    PredictionKind,
     Predictor,
     Probabilities,
 )
 from vitcheck.models.predictors.framing import Framed, bands_of, batch_of, by_recipe
 from vitcheck.models.ultralytics_library import library
 from vitcheck.spec import Recipe
+from vitcheck.spec.heads import Decoding, PredictionKind
 from vitcheck.text import counted
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError, field_validator
 
 from vitcheck.errors import ModelError, describe
-from vitcheck.inference.predictions import Decoding
 from vitcheck.models.predictors.ultralytics import CLASS_MAP, END_TO_END, Head, recipe_of
 from vitcheck.spec import Recipe
+from vitcheck.spec.heads import Decoding
 
 
 class ExportArgs(BaseModel):

@@ -14,7 +14,8 @@ from PIL import Image
 
 from vitcheck.errors import describe
 from vitcheck.models.sources import _recipes
-from vitcheck.spec import Interpolation, Recipe, Shape, size_text
+from vitcheck.spec import Recipe, Shape
+from vitcheck.spec.recipe import Interpolation, size_text
 
 OWN_FILE, SHARED_FILE = "preprocessor_config.json", "processor_config.json"
 

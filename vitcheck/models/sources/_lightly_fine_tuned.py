@@ -16,7 +16,7 @@ from vitcheck.models.checkpoints.files import CheckpointContents, read
 from vitcheck.models.checkpoints.locate import locate
 from vitcheck.models.network import Network, Raw, named_outputs
 from vitcheck.models.predictors.lightly import TaskModelPredictor
-from vitcheck.models.sources import lightly
+from vitcheck.models.sources._lightly_backbones import adopt, package_helpers
 from vitcheck.spec import ModelSpec, Recipe
 
 _CLASSES = {
@@ -87,7 +87,7 @@ def load(spec: ModelSpec) -> Network:
 
 def _build(file: Path, contents: CheckpointContents) -> Any:
     """By the library, which picks the averaged weights and renames those of older releases."""
-    lightly.package_helpers()
+    package_helpers()
     from lightly_train._task_models.task_model_helpers import init_model_from_checkpoint
 
     state = {
@@ -128,7 +128,7 @@ def _features(module: Any, images: torch.Tensor) -> Raw:
         raw: Raw = backbone.forward_features(images)
         return raw
     if hasattr(backbone, "forward_features"):  # EoMT holds the bare ViT
-        return lightly.adopt(backbone, None).forward(backbone, images)
+        return adopt(backbone, None).forward(backbone, images)
     return {"features": backbone(images)[-1]}
 
 

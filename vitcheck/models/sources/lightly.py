@@ -5,9 +5,8 @@ Its model API is internal, so pyproject.toml holds it to a version range.
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,32 +14,20 @@ from typing import Any
 import torch
 
 from vitcheck.errors import ModelError, suggest
-from vitcheck.models.network import Network, Raw, downloading, random_weights
+from vitcheck.models.network import Network, downloading, random_weights
 from vitcheck.models.sources import _recipes
-from vitcheck.spec import ModelSpec, Recipe
+from vitcheck.models.sources._lightly_backbones import DINOV3, SIBLINGS, network_of, package_helpers
+from vitcheck.models.sources._lightly_backbones import adopt as adopt
+from vitcheck.spec import ModelSpec
 from vitcheck.text import listed
 
 FINE_TUNED = "fine-tuned"
-# From each family's published image processor.
-_DINOV3 = Recipe(fit="squash", crop_fraction=1.0, interpolation="bilinear")
 _SEED = 7919
-_SIBLINGS = {
-    "dinov2": ("vits14", "vits14-noreg", "vitb14", "vitb14-noreg"),
-    "dinov3": ("vitt16", "vitt16plus", "vits16", "vits16plus", "vitb16"),
-}
-
-
-def package_helpers() -> Any:
-    """Imports the library, with its telemetry off."""
-    os.environ.setdefault("LIGHTLY_TRAIN_EVENTS_DISABLED", "1")
-    from lightly_train._models import package_helpers as helpers
-
-    return helpers
 
 
 def names() -> list[str]:
     """Its own families. The other packages that it wraps have sources of their own."""
-    packages = map(package_helpers().get_package, (*_SIBLINGS, "edgecrafter"))
+    packages = map(package_helpers().get_package, (*SIBLINGS, "edgecrafter"))
     return sorted(name for package in packages for name in package.list_model_names())
 
 
@@ -89,10 +76,10 @@ def load(spec: ModelSpec) -> Network:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(_SEED)
         wrapped = _build(spec, channels)
-    network = _network(wrapped, spec.target, assumed=bool(spec.checkpoint))
+    network = network_of(wrapped, spec.target, assumed=bool(spec.checkpoint))
     network = replace(network, channels=spec.args.get("in_chans", channels))
     if "sat493m" in f"{name} {spec.args.get('weights')}" or spec.args.get("is_sat493m_weights"):
-        satellite = replace(_DINOV3, mean=_recipes.SATELLITE_MEAN, std=_recipes.SATELLITE_STD)
+        satellite = replace(DINOV3, mean=_recipes.SATELLITE_MEAN, std=_recipes.SATELLITE_STD)
         network = replace(network, recipe=satellite)
     if spec.checkpoint:
         return network
@@ -128,54 +115,3 @@ def _build(spec: ModelSpec, channels: int) -> Any:
         raise ModelError(
             f"lightly-train has no {spec.target!r}. {suggest(spec.target, names())}"
         ) from error
-
-
-def adopt(module: Any, spec: ModelSpec | None) -> Network:
-    wrapped = package_helpers().get_wrapped_model(module, 3)
-    family = "dinov3" if "dinov3" in type(wrapped).__module__ else "dinov2"
-    return _network(wrapped, "edgecrafter" if wrapped is module else family, assumed=True)
-
-
-def _network(wrapped: Any, name: str, *, assumed: bool) -> Network:
-    family = name.partition("/")[0]
-    wrapper, is_own_wrapper = type(wrapped), wrapped.get_model() is wrapped
-    patch = getattr(wrapped, "patch_size", None)
-
-    def forward(module: Any, images: torch.Tensor) -> Raw:
-        raw: Raw = (module if is_own_wrapper else wrap(module, images)).forward_features(images)
-        return raw
-
-    def wrap(module: torch.nn.Module, images: torch.Tensor) -> Any:
-        """Anew on each pass, as the module may be a copy. It must not change the module's mode."""
-        modes = {part: part.training for part in module.modules()}
-        made = wrapper(module)
-        made.training = modes[module]
-        for part, training in modes.items():
-            if part.training != training:
-                part.training = training
-        for name, buffer in made.named_buffers(recurse=False):  # TIPSv2 reads them
-            setattr(made, name, buffer.to(images.device))
-        return made
-
-    def siblings() -> Iterator[tuple[str, dict[str, tuple[int, ...]]]]:
-        for sibling in _SIBLINGS.get(family, ()):
-            model = (
-                package_helpers()
-                .get_wrapped_model(f"{family}/{sibling}", 3, load_weights=False)
-                .get_model()
-            )
-            yield (
-                f"lightly:{family}/{sibling}",
-                {k: tuple(v.shape) for k, v in model.state_dict().items()},
-            )
-
-    own_normalisation = name.endswith("-tipsv2") or family not in _SIBLINGS
-    return Network(
-        wrapped.get_model(),
-        forward,
-        recipe=_DINOV3 if family == "dinov3" else Recipe(),
-        recipe_assumed=assumed or own_normalisation,
-        patch_size=patch() if callable(patch) else patch,
-        libraries=("lightly-train",),
-        siblings=siblings,
-    )

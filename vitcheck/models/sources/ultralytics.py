@@ -23,7 +23,8 @@ from vitcheck.models.predictors.ultralytics import CLASS_MAP, END_TO_END, of_mod
 from vitcheck.models.sources import _ultralytics_export as exports
 from vitcheck.models.sources._ultralytics_pickle import rebuild
 from vitcheck.models.ultralytics_library import library as _library
-from vitcheck.spec import ModelSpec, parse_size
+from vitcheck.spec import ModelSpec
+from vitcheck.spec.recipe import parse_size
 from vitcheck.spec.registry import SOURCES
 
 _FAMILIES = ("yolov5", "yolov6", "yolov8", "yolov9", "yolov10", "yolo1", "yolo26", "rtdetr")

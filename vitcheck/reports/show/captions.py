@@ -6,7 +6,7 @@ import math
 
 from vitcheck.reports import words
 from vitcheck.results.show import ArchitectureSummary, ModelInspection, ShowReport, TopK
-from vitcheck.spec import size_text
+from vitcheck.spec.recipe import size_text
 
 CONFIDENT, LEANING = 0.8, 0.5
 """The top probability from which each word applies."""

@@ -12,10 +12,10 @@ from vitcheck.checks.base.check import Batch, CheckContext
 from vitcheck.data import images
 from vitcheck.data.datasets import DataSet, Sample
 from vitcheck.inference import stored_predictions
-from vitcheck.inference.heads import Reading
 from vitcheck.inference.predictions import Photo, Prediction, Predictor
 from vitcheck.metrics.causes import Original
 from vitcheck.spec import CheckSpec, Probe, Recipe
+from vitcheck.spec.heads import Reading
 
 TRIED = 16
 """The photos on which causes are tried."""

@@ -16,7 +16,8 @@ from vitcheck.commands.audit.changes.base import Change, ModelMutator, need
 from vitcheck.data import images
 from vitcheck.data.images import Pixels, View
 from vitcheck.models.model import Model
-from vitcheck.spec import IMAGENET_MEAN, IMAGENET_STD, Recipe, Shape
+from vitcheck.spec import Recipe, Shape
+from vitcheck.spec.recipe import IMAGENET_MEAN, IMAGENET_STD
 
 
 def _declared(edit: Callable[[Recipe], Recipe], mutator: ModelMutator) -> Model:

@@ -4,9 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
-from vitcheck.inference.predictions import Decoding, PredictionKind
-from vitcheck.spec import Recipe
+from vitcheck.spec.recipe import Recipe
+
+PredictionKind = Literal["boxes", "masks", "classes"]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How a YOLO picks its detections, which an export may fix. The defaults are `yolo val`'s."""
+
+    end_to_end: bool = False
+    """It uses the head that needs no suppression. YOLO26 has both, and their answers differ."""
+    iou: float = 0.7
+    multi_label: bool = True
+    """One box may stand for several classes."""
+    across_classes: bool = False
+    """A box suppresses those of other classes too."""
+    most: int = 300
 
 
 @dataclass(frozen=True)
