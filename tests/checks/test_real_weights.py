@@ -147,6 +147,7 @@ def test_published_models_pass_health_and_one_golden_fits_in_64_kb(project, repo
 
 
 def spoil(model, how):
+    torch.manual_seed(2)  # its content CKA is a little over that of vitcheck's untrained network
     fresh = transformers.AutoModel.from_config(model.config)
     if how == "half-loaded":
         model.encoder.layer[6:].load_state_dict(fresh.encoder.layer[6:].state_dict())

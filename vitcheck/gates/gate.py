@@ -129,7 +129,8 @@ class Gate:
         task, main = self.task, decided.main if decided else None
         found = together([decided.finding, self.finding]) if decided else self.finding
         if broken and found.inconclusive:
-            found = replace(found, status="skip")
+            why = "these images give no verdict on it, and it fails another check"
+            found = replace(found, status="skip", text=why, causes=())
         told = Description()
         if self.measured:
             told = task.describe(self.scores, self._in_question(found, main))
