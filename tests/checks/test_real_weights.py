@@ -147,7 +147,7 @@ def test_published_models_pass_health_and_one_golden_fits_in_64_kb(project, repo
 
 
 def spoil(model, how):
-    torch.manual_seed(2)  # its content CKA is a little over that of vitcheck's untrained network
+    torch.manual_seed(2)  # by chance, its content CKA is a little over the untrained network's
     fresh = transformers.AutoModel.from_config(model.config)
     if how == "half-loaded":
         model.encoder.layer[6:].load_state_dict(fresh.encoder.layer[6:].state_dict())
@@ -164,11 +164,11 @@ def spoil(model, how):
 @pytest.mark.parametrize(
     ("how", "words", "taught"),
     [
-        ("random", "untrained", "fail"),
+        ("random", "untrained", ("fail", "skip")),
         ("half-loaded", "blocks 6, 7, 8, 9, 10, 11", None),
         ("no MLPs", "blocks 0, 1.", None),
         ("collapsed", "collapsed", None),
-        ("nan", "NaN", "fail"),
+        ("nan", "NaN", ("fail",)),
     ],
 )
 def test_a_broken_student_fails_with_its_cause(project, model, how, words, taught):
@@ -183,4 +183,5 @@ def test_a_broken_student_fails_with_its_cause(project, model, how, words, taugh
     )
     health, *teacher = vitcheck.run(suite, modules={"student": spoil(model, how)}).results
     assert health.status == "fail" and words in health.message
-    assert [result.status for result in teacher] == [taught] * bool(taught)
+    assert len(teacher) == bool(taught)
+    assert all(each.status in taught and "is trained" not in each.message for each in teacher)

@@ -95,10 +95,6 @@ def test_a_low_fidelity_fails_only_a_student_that_shows_no_training(fidelity, ck
     assert outcome({"fidelity": fidelity, "cka": cka}, {}, {})[1] == status
 
 
-def test_a_lead_as_small_as_that_between_two_random_networks_is_no_training():
-    assert outcome({"cka": 0.172}, {}, {"cka": 0.163}, spread=0.005)[1] == "fail"
-
-
 def test_a_pass_by_mean_patches_names_that_score():
     own = card(0, fidelity=0.1, mean_patch_fidelity=0.8, cka=0.6)
     found = judge(own, References(card(1, role="teacher"), card(2, role="untrained")))

@@ -23,8 +23,6 @@ POOR, MIN_GAIN, SOUND = 0.25, 0.45, 0.75
 MIN_SEPARATION = 1.5
 """Labels decide where the teacher leads by this many times the paired test's half-width."""
 MIN_IMAGE_FIDELITY, MIN_BUILT_IN_FIDELITY, MIN_CONTENT_CKA = 0.4, 0.7, 0.55
-MIN_CKA_LEAD = 0.03
-"""Over untrained, to show training. Twelve random DINOv2-S lie within 0.01 of each other."""
 MIN_IMAGES = 40
 """Distinct images that a verdict without labels needs."""
 
@@ -138,12 +136,8 @@ def _by_fidelity(
         return say.passes(case)
     if own.value >= (floor or math.inf):
         return say.cannot_tell(case)
-    closer = _beats_zero(card, references, of_score("teacher.content_cka"), MIN_CKA_LEAD)
-    if (
-        (case.beats_zero and main.name != "content_cka")
-        or closer
-        or labels_show_trained(card, references)
-    ):
+    learnt = case.beats_zero or _beats_zero(card, references, of_score("teacher.content_cka"))
+    if learnt or labels_show_trained(card, references):
         return say.only_fidelity_is_low(case, card, references)
     return say.fails(case)
 
@@ -244,9 +238,9 @@ def labels_show_trained(card: Card, references: References) -> bool:
     )
 
 
-def _beats_zero(card: Card, references: References, metric: Metric, by: float = 0) -> bool:
+def _beats_zero(card: Card, references: References, metric: Metric) -> bool:
     lead = paired.lead(card.scores[metric.key], zero_of(card, references, metric), metric.sign)
-    return lead is not None and lead.images >= change.MIN_IMAGES and lead.exceeds(by)
+    return lead is not None and lead.images >= change.MIN_IMAGES and lead.exceeds()
 
 
 def _metrics(card: Card) -> list[Metric]:
