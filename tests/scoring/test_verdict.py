@@ -159,8 +159,10 @@ def test_starting_weights_that_did_not_load_are_an_error(project, weights):
 def test_an_infinite_variance_fails_health_and_is_named(project):
     network = timm.create_model(RESNET.removeprefix("timm:"), pretrained=True)
     network.layer2[0].bn1.running_var[:8] = torch.inf
-    (found,) = vitcheck.run(project.write(checks={"health": {}}), modules={"tiny": network}).results
+    report = vitcheck.run(project.write(checks={"health": {}}), modules={"tiny": network})
+    (found,) = report.results
     assert found.status == "fail" and "layer2.0.bn1.running_var" in found.message
+    assert "not finite" in summary.reason(report)
 
 
 def taught(project, teacher=None):

@@ -318,6 +318,8 @@ def _fault(report: Report, unsound: list[Result]) -> str | None:
     short = (of_check(worst.check).get(name) for name in words.broken(worst))
     if worst.reason == "limit" and (titles := [m.title for m in short if m and m.title]):
         told = f"falls short in {titles[0]}"
+    elif any(name.startswith("non_finite") for name in words.broken(worst)):
+        told = "holds or gives values that are not finite"
     text = f"{worst.model} {told}"
     others = len({(result.suite, result.model) for result in unsound}) - 1
     return f"{text}, and {others} more did not pass" if others else text
