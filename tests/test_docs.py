@@ -49,6 +49,12 @@ def run(command):
     return stop.value.code, reports and json.loads(Path("report.json").read_text())
 
 
+def reverse_classes(source, target):
+    saved = torch.load(source, weights_only=False)
+    saved["model"].names = dict(enumerate(reversed(SHAPES["SHAPES"])))
+    torch.save(saved, target)
+
+
 def verdicts(report):
     return {row["model"]: row["verdict"] for row in report["scorecard"]}
 
@@ -91,7 +97,15 @@ def test_the_tutorial_leads_to_a_gate_that_fails_a_worse_release(trained):
     grade, seeds, export, init, record, gate = commands(TUTORIAL)
     rows = run(grade)[1]["scorecard"]  # one step earns no particular verdict
     assert {row["role"] for row in rows if "map50" in row["scores"]} >= {"student", "teacher"}
-    assert verdicts(run(seeds)[1]) == {"runs/scratch-*": None, "runs/distilled-*": "pass"}
+    # The step moves the batch norms by whichever images the file system lists first.
+    scratch, distilled = run(seeds)[1]["scorecard"]
+    change = distilled["change"]["head_map"]["value"]
+    assert (scratch["model"], scratch["verdict"]) == ("runs/scratch-*", None)
+    assert change > -0.2 and distilled["verdict"] in ("pass", "fail")
+    assert (
+        distilled["verdict"] == "pass"
+        or min(c["value"] for c in distilled["change"].values()) < -0.02
+    )
     # How much int8 costs depends on the CPU, so the gate is held to what `compare` says.
     status, report = run(export)
     assert report["scorecard"][-1]["change"]["head_map"]["value"] > -0.1
@@ -102,22 +116,19 @@ def test_the_tutorial_leads_to_a_gate_that_fails_a_worse_release(trained):
     in_pytest = [*re.search(r"^pytest (.+)", TUTORIAL, re.MULTILINE)[1].split(), *PLUGINS]
     assert [run(record)[0], run(gate)[0], pytest.main(in_pytest)] == [status] * 3
 
-    saved = torch.load("release/best.pt", weights_only=False)
-    saved["model"].names = dict(enumerate(reversed(SHAPES["SHAPES"])))
-    torch.save(saved, "release/best.pt")
+    reverse_classes("release/best.pt", "release/best.pt")
     status, report = run([*gate, "-k", "model"])
     assert (status, report["results"][0]["status"]) == (1, "fail")
 
 
-@pytest.mark.hub
-def test_every_command_of_the_readme_works(trained):
+def test_every_command_of_the_readme_works(demo):
     """Those that it shares with the tutorial or the demo run there."""
     shutil.copy("best.pt", "v1.pt")
-    shutil.copy("runs/distilled-1/weights/best.pt", "v2.pt")
+    reverse_classes("best.pt", "v2.pt")
     graded = re.search(r"vitcheck (grade .+)", (ROOT / "Makefile").read_text())[1].split()
     shared = [*commands(TUTORIAL), DEMO, graded]
     own = [each for each in commands((ROOT / "README.md").read_text()) if each not in shared]
-    assert [run(command)[0] for command in own] == [0]
+    assert [run(command)[0] for command in own] == [1]
 
 
 @pytest.mark.parametrize(
