@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def plural(count: int, noun: str) -> str:
@@ -16,6 +16,11 @@ def counted(count: int, noun: str) -> str:
 def about(name: str, clause: str) -> str:
     """A clause with its subject named: `it fails` becomes `best.pt fails`."""
     return f"{name} {clause[3:]}" if clause.startswith("it ") else f"{name}: {clause}"
+
+
+def joined(parts: Sequence[str]) -> str:
+    """All of them, as in `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:

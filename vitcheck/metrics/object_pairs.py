@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitcheck.inference.predictions import Objects
+from vitcheck.metrics.average_precision import box_areas
 
 Rows = NDArray[np.intp]
 Values = NDArray[np.float64]
@@ -18,18 +19,13 @@ _KEYPOINT_SIGMA = 0.067
 _MASK_SAMPLES = (np.arange(56) + 0.5) / 56
 
 
-def _areas(boxes: NDArray[np.floating]) -> Values:
-    areas: Values = (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1, dtype=float)
-    return areas
-
-
 def box_iou(first: NDArray[np.floating], second: NDArray[np.floating]) -> Values:
     """`(..., 4), (..., 4) -> (...)`. Equal boxes give 1 even with no area, and NaN gives 0."""
     starts = np.maximum(first[..., :2], second[..., :2])
     ends = np.minimum(first[..., 2:], second[..., 2:])
     with np.errstate(invalid="ignore"):
-        both = _areas(np.concatenate([starts, ends], -1))
-        iou = np.nan_to_num(both / (_areas(first) + _areas(second) - both))
+        both = box_areas(np.concatenate([starts, ends], -1))
+        iou = np.nan_to_num(both / (box_areas(first) + box_areas(second) - both))
         return np.where((np.abs(first - second) < 0.01).all(-1), 1, iou)
 
 
@@ -85,7 +81,7 @@ def _keypoint_similarity(
     if first.shape != second.shape:
         return np.zeros(len(first))
     squares = np.square(first[..., :2] - second[..., :2]).sum(-1)
-    area = 0.53 * _areas(objects.boxes).clip(1)[:, None]  # the share of its box that a body fills
+    area = 0.53 * box_areas(objects.boxes).clip(1)[:, None]  # a body's share of its box
     near = np.nan_to_num(np.exp(-squares / (2 * area * (2 * _KEYPOINT_SIGMA) ** 2)))
     seen = np.fmax(first[..., 2], second[..., 2]) >= _VISIBLE
     kept = np.minimum(first[..., 2], second[..., 2]) >= _VISIBLE / 2

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from vitcheck.reports import words
-from vitcheck.results import GRAVEST_FIRST, ModelInfo, Report, Result, Status
+from vitcheck.results import GRAVEST_FIRST, ModelInfo, Report, Result, Status, by_gravity
 from vitcheck.scoring.metric import of_check, of_score
 
 _PAST = {"fail": "failed", "pass": "passed", "skip": "skipped"}
@@ -309,7 +309,7 @@ def _fault(report: Report, unsound: list[Result]) -> str | None:
     """The gravest, and how many more models have one."""
     if not unsound:
         return None
-    worst = min(unsound, key=lambda r: (GRAVEST_FIRST.index(r.status), not r.main_score))
+    worst = min(unsound, key=by_gravity)
     alike = (r for r in unsound if (r.model, r.status) == (worst.model, worst.status))
     checks = words.listed((result.check for result in alike), 3)
     original = report.reference.model if report.reference else "its original"
@@ -343,7 +343,8 @@ def facts(report: Report) -> list[str]:
         found.append(f"the one to ship is {report.best}")
     if report.interrupted:
         return found[1:]
-    return [clause for clause in found if clause != reason(report)]
+    told = reason(report)
+    return [clause for clause in found if clause != told]
 
 
 def headline(report: Report) -> str:

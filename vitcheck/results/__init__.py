@@ -36,6 +36,11 @@ Role = Literal["student", "teacher", "baseline", "untrained", "reference"]
 GRAVEST_FIRST: tuple[Status, ...] = ("error", "fail", "stale", "missing", "pass", "skip")
 
 
+def by_gravity(result: Result) -> tuple[int, bool]:
+    """A sort key. Of two failures, a user can act on that of the main score."""
+    return GRAVEST_FIRST.index(result.status), not result.main_score
+
+
 def exit_status(statuses: Collection[str | None], *, any_will_do: bool = False) -> int:
     """0 for pass, 1 for fail, and 2 for could not be judged, or for nothing to judge.
 
@@ -438,7 +443,7 @@ class Report(FrozenModel):
             deciding = [card for card in self.graded if not card.earlier]
             # Early checkpoints are expected to fall short, but each must load.
             choosing = bool(self.ranking) and all(card.scores for card in deciding)
-            choosing = choosing and not any(card.role == "reference" for card in self.scorecard)
+            choosing = choosing and self.reference is None
             return exit_status([card.verdict for card in deciding], any_will_do=choosing)
         statuses = {result.status for result in self.results}
         # A shard may draw nothing but skips; `merge` then judges the whole.

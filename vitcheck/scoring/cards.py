@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from vitcheck.results import GRAVEST_FIRST, Card, ModelInfo, Result, Role, Score
+from vitcheck.results import Card, ModelInfo, Result, Role, Score, by_gravity
 from vitcheck.scoring import metric as metrics
 from vitcheck.scoring import paired
 
@@ -93,8 +93,7 @@ def _unscored(results: Sequence[Result]) -> str | None:
 
 
 def _outcome(results: Sequence[Result]) -> dict[str, object]:
-    # Of two failures, a user can act on that of the main score.
-    worst = min(results, key=lambda r: (GRAVEST_FIRST.index(r.status), not r.main_score))
+    worst = min(results, key=by_gravity)
     mains = (metrics.of_check(r.check)[r.main_score] for r in results if r.main_score)
     decided = [metric.key for metric in sorted(mains, key=lambda metric: metric.priority)]
     collapsed = next((r for r in results if r.reason in ("collapse", "not_finite")), None)

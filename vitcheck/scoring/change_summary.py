@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from vitcheck.results import Answer, ClassScore, Flips
 from vitcheck.results.changes import Changes, Fate, ObjectCounts, ScoreChange
-from vitcheck.text import counted, listed
+from vitcheck.text import counted, joined, listed
 
 _FATES: dict[Fate, str] = {
     "missed": "missed",
@@ -38,14 +38,14 @@ def of_classifier(classes: Sequence[ClassScore], flips: Flips | None) -> list[st
         for change, each in sorted(falls, key=lambda fall: fall[0])[:_MOST_NAMED]
         if change <= -_LEAST_FALL
     ]
-    found += [f"Its recall fell most for {_joined(parts)}."] if parts else []
+    found += [f"Its recall fell most for {joined(parts)}."] if parts else []
     return [*found, taken_for(flips.broken)]
 
 
 def taken_for(answers: Sequence[Answer]) -> str:
     pairs = Counter((each.label, each.said) for each in answers).most_common(_MOST_NAMED)
     parts = [f"{_named(true)} for {_named(said)} ({count:,})" for (true, said), count in pairs]
-    return f"It now takes {_joined(parts)}."
+    return f"It now takes {joined(parts)}."
 
 
 def fell(row: ScoreChange) -> bool:
@@ -55,10 +55,6 @@ def fell(row: ScoreChange) -> bool:
 
 def _named(name: str) -> str:
     return f"class {name}" if name.isdigit() else name
-
-
-def _joined(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def _objects(counts: ObjectCounts, basis: str) -> str:
@@ -73,14 +69,14 @@ def _objects(counts: ObjectCounts, basis: str) -> str:
     fates = [f"{n:,} {_FATES[fate].format(line)}" for fate, n in counts.fates.items()]
     if len(fates) == 1 and counts.lost > 1 and not alone:
         fates = [f"all {_FATES[fate].format(line)}" for fate in counts.fates]
-    text += f" ({_joined(fates)})" if fates else ""
+    text += f" ({joined(fates)})" if fates else ""
     more = "" if alone else " more"
     others = (
         (counts.gained, f"gained {counts.gained:,}"),
         (counts.invented, f"invents {counts.invented:,}{more}"),
         (counts.repeated, f"finds {counts.repeated:,}{more} twice"),
     )
-    return _joined([text, *(words for count, words in others if count > 0)]) + "."
+    return joined([text, *(words for count, words in others if count > 0)]) + "."
 
 
 def _mixups(changes: Changes) -> str:
@@ -96,7 +92,7 @@ def _mixups(changes: Changes) -> str:
     parts = [
         f"{x.share:.0%} of the {_named(x.true)} {unit} for {_named(x.predicted)}" for x in notable
     ]
-    return f"It {more}takes {_joined(parts[:_MOST_NAMED])}." if parts else ""
+    return f"It {more}takes {joined(parts[:_MOST_NAMED])}." if parts else ""
 
 
 def _scores(changes: Changes) -> str:
@@ -105,7 +101,7 @@ def _scores(changes: Changes) -> str:
         most = sorted((x for x in changes.classes if x.lost), key=lambda x: -x.lost)
         parts = [f"{_named(each.name)} ({each.lost:,})" for each in most[:_MOST_NAMED]]
         return (
-            f"The objects lost most often are {_joined(parts)}."
+            f"The objects lost most often are {joined(parts)}."
             if parts and len(changes.classes) > 1
             else ""
         )
@@ -116,7 +112,7 @@ def _scores(changes: Changes) -> str:
         against = "" if changes.basis == "alone" else " with the reference"
         several = weak and len(changes.classes) > 1
         return (
-            f"Its {metric}{against} is lowest for {_joined(weak[:_MOST_NAMED])}." if several else ""
+            f"Its {metric}{against} is lowest for {joined(weak[:_MOST_NAMED])}." if several else ""
         )
     parts = [_fall(each.name, each) for each in changes.classes if fell(each)]
     rest = len(parts) - _MOST_NAMED
@@ -125,7 +121,7 @@ def _scores(changes: Changes) -> str:
     kept = [x for x in changes.sizes if not fell(x) and x.new.value >= _NOTABLE]
     if kept:  # a loss at every size that it could find says nothing of size
         parts += [_fall(f"{each.name} objects", each) for each in sizes]
-    return f"Its {metric} clearly fell for {_joined(parts)}." if parts else ""
+    return f"Its {metric} clearly fell for {joined(parts)}." if parts else ""
 
 
 def _fall(name: str, row: ScoreChange) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from vitcheck.results import GRAVEST_FIRST, Card, Result
+from vitcheck.results import Card, Result, by_gravity
 from vitcheck.scoring import ranking, slices
 from vitcheck.scoring.metric import Metric, of_check, of_score
 from vitcheck.spec import ModelSpec
-from vitcheck.text import about
+from vitcheck.text import about, joined
 
 _LEAST_SPEED_RATIO = 1.2
 """Three rounds can agree by chance."""
@@ -69,7 +69,7 @@ def verdicts(scorecard: Sequence[Card], results: Sequence[Result]) -> list[str]:
 
 def deciding_first(card: Card, results: Sequence[Result]) -> list[Result]:
     own = (result for result in results if result.model == card.model)
-    return sorted(own, key=lambda each: (GRAVEST_FIRST.index(each.status), not each.main_score))
+    return sorted(own, key=by_gravity)
 
 
 def answer(card: Card, scorecard: Sequence[Card], results: Sequence[Result]) -> str:
@@ -150,15 +150,11 @@ def _verdict(card: Card, teacher: Card | None) -> str:
         noise = (1 + card.timing_noise) * (1 + teacher.timing_noise)
         if (ratio := max(speed, 1 / speed)) > max(noise, _LEAST_SPEED_RATIO):
             facts.append(f"is {ratio:.1f} times {'faster' if speed > 1 else 'slower'}")
-    return f"{card.model} passes. It {_joined(facts)}." if facts else f"{card.model} passes."
+    return f"{card.model} passes. It {joined(facts)}." if facts else f"{card.model} passes."
 
 
 def _main(card: Card) -> Metric | None:
     return of_score(card.main_score) if card.main_score else ranking.main_score([card])
-
-
-def _joined(parts: list[str]) -> str:
-    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
 
 
 def _against(card: Card, other: Card, *, own_start: bool) -> Iterator[str]:
@@ -179,7 +175,7 @@ def _against(card: Card, other: Card, *, own_start: bool) -> Iterator[str]:
         0: "these images show no difference in {}",
     }
     parts = [
-        words[lead].format(_joined(titles))
+        words[lead].format(joined(titles))
         for lead in sorted(words, key=lambda lead: lead != decided)
         if (titles := [title for title, found in leads.items() if found == lead])
     ]

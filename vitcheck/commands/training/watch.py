@@ -47,7 +47,7 @@ class Watcher:
         self._seen: dict[Path, FileState] = {}
         self._attempts: dict[tuple[Path, FileState], int] = {}
         self._resume()
-        self.kept = keep_best and KeptCheckpoint(keep_best, evaluator, self.job)
+        self.kept = KeptCheckpoint(keep_best, evaluator, self.job) if keep_best else None
 
     def _resume(self) -> None:
         """Take over the verdicts that were reached on this run, under the same conditions."""

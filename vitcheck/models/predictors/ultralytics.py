@@ -24,6 +24,7 @@ from vitcheck.inference.predictions import (
     Predictor,
     Probabilities,
 )
+from vitcheck.models.predictors.answers import BOXES_ONLY
 from vitcheck.models.predictors.framing import Framed, bands_of, batch_of, by_recipe
 from vitcheck.models.ultralytics_library import library
 from vitcheck.spec import Recipe
@@ -44,8 +45,8 @@ KINDS: dict[str, PredictionKind] = {
 END_TO_END, CLASS_MAP = "export.end_to_end", "export.class_map"
 """What an export may give in place of its model's output. A model's golden holds these too."""
 _NOTES = {
-    "segment": "only its boxes are scored against labels, and not its masks",
-    "pose": "only its boxes are scored against labels, and not its keypoints",
+    "segment": BOXES_ONLY.format("masks"),
+    "pose": BOXES_ONLY.format("keypoints"),
     "obb": "its oriented boxes are scored by the upright boxes that enclose them",
 }
 _CV2_INTERPOLATIONS = {"nearest": 0, "bilinear": 1, "bicubic": 2, "box": 3, "lanczos": 4}
